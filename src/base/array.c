@@ -1,0 +1,18 @@
+#include "base/array.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+bool array_grow(void *items, size_t count, size_t item_size)
+{
+    /* The capacity is the next power of two, so it need not be stored. */
+    if (count & (count - 1))
+        return true;
+    void *array;
+    memcpy(&array, items, sizeof array);
+    array = reallocarray(array, count ? 2 * count : 1, item_size);
+    if (!array)
+        return false;
+    memcpy(items, &array, sizeof array);
+    return true;
+}

@@ -1,0 +1,32 @@
+/* Errors are values. A function that can fail returns false or NULL and fills in its last argument. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+
+typedef enum {
+    ERROR_FAILED,
+    ERROR_USAGE,
+    ERROR_CANCELLED,
+    ERROR_DEVICE, /* the same job may still succeed on the CPU */
+} ErrorKind;
+
+typedef struct {
+    ErrorKind kind;
+    char message[5000]; /* room for the longest path and the cause; untrusted text */
+} Error;
+
+void error_set(Error *error, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
+
+/* Puts "CONTEXT: " before the message. */
+void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2);
+
+/* Puts ": " and the text of errno after the message. */
+void error_set_errno(Error *error, const char *format, ...) PRINTF_LIKE(2);
+
+#define fail(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), false)
+#define fail_usage(error, ...) (error_set(error, ERROR_USAGE, __VA_ARGS__), false)
+#define fail_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)
+#define fail_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
+#define fail_memory(error) fail(error, "out of memory")

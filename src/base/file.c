@@ -1,0 +1,95 @@
+#include "base/file.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <iconv.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int file_open(const char *path, struct stat *status, Error *error)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0 || fstat(fd, status) != 0)
+        error_set_errno(error, "%s", path);
+    else if (!S_ISREG(status->st_mode))
+        error_set(error, ERROR_FAILED, "%s: is %s, not a file", path,
+                  S_ISDIR(status->st_mode) ? "a folder" : "a pipe or device");
+    else
+        return fd;
+    if (fd >= 0)
+        close(fd);
+    return -1;
+}
+
+bool file_read_at(int fd, const char *path, uint64_t offset, void *data, size_t size, Error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, (char *)data + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return fail(error, "%s: cut off while it was being read", path);
+        if (got < 0 && errno != EINTR)
+            return fail_errno(error, "%s: cannot read", path);
+        if (got > 0)
+            done += (size_t)got;
+    }
+    return true;
+}
+
+char *file_read_all(const char *path, size_t limit, size_t *size, Error *error)
+{
+    struct stat status;
+    int fd = file_open(path, &status, error);
+    if (fd < 0)
+        return NULL;
+    *size = (size_t)status.st_size;
+    char *data = NULL;
+    bool ok = *size <= limit || fail(error, "%s: %s is over the limit of %s for this kind of file", path,
+                                     format_size(*size).text, format_size(limit).text);
+    ok = ok && ((data = calloc(*size + 1, 1)) || fail_memory(error));
+    ok = ok && file_read_at(fd, path, 0, data, *size, error);
+    close(fd);
+    if (ok)
+        return data;
+    free(data);
+    return NULL;
+}
+
+static bool decode(char *bytes, size_t size, char *text, size_t room, Error *error)
+{
+    bool utf16 = starts_with(bytes, "\xFF\xFE") || starts_with(bytes, "\xFE\xFF");
+    if (starts_with(bytes, "\xEF\xBB\xBF")) {
+        bytes += 3;
+        size -= 3;
+    }
+    iconv_t converter = iconv_open("UTF-8", utf16 ? "UTF-16" : "UTF-8");
+    if ((intptr_t)converter == -1)
+        return fail_errno(error, "cannot decode");
+    char *end = text;
+    bool decoded = iconv(converter, &bytes, &size, &end, &room) != (size_t)-1;
+    iconv_close(converter);
+    if (decoded && text + strlen(text) == end)
+        return true;
+    size_t line = 1;
+    for (; *text; text++)
+        line += *text == '\n';
+    return fail(error, "line %zu is not UTF-8 text; save the file as UTF-8", line);
+}
+
+char *file_read_text(const char *path, size_t limit, Error *error)
+{
+    size_t size;
+    char *bytes = file_read_all(path, limit, &size, error);
+    if (!bytes)
+        return NULL;
+    char *text = calloc(2 * size + 1, 1);
+    bool ok = text ? decode(bytes, size, text, 2 * size, error) : fail_memory(error);
+    free(bytes);
+    if (ok)
+        return text;
+    error_prefix(error, "%s", path);
+    free(text);
+    return NULL;
+}

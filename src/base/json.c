@@ -1,0 +1,126 @@
+#include "base/json.h"
+
+#include "base/text.h"
+#include "base/unicode.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ESCAPED_NUL "\\u0000"
+#define HELD_NUL "\xC0\x80"
+
+/* Replaces escaped NULs, and returns an upper bound on the number of values. */
+static size_t prepare(char *text)
+{
+    size_t values = 1;
+    bool in_string = false;
+    char *out = text;
+    for (const char *in = text; *in;) {
+        if (*in == '\\' && starts_with(in, ESCAPED_NUL)) {
+            out = mempcpy(out, HELD_NUL, strlen(HELD_NUL));
+            in += strlen(ESCAPED_NUL);
+            continue;
+        }
+        if (*in == '\\' && in[1])
+            *out++ = *in++;
+        else if (*in == '"')
+            in_string = !in_string;
+        else if (!in_string && (*in == ',' || *in == '[' || *in == '{'))
+            values++;
+        *out++ = *in++;
+    }
+    *out = '\0';
+    return values;
+}
+
+cJSON *json_parse(char *text, size_t max_values, Error *error)
+{
+    if (!utf8_is_valid(text)) {
+        error_set(error, ERROR_FAILED, "not valid UTF-8");
+        return NULL;
+    }
+    if (prepare(text) > max_values) {
+        error_set(error, ERROR_FAILED, "over the limit of %zu JSON values", max_values);
+        return NULL;
+    }
+    const char *end = text;
+    cJSON *json = cJSON_ParseWithOpts(text, &end, true);
+    if (!json)
+        error_set(error, ERROR_FAILED, "not valid JSON near byte %td", end - text);
+    return json;
+}
+
+static void write_escaped(FILE *out, const char *text)
+{
+    while (*text) {
+        if (*text == HELD_NUL[0] && starts_with(text, HELD_NUL)) {
+            fputs(ESCAPED_NUL, out);
+            text += strlen(HELD_NUL);
+            continue;
+        }
+        const char *start = text;
+        uint32_t character = utf8_next(&text);
+        /* cJSON has escaped the C0 controls inside strings; those left are its own indentation. */
+        if (character < 0x20 || unicode_is_safe(character))
+            while (start < text)
+                putc_unlocked(*start++, out);
+        else
+            fprintf(out, "\\u%04x", character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character);
+    }
+}
+
+char *json_print(const cJSON *json, bool indented)
+{
+    char *raw = indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json);
+    char *text = NULL;
+    size_t size;
+    FILE *out = raw ? open_memstream(&text, &size) : NULL;
+    if (out) {
+        write_escaped(out, raw);
+        bool failed = ferror(out);
+        if (fclose(out) != 0 || failed) {
+            free(text);
+            text = NULL;
+        }
+    }
+    cJSON_free(raw);
+    return text;
+}
+
+cJSON *json_finish(cJSON *json, bool complete)
+{
+    if (complete)
+        return json;
+    cJSON_Delete(json);
+    return NULL;
+}
+
+bool json_put(cJSON *object, const char *key, cJSON *item)
+{
+    return json_finish(item, cJSON_AddItemToObject(object, key, item)) != NULL;
+}
+
+bool json_push(cJSON *array, cJSON *item)
+{
+    return json_finish(item, cJSON_AddItemToArray(array, item)) != NULL;
+}
+
+cJSON *json_exact_number(double value)
+{
+    return cJSON_CreateRaw(format_exact(value).text);
+}
+
+cJSON *json_from_lines(const Lines *lines)
+{
+    cJSON *array = cJSON_CreateArray();
+    bool ok = true;
+    for (size_t i = 0; ok && i < lines->count; i++)
+        ok = json_push(array, cJSON_CreateString(lines->items[i]));
+    return json_finish(array, ok);
+}
+
+const cJSON *json_get(const cJSON *object, const char *key)
+{
+    return cJSON_GetObjectItemCaseSensitive(object, key);
+}

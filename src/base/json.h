@@ -1,0 +1,28 @@
+/* cJSON, with what untrusted input and safe output need on top. */
+#pragma once
+
+#include "base/error.h"
+#include "base/lines.h"
+
+#include <cJSON.h>
+#include <stddef.h>
+
+/* Parses UTF-8 text, which it may change. Trees that would take over `max_values` nodes are refused before
+ * any is built. An escaped NUL is held as the bytes C0 80, so that C strings keep what follows it. */
+cJSON *json_parse(char *text, size_t max_values, Error *error);
+
+/* Valid UTF-8 with nothing that a terminal would act on, to be freed; NULL when memory runs out. */
+char *json_print(const cJSON *json, bool indented);
+
+/* These take over `item`, which may be NULL from a failed cJSON_Create. */
+bool json_put(cJSON *object, const char *key, cJSON *item);
+bool json_push(cJSON *array, cJSON *item);
+
+/* cJSON's own numbers may lose the last bit, which would change a replayed merge. */
+cJSON *json_exact_number(double value);
+cJSON *json_from_lines(const Lines *lines);
+
+/* Returns `json` if `complete`, and otherwise deletes it. */
+cJSON *json_finish(cJSON *json, bool complete);
+
+const cJSON *json_get(const cJSON *object, const char *key);

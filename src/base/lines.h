@@ -1,0 +1,16 @@
+/* A list of untrusted lines for a front end to show: warnings or a report. A zeroed Lines is empty. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stddef.h>
+
+typedef struct {
+    char **items;
+    size_t count;
+} Lines;
+
+/* A line for which there is no memory is dropped: a remark is not worth failing a job for. */
+void lines_add(Lines *lines, const char *format, ...) PRINTF_LIKE(2);
+void lines_extend(Lines *lines, const Lines *more);
+void lines_free(Lines *lines);

@@ -1,0 +1,32 @@
+/* Paths are any bytes. Functions that return `char *` allocate, and return NULL when memory runs out. */
+#pragma once
+
+#include "base/error.h"
+
+const char *path_name(const char *path);
+
+/* The final ".ext" of the name, or the empty string at its end. */
+const char *path_extension(const char *path);
+
+char *path_folder(const char *path);
+char *path_join(const char *folder, const char *name);
+char *path_with_extension(const char *path, const char *extension);
+
+/* Resolves the folder, which must exist, but not the name: a link keeps its own, and its own neighbours. */
+char *path_absolute(const char *path);
+
+/* Replaces a leading "~", for paths that no shell has seen. */
+char *path_expand_home(const char *path);
+
+/* True for a dangling link too, since its name is taken. */
+bool path_exists(const char *path);
+bool path_is_folder(const char *path);
+bool path_make_folders(const char *path, Error *error);
+
+typedef enum {
+    XDG_CONFIG,
+    XDG_DATA
+} XdgKind;
+
+/* NAME inside sdbench's own folder of that kind. Nothing is created. */
+char *path_in_xdg(XdgKind kind, const char *name, Error *error);

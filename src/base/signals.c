@@ -1,0 +1,31 @@
+#include "base/signals.h"
+
+#include <signal.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+static bool is_ignored(int number)
+{
+    struct sigaction action;
+    return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
+}
+
+int signals_open(const int *numbers, Error *error)
+{
+    sigset_t set;
+    sigemptyset(&set);
+    for (; *numbers; numbers++)
+        if (*numbers != SIGHUP || !is_ignored(SIGHUP))
+            sigaddset(&set, *numbers);
+    pthread_sigmask(SIG_BLOCK, &set, NULL);
+    int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (fd < 0)
+        error_set_errno(error, "cannot watch signals");
+    return fd;
+}
+
+int signals_next(int fd)
+{
+    struct signalfd_siginfo info;
+    return read(fd, &info, sizeof info) == sizeof info ? (int)info.ssi_signo : 0;
+}

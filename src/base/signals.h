@@ -1,0 +1,11 @@
+/* Signals as events on a descriptor, so that no handler runs and no flag is shared. */
+#pragma once
+
+#include "base/error.h"
+
+/* Blocks the signals in a list that ends with 0, and returns a descriptor to poll, or -1. SIGHUP stays
+ * ignored under nohup. */
+int signals_open(const int *numbers, Error *error);
+
+/* The next signal that arrived, or 0. */
+int signals_next(int fd);

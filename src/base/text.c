@@ -1,0 +1,120 @@
+#include "base/text.h"
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WHITE_SPACE " \t\r\n"
+
+const char *after_prefix(const char *text, const char *prefix)
+{
+    size_t length = strlen(prefix);
+    return strncmp(text, prefix, length) == 0 ? text + length : NULL;
+}
+
+bool starts_with(const char *text, const char *prefix)
+{
+    return after_prefix(text, prefix) != NULL;
+}
+
+static const char *tail(const char *text, size_t length)
+{
+    size_t whole = strlen(text);
+    return text + whole - LESSER(length, whole);
+}
+
+bool ends_with(const char *text, const char *suffix)
+{
+    return strcmp(tail(text, strlen(suffix)), suffix) == 0;
+}
+
+bool ends_with_any_case(const char *text, const char *suffix)
+{
+    return strcasecmp(tail(text, strlen(suffix)), suffix) == 0;
+}
+
+bool starts_with_any(const char *text, const char *const *prefixes)
+{
+    while (*prefixes && !starts_with(text, *prefixes))
+        prefixes++;
+    return *prefixes != NULL;
+}
+
+bool equals_any(const char *text, const char *const *choices)
+{
+    while (*choices && strcmp(text, *choices) != 0)
+        choices++;
+    return *choices != NULL;
+}
+
+char *trim(char *text)
+{
+    text += strspn(text, WHITE_SPACE);
+    for (size_t end = strlen(text); end > 0 && strchr(WHITE_SPACE, text[end - 1]); end--)
+        text[end - 1] = '\0';
+    return text;
+}
+
+void append(char *buffer, size_t size, const char *format, ...)
+{
+    size_t used = strlen(buffer);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(buffer + used, size - used, format, arguments);
+    va_end(arguments);
+}
+
+bool parse_number(const char *text, double *value)
+{
+    if (!*text || text[strspn(text, "0123456789+-.eE")])
+        return false;
+    char *end;
+    *value = strtod(text, &end) + 0.0; /* adding zero turns -0 into 0 */
+    return !*end && isfinite(*value);
+}
+
+static Label format_scaled(uint64_t amount, const char *const units[5], int digits)
+{
+    double value = (double)amount;
+    int unit = 0;
+    for (; value >= 999.5 && unit < 4; unit++)
+        value /= 1000;
+    int whole_digits = value >= 99.95 ? 3 : value >= 9.995 ? 2 : 1;
+    Label label;
+    snprintf(label.text, sizeof label.text, "%.*f%s", unit ? GREATER(digits - whole_digits, 0) : 0, value,
+             units[unit]);
+    return label;
+}
+
+Label format_size(uint64_t bytes)
+{
+    return format_scaled(bytes, (const char *const[]){" B", " kB", " MB", " GB", " TB"}, 3);
+}
+
+Label format_count(uint64_t count)
+{
+    return format_scaled(count, (const char *const[]){"", "k", "M", "G", "T"}, 2);
+}
+
+Label format_duration(double seconds)
+{
+    Label label;
+    if (seconds < 59.95)
+        snprintf(label.text, sizeof label.text, "%.1f s", seconds);
+    else
+        snprintf(label.text, sizeof label.text, "%ld:%02ld", lround(seconds) / 60, lround(seconds) % 60);
+    return label;
+}
+
+Label format_exact(double value)
+{
+    Label label;
+    for (int digits = 15; digits <= 17; digits++) {
+        snprintf(label.text, sizeof label.text, "%.*g", digits, value);
+        if (strtod(label.text, NULL) == value)
+            break;
+    }
+    return label;
+}

@@ -1,0 +1,38 @@
+/* Small string helpers, and numbers as people read them. */
+#pragma once
+
+#include "base/macros.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+bool starts_with(const char *text, const char *prefix);
+bool ends_with(const char *text, const char *suffix);
+bool ends_with_any_case(const char *text, const char *suffix);
+
+/* What follows the prefix, or NULL if the text does not start with it. */
+const char *after_prefix(const char *text, const char *prefix);
+
+/* Both take a list that ends with NULL. */
+bool starts_with_any(const char *text, const char *const *prefixes);
+bool equals_any(const char *text, const char *const *choices);
+
+/* Cuts white space off both ends, in place. */
+char *trim(char *text);
+
+/* Appends to the string in a buffer, cutting off what does not fit. */
+void append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3);
+
+/* A finite decimal number and nothing else: no hexadecimal, nan or inf. */
+bool parse_number(const char *text, double *value);
+
+/* Returned by value, so that `format_size(n).text` can be an argument of printf. */
+typedef struct {
+    char text[32];
+} Label;
+
+Label format_size(uint64_t bytes);     /* 2.13 GB */
+Label format_count(uint64_t count);    /* 4.6M */
+Label format_duration(double seconds); /* 0.8 s, 1:05 */
+Label format_exact(double value);      /* the fewest digits that read back as the same value */

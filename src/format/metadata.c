@@ -1,0 +1,29 @@
+#include "format/metadata.h"
+
+#include <fnmatch.h>
+
+bool metadata_set(cJSON *metadata, const char *key, const char *value)
+{
+    while (json_get(metadata, key))
+        cJSON_DeleteItemFromObjectCaseSensitive(metadata, key);
+    return json_put(metadata, key, cJSON_CreateString(value));
+}
+
+void metadata_drop(cJSON *metadata, const char *glob)
+{
+    for (cJSON *item = metadata->child, *next; item; item = next) {
+        next = item->next;
+        if (fnmatch(glob, item->string, 0) == 0)
+            cJSON_Delete(cJSON_DetachItemViaPointer(metadata, item));
+    }
+}
+
+cJSON *metadata_inherit(const cJSON *metadata)
+{
+    cJSON *copy = cJSON_Duplicate(metadata, true);
+    if (copy) {
+        metadata_drop(copy, "sshs_*hash");
+        metadata_drop(copy, "modelspec.hash_*");
+    }
+    return copy;
+}

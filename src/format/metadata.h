@@ -1,0 +1,14 @@
+/* Editing a header's metadata: a cJSON object whose values are all strings. */
+#pragma once
+
+#include "base/json.h"
+
+/* Marks demo models, and so whatever is made from them. */
+#define METADATA_SYNTHETIC "sdbench_synthetic"
+
+/* False when memory runs out. */
+bool metadata_set(cJSON *metadata, const char *key, const char *value);
+void metadata_drop(cJSON *metadata, const char *glob);
+
+/* A copy for a file with other weights: without the hashes, which programs trust unchecked. */
+cJSON *metadata_inherit(const cJSON *metadata);

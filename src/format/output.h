@@ -1,0 +1,41 @@
+/* A file that takes its name only when it is whole. Until then a failure, a cancel or `kill -9` leaves
+ * nothing under that name, and any earlier file intact. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    bool replace; /* an existing file may be replaced */
+    bool sync;    /* the data and the name reach the disk before success is reported */
+} OutputPolicy;
+
+typedef struct {
+    const char *path; /* borrowed; NULL while the output is not open */
+    OutputPolicy policy;
+    int fd, folder_fd;
+    char temporary[48]; /* its name in the folder so far; empty while it has none */
+} Output;
+
+/* Every refusal that can be made without writing. `bytes` must fit on the file system. */
+bool output_check(const char *path, uint64_t bytes, bool replace, Error *error);
+
+/* Reserves `size` bytes. Call output_close() whether or not this succeeds. */
+bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy policy, Error *error);
+
+/* Threads may write different ranges at once. */
+bool output_write(const Output *output, uint64_t offset, const void *data, size_t size, Error *error);
+
+/* Starts writing a finished range to the disk, so that the flush has less to wait for. */
+void output_write_back(const Output *output, uint64_t offset, uint64_t size);
+
+bool output_flush(const Output *output, Error *error);
+bool output_commit(Output *output, Error *error);
+
+/* Discards the file unless it was committed. Does nothing to a zeroed Output. */
+void output_close(Output *output);
+
+/* All of the above for a small file. */
+bool output_save(const char *path, const void *data, size_t size, OutputPolicy policy, Error *error);

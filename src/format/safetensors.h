@@ -1,0 +1,28 @@
+/* The safetensors format: a 64-bit length, that many bytes of JSON, then the tensors' bytes. */
+#pragma once
+
+#include "format/tensor_file.h"
+
+#define SAFETENSORS_EXTENSION ".safetensors"
+#define SAFETENSORS_METADATA_KEY "__metadata__"
+
+enum {
+    SAFETENSORS_LENGTH_BYTES = 8,
+    SAFETENSORS_MAX_HEADER = 32 << 20
+};
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are read in the processor's byte order");
+
+/* Fills in the tensors, metadata and warnings of a file that is open. */
+bool safetensors_read_header(TensorFile *file, Error *error);
+
+typedef struct {
+    const char *header; /* the bytes before the first tensor */
+    size_t header_size;
+    uint64_t file_size;
+} Layout;
+
+/* Gives each tensor its offset, in the reference writer's order, which keeps every element aligned. The
+ * array's own order stays. */
+bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena, Layout *layout,
+                         Error *error);

@@ -1,0 +1,31 @@
+/* What a header says about one tensor, in an input or an output. */
+#pragma once
+
+#include "format/dtype.h"
+
+#include <stdint.h>
+
+enum {
+    MAX_RANK = 8,
+    MAX_TENSORS = 200000
+};
+
+typedef struct {
+    const char *name;
+    Dtype dtype;
+    unsigned rank;
+    uint64_t shape[MAX_RANK];
+    uint64_t elements, bytes; /* set by tensor_measure() */
+    uint64_t offset;          /* from the start of the file */
+} Tensor;
+
+/* False if the size overflows or is not a whole number of bytes. */
+bool tensor_measure(Tensor *tensor);
+bool tensor_same_shape(const Tensor *a, const Tensor *b);
+
+typedef struct {
+    char text[MAX_RANK * 21];
+} ShapeLabel;
+
+/* "320x4x3x3" or "scalar". */
+ShapeLabel tensor_shape_label(const Tensor *tensor);
