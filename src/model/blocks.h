@@ -1,0 +1,39 @@
+/* The blocks of a model: what the sliders stand for, and which tensors follow each. */
+#pragma once
+
+#include "model/model.h"
+
+enum {
+    MAX_BLOCKS = 256,
+    NO_BLOCK = -1
+};
+
+typedef struct {
+    char name[8];
+    char about[56]; /* a few words on what it holds */
+    uint64_t tensors, values;
+} Block;
+
+/* A plain value that outlives the model it was made from. */
+typedef struct {
+    Family family;
+    int count;
+    Block items[MAX_BLOCKS];
+    size_t strays; /* tensors that look like a block's but fit none, and so follow BASE or stay as they are */
+} Blocks;
+
+/* The blocks that every model of a family has. SD3 and unknown models add theirs in blocks_of_model(). */
+void blocks_of_family(Blocks *blocks, Family family);
+
+/* Also counts each block's float tensors. If given, `assigned` receives the block of each entry, or
+ * NO_BLOCK for a tensor that is never blended. */
+bool blocks_of_model(Blocks *blocks, Family family, const Model *model, int *assigned, Error *error);
+
+/* Any letter case; "MID" is M00 and "IN4" is IN04. NO_BLOCK if there is none. */
+int blocks_find(const Blocks *blocks, const char *name);
+
+/* Appends "BASE, IN00-IN11, M00, OUT00-OUT11". */
+void blocks_describe(const Blocks *blocks, char *text, size_t size);
+
+/* How many blocks each side of a UNet has, or 0 for another architecture. */
+int blocks_unet_depth(Family family);

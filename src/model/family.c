@@ -1,0 +1,161 @@
+#include "model/family.h"
+
+#include "base/text.h"
+#include "model/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    SD1 = FAMILY_BIT(FAMILY_SD1),
+    SD2 = FAMILY_BIT(FAMILY_SD2),
+    SDXL = FAMILY_BIT(FAMILY_SDXL),
+    SD3 = FAMILY_BIT(FAMILY_SD3),
+    FLUX = FAMILY_BIT(FAMILY_FLUX),
+    UNET = SD1 | SD2 | SDXL,
+    UNKNOWN = FAMILY_BIT(FAMILY_UNKNOWN),
+};
+
+static const struct {
+    const char *id, *label, *vae_prefix;
+} families[FAMILY_COUNT] = {
+    [FAMILY_SD1] = {"sd1", "SD1", "first_stage_model."},
+    [FAMILY_SD2] = {"sd2", "SD2", "first_stage_model."},
+    [FAMILY_SDXL] = {"sdxl", "SDXL", "first_stage_model."},
+    [FAMILY_SD3] = {"sd3", "SD3", "first_stage_model."},
+    [FAMILY_FLUX] = {"flux", "Flux", "vae."},
+    [FAMILY_UNKNOWN] = {"unknown", "unknown", "first_stage_model."},
+};
+
+typedef struct {
+    const char *prefix;
+    FamilySet fits;
+    bool telling; /* too particular to turn up in an unrelated network */
+} NameRule;
+
+static const NameRule denoiser_rules[] = {
+    {"input_blocks.", UNET, true},
+    {"middle_block.", UNET, true},
+    {"output_blocks.", UNET, true},
+    {"time_embed.", UNET, false},
+    {"out.", UNET, false},
+    {"label_emb.", SD2 | SDXL, false},
+    {"joint_blocks.", SD3, true},
+    {"x_embedder.", SD3, false},
+    {"t_embedder.", SD3, false},
+    {"y_embedder.", SD3, false},
+    {"pos_embed", SD3, false},
+    {"context_embedder.", SD3, false},
+    {"double_blocks.", FLUX, true},
+    {"single_blocks.", FLUX, true},
+    {"img_in.", FLUX, false},
+    {"txt_in.", FLUX, false},
+    {"time_in.", FLUX, false},
+    {"vector_in.", FLUX, false},
+    {"guidance_in.", FLUX, false},
+    {"final_layer.", SD3 | FLUX, false},
+    {0},
+};
+
+static const NameRule other_rules[] = {
+    {"cond_stage_model.transformer.", SD1, true},
+    {"cond_stage_model.model.", SD2, true},
+    {"conditioner.embedders.0.model.", SD2 | SDXL, true},
+    {"conditioner.", SDXL, true},
+    {"text_encoders.clip_g.", SD3, true},
+    {"text_encoders.clip_l.", SD3 | FLUX, true},
+    {"text_encoders.t5xxl.", SD3 | FLUX, true},
+    {"first_stage_model.", UNET | SD3 | FLUX, true},
+    {0},
+};
+
+/* The rule that ends the list fits nothing. */
+static const NameRule *find_rule(const NameRule *rules, const char *name)
+{
+    while (rules->prefix && !starts_with(name, rules->prefix))
+        rules++;
+    return rules;
+}
+
+/* SDXL has three levels rather than four, no attention at the first, and deeper transformers. */
+static FamilySet narrow_unet(const char *name, const Tensor *tensor)
+{
+    const char *depth = strstr(name, ".transformer_blocks.");
+    if (depth && !starts_with(depth, ".transformer_blocks.0."))
+        return SDXL;
+    FamilySet fits = UNET;
+    if (!starts_with(name, "middle_block.") && strtol(strchr(name, '.') + 1, NULL, 10) >= 9)
+        fits = SD1 | SD2;
+    if (starts_with(name, "input_blocks.1.1.") || starts_with(name, "input_blocks.2.1."))
+        fits = SD1 | SD2;
+    if (tensor->rank == 2 && ends_with(name, ".proj_in.weight"))
+        fits &= SD2 | SDXL;
+    return fits;
+}
+
+static void vote(size_t votes[FAMILY_COUNT], FamilySet fits)
+{
+    for (Family family = 0; family < FAMILY_COUNT; family++)
+        votes[family] += (fits & FAMILY_BIT(family)) != 0;
+}
+
+static FamilySet most_voted(const size_t votes[FAMILY_COUNT], FamilySet among)
+{
+    FamilySet winners = 0;
+    size_t most = 0;
+    for (Family family = 0; family < FAMILY_COUNT; family++) {
+        if (!(among & FAMILY_BIT(family)) || votes[family] < most)
+            continue;
+        winners = (votes[family] == most ? winners : 0) | FAMILY_BIT(family);
+        most = votes[family];
+    }
+    return winners;
+}
+
+/* Voting lets missing and stray tensors pass. The denoiser decides; the other parts break its ties. */
+FamilySet family_detect(const Tensor *tensors, size_t count)
+{
+    size_t denoiser_votes[FAMILY_COUNT] = {0}, other_votes[FAMILY_COUNT] = {0};
+    bool known_denoiser = false, strange_denoiser = false, known_other = false;
+    for (size_t i = 0; i < count; i++) {
+        const char *inner = after_prefix(tensors[i].name, DENOISER_PREFIX);
+        const char *name = inner ? inner : tensors[i].name;
+        const NameRule *rule = find_rule(denoiser_rules, name);
+        vote(denoiser_votes,
+             rule->telling && rule->fits == UNET ? narrow_unet(name, &tensors[i]) : rule->fits);
+        known_denoiser |= rule->telling;
+        strange_denoiser |= inner && !rule->fits;
+
+        rule = find_rule(other_rules, tensors[i].name);
+        vote(other_votes, rule->fits);
+        known_other |= rule->telling;
+    }
+    if (!known_denoiser && (strange_denoiser || !known_other))
+        return UNKNOWN;
+    return most_voted(other_votes, most_voted(denoiser_votes, UNKNOWN - 1));
+}
+
+Family family_first(FamilySet set)
+{
+    return (Family)__builtin_ctz(set);
+}
+
+const char *family_id(Family family)
+{
+    return families[family].id;
+}
+
+const char *family_label(Family family)
+{
+    return families[family].label;
+}
+
+const char *family_vae_prefix(Family family)
+{
+    return families[family].vae_prefix;
+}
+
+bool family_has_denoiser_name(FamilySet set, const char *name)
+{
+    return (find_rule(denoiser_rules, name)->fits & set) != 0;
+}

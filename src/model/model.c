@@ -1,0 +1,127 @@
+#include "model/model.h"
+
+#include "base/path.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int compare_keys(const void *a, const void *b)
+{
+    return strcmp(((const Entry *)a)->key, ((const Entry *)b)->key);
+}
+
+static bool is_bare(const Model *model)
+{
+    bool found = false;
+    for (size_t i = 0; i < model->file.count; i++) {
+        const char *name = model->file.tensors[i].name;
+        if (starts_with(name, DENOISER_PREFIX))
+            return false;
+        found |= family_has_denoiser_name(model->families, name);
+    }
+    return found;
+}
+
+static const char *choose_key(Model *model, const char *name)
+{
+    const char *text_model = name_after_missing_text_model(name);
+    bool bare = model->bare && family_has_denoiser_name(model->families, name);
+    if (!text_model && !bare)
+        return name;
+    const char *key = arena_printf(&model->file.arena, "%s%s", bare ? DENOISER_PREFIX : TEXT_MODEL_PREFIX,
+                                   bare ? name : text_model);
+    if (key && tensor_file_find(&model->file, key))
+        return name; /* the file holds both spellings, and neither may be lost */
+    return key;
+}
+
+static bool index_entries(Model *model)
+{
+    model->count = model->file.count;
+    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
+    if (!model->entries)
+        return false;
+    model->bare = is_bare(model);
+    for (size_t i = 0; i < model->count; i++) {
+        const Tensor *tensor = &model->file.tensors[i];
+        const char *key = choose_key(model, tensor->name);
+        if (!key)
+            return false;
+        model->entries[i] = (Entry){key, tensor, name_part(key)};
+    }
+    qsort(model->entries, model->count, sizeof *model->entries, compare_keys);
+    return true;
+}
+
+static ModelKind detect_kind(const Model *model)
+{
+    size_t factors = 0;
+    for (size_t i = 0; i < model->count; i++)
+        factors += name_is_lora_factor(model->entries[i].key);
+    /* Each pair of factors may come with an alpha, which is not counted. */
+    if (2 * factors > model->count)
+        return KIND_LORA;
+    return model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT : KIND_OTHER;
+}
+
+bool model_open(Model *model, const char *path, Error *error)
+{
+    *model = (Model){0};
+    if (!tensor_file_open(&model->file, path, error))
+        return false;
+    model->families = family_detect(model->file.tensors, model->file.count);
+    if (!index_entries(model)) {
+        model_close(model);
+        return fail_memory(error);
+    }
+    model->kind = detect_kind(model);
+    return true;
+}
+
+void model_close(Model *model)
+{
+    tensor_file_close(&model->file);
+}
+
+const Entry *model_find(const Model *model, const char *key)
+{
+    return bsearch(&(Entry){.key = key}, model->entries, model->count, sizeof *model->entries, compare_keys);
+}
+
+size_t model_count_part(const Model *model, Part part)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < model->count; i++)
+        count += model->entries[i].part == part;
+    return count;
+}
+
+Dtype model_main_dtype(const Model *model)
+{
+    uint64_t bytes[DTYPE_COUNT] = {0};
+    Dtype most = DTYPE_F32;
+    for (size_t i = 0; i < model->count; i++) {
+        const Tensor *tensor = model->entries[i].tensor;
+        bytes[tensor->dtype] += tensor->bytes;
+        if (bytes[tensor->dtype] > bytes[most])
+            most = tensor->dtype;
+    }
+    return most;
+}
+
+bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error)
+{
+    FamilySet shared = ~0U;
+    for (size_t i = 0; i < count; i++)
+        shared &= models[i]->families;
+    if (shared) {
+        *family = family_first(shared);
+        return true;
+    }
+    error_set(error, ERROR_FAILED, "different families:");
+    for (size_t i = 0; i < count; i++)
+        append(error->message, sizeof error->message, "%s %s is %s", i ? "," : "",
+               path_name(models[i]->file.path), family_label(family_first(models[i]->families)));
+    return false;
+}

@@ -1,0 +1,244 @@
+#include "model/presets.h"
+
+#include "base/array.h"
+#include "base/embed.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "format/output.h"
+#include "model/weights.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define FORMAT_NAME "sdbench-presets"
+enum {
+    FORMAT_VERSION = 1
+};
+
+EMBED_TEXT(built_in_presets, "presets.tsv");
+
+void presets_free(Presets *presets)
+{
+    free(presets->items);
+    presets->items = NULL;
+    presets->count = 0;
+}
+
+bool presets_append(Presets *presets, const Preset *preset, Error *error)
+{
+    if (presets->count >= MAX_PRESETS && !preset->built_in)
+        return fail(error, "over the limit of %d presets", MAX_PRESETS);
+    if (!ARRAY_GROW(presets->items, presets->count))
+        return fail_memory(error);
+    presets->items[presets->count++] = *preset;
+    return true;
+}
+
+static Preset *find(const Presets *presets, const char *name)
+{
+    for (size_t i = 0; i < presets->count; i++) {
+        Preset *preset = &presets->items[i];
+        if (strcasecmp(name, preset->name) == 0 || (*name && strcasecmp(name, preset->alias) == 0))
+            return preset;
+    }
+    return NULL;
+}
+
+const Preset *presets_find(const Presets *presets, const char *name)
+{
+    return find(presets, name);
+}
+
+static bool read_document(Presets *presets, const cJSON *document, Error *error)
+{
+    const char *format = cJSON_GetStringValue(json_get(document, "format"));
+    const cJSON *version = json_get(document, "version"), *list = json_get(document, "presets");
+    if (cJSON_IsNumber(version) && version->valuedouble > FORMAT_VERSION)
+        return fail(error, "format version %g comes from a newer sdbench; this one reads version %d",
+                    version->valuedouble, FORMAT_VERSION);
+    if (!format || strcmp(format, FORMAT_NAME) != 0 || !cJSON_IsNumber(version) || !cJSON_IsArray(list))
+        return fail(error,
+                    "JSON, but not sdbench's presets: it needs \"format\", \"version\" and \"presets\"");
+    for (const cJSON *item = list->child; item; item = item->next) {
+        Preset preset;
+        if (!preset_from_json(&preset, item, error) || !presets_append(presets, &preset, error))
+            return false;
+    }
+    return true;
+}
+
+bool presets_read_json(Presets *presets, char *text, Error *error)
+{
+    cJSON *document = json_parse(text, (size_t)MAX_PRESETS * (MAX_BLOCKS + 4), error);
+    bool ok = document && read_document(presets, document, error);
+    cJSON_Delete(document);
+    return ok;
+}
+
+bool presets_write_json(const Presets *presets, const char *path, bool replace, Error *error)
+{
+    cJSON *document = cJSON_CreateObject(), *list = NULL;
+    bool ok = json_put(document, "format", cJSON_CreateString(FORMAT_NAME)) &&
+              json_put(document, "version", cJSON_CreateNumber(FORMAT_VERSION)) &&
+              json_put(document, "presets", list = cJSON_CreateArray());
+    for (size_t i = 0; ok && i < presets->count; i++)
+        ok = presets->items[i].built_in || json_push(list, preset_to_json(&presets->items[i]));
+    char *text = ok ? json_print(document, true) : NULL;
+    cJSON_Delete(document);
+    if (!text)
+        return fail_memory(error);
+    size_t length = strlen(text);
+    text[length++] = '\n';
+    ok = length <= MAX_PRESET_FILE || fail(error, "%s would be over the limit of 8 MiB", path);
+    ok = ok && output_save(path, text, length, (OutputPolicy){.replace = replace, .sync = true}, error);
+    free(text);
+    return ok;
+}
+
+static bool load_built_in(Presets *presets, Error *error)
+{
+    char *table = strdup(strchr(built_in_presets, '\n') + 1);
+    bool ok = table || fail_memory(error);
+    for (char *rest = table; ok && rest && *rest;) {
+        char *row = strsep(&rest, "\n");
+        Preset preset = {.built_in = true};
+        append(preset.name, sizeof preset.name, "%s", strsep(&row, "\t"));
+        append(preset.alias, sizeof preset.alias, "%s", strsep(&row, "\t"));
+        strsep(&row, "\t"); /* the use, which the length tells too */
+        ok = weights_parse_preset(row, NULL, &preset, error) && presets_append(presets, &preset, error);
+    }
+    free(table);
+    return ok;
+}
+
+static bool load_own(Presets *presets, const char *path, Error *error)
+{
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return true;
+    char *text = file_read_text(path, MAX_PRESET_FILE, error);
+    bool ok = text && (presets_read_json(presets, text, error) || fail_within(error, "%s", path));
+    free(text);
+    return ok;
+}
+
+bool presets_load(Presets *presets, Error *error)
+{
+    *presets = (Presets){0};
+    char *path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, &presets->problem);
+    presets->unreadable = path && !load_own(presets, path, &presets->problem);
+    free(path);
+    if (presets->unreadable)
+        presets_free(presets);
+    if (load_built_in(presets, error))
+        return true;
+    presets_free(presets);
+    return false;
+}
+
+/* The user's own presets, locked from store_open() to store_close(). */
+typedef struct {
+    Presets own;
+    char *path;
+    int lock;
+} Store;
+
+static bool store_open(Store *store, Error *error)
+{
+    *store = (Store){.lock = -1};
+    store->path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, error);
+    if (!store->path)
+        return false;
+    char *folder = path_folder(store->path), *lock_path = path_with_extension(store->path, ".lock");
+    bool ok = folder && lock_path ? path_make_folders(folder, error) : fail_memory(error);
+    if (ok) {
+        store->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+        ok = (store->lock >= 0 && flock(store->lock, LOCK_EX) == 0) ||
+             fail_errno(error, "cannot lock %s", lock_path);
+    }
+    free(folder);
+    free(lock_path);
+
+    /* Write through a link into a dotfiles repository rather than over it. */
+    char *target = realpath(store->path, NULL);
+    if (target) {
+        free(store->path);
+        store->path = target;
+    }
+    return ok && load_own(&store->own, store->path, error);
+}
+
+static bool store_close(Store *store, bool write, Error *error)
+{
+    bool ok = write && presets_write_json(&store->own, store->path, true, error);
+    if (store->lock >= 0)
+        close(store->lock);
+    free(store->path);
+    presets_free(&store->own);
+    return ok;
+}
+
+bool presets_save(const Preset *preset, Lines *remarks, Error *error)
+{
+    Store store;
+    bool ok = store_open(&store, error);
+    Preset *earlier = ok ? find(&store.own, preset->name) : NULL;
+    if (earlier && !preset_equal(earlier, preset)) {
+        char *weights = weights_print(earlier->values, earlier->count);
+        lines_add(remarks, "replaced %s, which was %s", earlier->name, weights ? weights : "different");
+        free(weights);
+    }
+    if (earlier)
+        *earlier = *preset;
+    else
+        ok = ok && presets_append(&store.own, preset, error);
+    return store_close(&store, ok, error);
+}
+
+bool presets_delete(const char *name, Error *error)
+{
+    Store store;
+    bool ok = store_open(&store, error);
+    Preset *preset = ok ? find(&store.own, name) : NULL;
+    if (preset) {
+        store.own.count--;
+        memmove(preset, preset + 1, (size_t)(store.own.items + store.own.count - preset) * sizeof *preset);
+    } else if (ok) {
+        ok = fail(error, "you have no preset named \"%s\"; those built in cannot be deleted", name);
+    }
+    return store_close(&store, ok, error);
+}
+
+static bool set_aside(Presets *own, Preset *earlier, Lines *remarks, Error *error)
+{
+    char name[PRESET_NAME_BYTES + 16];
+    for (int number = 1; number == 1 || find(own, name); number++)
+        snprintf(name, sizeof name, "%s~%d", earlier->name, number);
+    lines_add(remarks, "%s already had other weights; those are kept as %s", earlier->name, name);
+    return preset_set_name(earlier, name, error);
+}
+
+bool presets_add_all(const Presets *incoming, size_t *added, Lines *remarks, Error *error)
+{
+    Store store;
+    Presets built_in = {0};
+    bool ok = store_open(&store, error) && load_built_in(&built_in, error);
+    *added = 0;
+    for (size_t i = 0; ok && i < incoming->count; i++) {
+        const Preset *preset = &incoming->items[i];
+        Preset *earlier = find(&store.own, preset->name);
+        const Preset *standard = find(&built_in, preset->name);
+        if (earlier ? preset_equal(preset, earlier) : standard && preset_nearly_equal(preset, standard))
+            continue;
+        ok = (!earlier || set_aside(&store.own, earlier, remarks, error)) &&
+             presets_append(&store.own, preset, error);
+        ++*added;
+    }
+    presets_free(&built_in);
+    return store_close(&store, ok, error);
+}

@@ -1,0 +1,19 @@
+/* The lists of block weights that other tools exchange. A list's length says which blocks it means. */
+#pragma once
+
+#include "model/blocks.h"
+
+/* What the weights are for, which settles BASE where a list leaves it out. */
+typedef enum {
+    USE_MERGE,
+    USE_LORA
+} WeightUse;
+
+#define WEIGHT_LIST_LENGTHS "25 or 26 (SD1, SD2), 19 or 20 (SDXL), 61 (Flux), 17 or 12 (LoRA)"
+
+/* The family that lists of this length are written for. One value fits all, and counts as SD1. */
+bool weight_list_family(int length, Family *family);
+
+/* Spreads a list over the blocks, or fails saying which lengths would fit. */
+bool weight_list_apply(const double *list, int length, const Blocks *blocks, WeightUse use, double *weights,
+                       Lines *warnings, Error *error);

@@ -1,0 +1,280 @@
+#include "model/weights.h"
+
+#include "base/text.h"
+#include "base/unicode.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BLANKS " \n"
+#define BRACKETS "[](){}\"'`"
+
+enum {
+    MAX_TEXT = 64 << 10,
+    MAX_OVERRIDES = 2 * MAX_BLOCKS,
+    MAX_BLOCK_WORD = 24
+};
+
+typedef struct {
+    char first[MAX_BLOCK_WORD], last[MAX_BLOCK_WORD];
+    double value;
+} Override;
+
+/* The text, understood but not yet fitted to a model. */
+typedef struct {
+    const Preset *preset;
+    double list[MAX_BLOCKS];
+    int length; /* may exceed MAX_BLOCKS, so that the refusal can give it */
+    Override overrides[MAX_OVERRIDES];
+    int override_count;
+} Phrase;
+
+/* Web pages and input methods have look-alikes of the grammar's characters. */
+static char plain_character(uint32_t character)
+{
+    static const struct {
+        uint32_t from;
+        char to;
+    } twins[] = {{'\t', ' '},   {'\r', ' '},   {0xA0, ' '},   {0x2009, ' '}, {0x200B, ' '},
+                 {0x202F, ' '}, {0x3000, ' '}, {0xFEFF, ' '}, {0x2212, '-'}, {0x2013, '-'},
+                 {0xFF0C, ','}, {0x3001, ','}, {0x201C, '"'}, {0x201D, '"'}};
+    for (size_t i = 0; i < COUNT_OF(twins); i++)
+        if (twins[i].from == character)
+            return twins[i].to;
+    return '\0';
+}
+
+static void copy_plain(char *out, const char *text)
+{
+    while (*text) {
+        const char *start = text;
+        char plain = plain_character(utf8_next(&text));
+        if (plain)
+            *out++ = plain;
+        else
+            out = mempcpy(out, start, (size_t)(text - start));
+    }
+    *out = '\0';
+}
+
+static char *strip_brackets(char *field)
+{
+    field += strspn(field, BLANKS BRACKETS);
+    for (size_t end = strlen(field); end > 0 && strchr(BLANKS BRACKETS, field[end - 1]); end--)
+        field[end - 1] = '\0';
+    return field;
+}
+
+/* A comma can only be left in a number where semicolons separate the fields. */
+static bool read_number(const char *word, double *value)
+{
+    char digits[64];
+    if (strlen(word) >= sizeof digits)
+        return false;
+    memcpy(digits, word, strlen(word) + 1);
+    char *comma = strchr(digits, ',');
+    if (comma)
+        *comma = '.';
+    return parse_number(digits, value);
+}
+
+static bool read_override(Phrase *phrase, char *field, Error *error)
+{
+    if (phrase->override_count == MAX_OVERRIDES)
+        return fail(error, "more than %d BLOCK=VALUE fields", MAX_OVERRIDES);
+    Override *override = &phrase->overrides[phrase->override_count++];
+    char *last = strsep(&field, "=");
+    if (!read_number(trim(field), &override->value))
+        return fail(error, "%.40s needs a finite number, not \"%.40s\"", trim(last), trim(field));
+    char *first = trim(strsep(&last, "-"));
+    append(override->first, sizeof override->first, "%s", first);
+    append(override->last, sizeof override->last, "%s", last ? trim(last) : first);
+    return true;
+}
+
+/* Blanks separate numbers too, as in a spreadsheet's row or numpy's output. */
+static bool read_numbers(Phrase *phrase, char *field, Error *error)
+{
+    if (phrase->preset || phrase->override_count)
+        return fail(error, "only BLOCK=VALUE can follow a preset or another BLOCK=VALUE, not \"%.40s\"",
+                    field);
+    char *rest;
+    for (char *word = strtok_r(field, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {
+        double value;
+        if (!read_number(word, &value))
+            return fail(error, "value %d, \"%.40s\", is not a finite number", phrase->length + 1, word);
+        if (phrase->length < MAX_BLOCKS)
+            phrase->list[phrase->length] = value;
+        phrase->length++;
+    }
+    return true;
+}
+
+static bool is_name(const char *field)
+{
+    return !strchr(field, '=') && field[strspn(field, BLANKS BRACKETS "0123456789+-.,eE")];
+}
+
+static bool read_preset_name(Phrase *phrase, char *field, const Presets *presets, Error *error)
+{
+    /* The user's own come first, so without them no name can be trusted. */
+    if (presets->unreadable) {
+        *error = presets->problem;
+        return false;
+    }
+    phrase->preset = presets_find(presets, field);
+    if (!phrase->preset)
+        phrase->preset = presets_find(presets, field = strip_brackets(field));
+    return phrase->preset ||
+           fail(error,
+                "\"%.80s\" is not a finite number or a known preset; `sdbench presets list` names them",
+                field);
+}
+
+static bool read_fields(Phrase *phrase, char *rest, const Presets *presets, Error *error)
+{
+    const char *separator = strchr(rest, ';') ? ";" : ",";
+    for (int position = 1; rest; position++) {
+        char *field = trim(strsep(&rest, separator));
+        bool ok;
+        if (position == 1 && presets && (is_name(field) || presets_find(presets, field)))
+            ok = read_preset_name(phrase, field, presets, error);
+        else if (!*(field = strip_brackets(field)) && position == 1 && !rest)
+            ok = fail(error, "no weights given");
+        else if (!*field)
+            ok = !rest || fail(error, "field %d is empty", position);
+        else if (strchr(field, '='))
+            ok = read_override(phrase, field, error);
+        else
+            ok = read_numbers(phrase, field, error);
+        if (!ok)
+            return false;
+    }
+    return true;
+}
+
+static bool read_phrase(Phrase *phrase, const char *text, const Presets *presets, Error *error)
+{
+    *phrase = (Phrase){0};
+    if (strlen(text) > MAX_TEXT)
+        return fail(error, "the weights are over the limit of 64 KiB of text");
+    char *plain = malloc(strlen(text) + 1);
+    if (!plain)
+        return fail_memory(error);
+    copy_plain(plain, text);
+    bool ok = read_fields(phrase, plain, presets, error);
+    free(plain);
+    return ok;
+}
+
+static bool find_block(const Blocks *blocks, const char *name, int *index, Error *error)
+{
+    *index = blocks_find(blocks, name);
+    if (*index != NO_BLOCK)
+        return true;
+    error_set(error, ERROR_FAILED, "no block is named \"%s\"; %s models have ", name,
+              family_label(blocks->family));
+    blocks_describe(blocks, error->message, sizeof error->message);
+    return false;
+}
+
+bool weights_from_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
+{
+    const Blocks *blocks = context->blocks;
+    /* Only models with a fixed set of blocks give a list's length a meaning. */
+    bool by_length = blocks->family != FAMILY_SD3 && blocks->family != FAMILY_UNKNOWN;
+    if (preset->count > 1 && (preset->named ? !preset_names_match(preset, blocks) : !by_length))
+        return fail(error, "preset %s has %d values for other blocks than the %d of this %s model",
+                    preset->name, preset->count, blocks->count, family_label(blocks->family));
+    return weight_list_apply(preset->values, preset->count, blocks, context->use, weights, context->warnings,
+                             error) ||
+           fail_within(error, "preset %s", preset->name);
+}
+
+static bool apply_start(const Phrase *phrase, const WeightContext *context, double *weights, Error *error)
+{
+    if (phrase->preset)
+        return weights_from_preset(phrase->preset, context, weights, error);
+    if (phrase->length)
+        return weight_list_apply(phrase->list, phrase->length, context->blocks, context->use, weights,
+                                 context->warnings, error);
+    if (!context->start)
+        return fail(error, "start with a number, preset or list for the other blocks, as in 0.5,%s=%g",
+                    phrase->overrides[0].first, phrase->overrides[0].value);
+    memmove(weights, context->start, (size_t)context->blocks->count * sizeof *weights);
+    return true;
+}
+
+static bool apply(const Phrase *phrase, const WeightContext *context, double *weights, Error *error)
+{
+    if (!apply_start(phrase, context, weights, error))
+        return false;
+    for (int i = 0; i < phrase->override_count; i++) {
+        const Override *override = &phrase->overrides[i];
+        int first, last;
+        if (!find_block(context->blocks, override->first, &first, error) ||
+            !find_block(context->blocks, override->last, &last, error))
+            return false;
+        for (int block = LESSER(first, last); block <= GREATER(first, last); block++)
+            weights[block] = override->value;
+    }
+    return true;
+}
+
+bool weights_parse(const char *text, const WeightContext *context, double *weights, Error *error)
+{
+    Phrase phrase;
+    return read_phrase(&phrase, text, context->presets, error) && apply(&phrase, context, weights, error);
+}
+
+/* One value fits every family, so there the blocks that are named tell which is meant. */
+static Family guess_family(const Phrase *phrase, int length)
+{
+    Family family;
+    weight_list_family(length, &family);
+    Blocks flux;
+    blocks_of_family(&flux, FAMILY_FLUX);
+    return length <= 1 && blocks_find(&flux, phrase->overrides[0].first) != NO_BLOCK ? FAMILY_FLUX : family;
+}
+
+bool weights_parse_preset(const char *text, const Presets *presets, Preset *preset, Error *error)
+{
+    Phrase phrase;
+    if (!read_phrase(&phrase, text, presets, error))
+        return false;
+    Family family;
+    if (phrase.length && !weight_list_family(phrase.length, &family))
+        return fail(error, "%d values given, but a preset takes " WEIGHT_LIST_LENGTHS " or 1 for all",
+                    phrase.length);
+    if (!phrase.override_count) {
+        preset_set_list(preset, phrase.list, phrase.length);
+        if (phrase.preset)
+            preset_copy_weights(preset, phrase.preset);
+        return true;
+    }
+
+    Blocks blocks;
+    if (phrase.preset && phrase.preset->count > 1)
+        preset_blocks(phrase.preset, &blocks);
+    else
+        blocks_of_family(&blocks, guess_family(&phrase, phrase.length));
+    Lines ignored = {0};
+    double weights[MAX_BLOCKS];
+    bool ok = apply(&phrase, &(WeightContext){.blocks = &blocks, .warnings = &ignored}, weights, error);
+    lines_free(&ignored);
+    if (ok)
+        preset_set_weights(preset, &blocks, weights);
+    return ok;
+}
+
+char *weights_print(const double *weights, int count)
+{
+    bool uniform = true;
+    for (int i = 1; i < count; i++)
+        uniform &= weights[i] == weights[0];
+    size_t size = (size_t)count * sizeof(Label);
+    char *text = calloc(size, 1);
+    for (int i = 0; text && i < (uniform ? 1 : count); i++)
+        append(text, size, "%s%s", i ? "," : "", format_exact(weights[i]).text);
+    return text;
+}
