@@ -1,0 +1,57 @@
+/* The kernels: loops around the formulas that the CPU runs too. The bus, not the arithmetic, bounds them. */
+#pragma once
+
+extern "C" {
+#include "compute/backend.h"
+}
+#include "compute/element.h"
+
+#include <cuda_runtime.h>
+
+template <typename Step> struct Launch {
+    Step step;
+    Tally *tally; /* null if the step is not tallied */
+};
+
+static __device__ size_t first_element()
+{
+    return (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+static __device__ size_t element_stride()
+{
+    return (size_t)gridDim.x * blockDim.x;
+}
+
+static __device__ void publish(Tally *shared, const Tally &own)
+{
+    if (!shared || !(own.nan | own.inf | own.overflow))
+        return;
+    atomicAdd((unsigned long long *)&shared->nan, (unsigned long long)own.nan);
+    atomicAdd((unsigned long long *)&shared->inf, (unsigned long long)own.inf);
+    atomicAdd((unsigned long long *)&shared->overflow, (unsigned long long)own.overflow);
+}
+
+static __global__ void combine_float_kernel(Launch<Combine> launch)
+{
+    Tally own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        combine_float(&launch.step, i, &own);
+    publish(launch.tally, own);
+}
+
+static __global__ void combine_double_kernel(Launch<Combine> launch)
+{
+    Tally own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        combine_double(&launch.step, i, &own);
+    publish(launch.tally, own);
+}
+
+static __global__ void clip_kernel(Launch<Clip> launch)
+{
+    Tally own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        clip_element(&launch.step, i, &own);
+    publish(launch.tally, own);
+}

@@ -1,0 +1,196 @@
+/* AVX2, F16C and FMA kernels. They handle runs of finite results; a run with anything else in it, the last
+ * few elements, and F64 go to the portable kernels, so those rules exist once. */
+#include "compute/cpu.h"
+
+#ifdef __x86_64__
+
+#include "compute/element.h"
+
+#include <cpuid.h>
+#include <immintrin.h>
+
+#define VECTOR __attribute__((target("avx2,f16c,fma")))
+
+enum {
+    LANES = 8,
+    RUN = 32 * LANES
+};
+
+VECTOR static ALWAYS_INLINE __m256 load(View view, size_t i)
+{
+    if (view.dtype == DTYPE_F32)
+        return _mm256_loadu_ps((const float *)view.data + i);
+    __m128i narrow = _mm_loadu_si128((const void *)((const uint16_t *)view.data + i));
+    if (view.dtype == DTYPE_F16)
+        return _mm256_cvtph_ps(narrow);
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(narrow), 16));
+}
+
+VECTOR static ALWAYS_INLINE __m128i round_to_bfloat(__m256 value)
+{
+    __m256i bits = _mm256_castps_si256(value);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    bits = _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7FFF)), odd), 16);
+    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
+}
+
+VECTOR static ALWAYS_INLINE void store(View view, size_t i, __m256 value)
+{
+    if (view.dtype == DTYPE_F32)
+        _mm256_storeu_ps((float *)view.data + i, value);
+    else if (view.dtype == DTYPE_F16)
+        _mm_storeu_si128((void *)((uint16_t *)view.data + i),
+                         _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+    else
+        _mm_storeu_si128((void *)((uint16_t *)view.data + i), round_to_bfloat(value));
+}
+
+/* As integers, magnitudes keep their order, and infinities and NaNs come above them all. */
+VECTOR static ALWAYS_INLINE __m256i track_peak(__m256i peak, __m256 value)
+{
+    return _mm256_max_epi32(peak,
+                            _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(0x7FFFFFFF)));
+}
+
+VECTOR static ALWAYS_INLINE bool stays_finite(__m256i peak, Dtype dtype)
+{
+    int largest = dtype == DTYPE_F16 ? 0x477FEFFF : dtype == DTYPE_BF16 ? 0x7F7F7FFF : 0x7F7FFFFF;
+    return !_mm256_movemask_epi8(_mm256_cmpgt_epi32(peak, _mm256_set1_epi32(largest)));
+}
+
+VECTOR static ALWAYS_INLINE bool combine_run(const Combine *step, size_t first)
+{
+    __m256 w0 = _mm256_set1_ps((float)step->weight[0]), w1 = _mm256_set1_ps((float)step->weight[1]);
+    __m256 w2 = _mm256_set1_ps((float)step->weight[2]);
+    __m256i peak = _mm256_setzero_si256();
+#pragma GCC unroll 4
+    for (size_t i = first; i < first + RUN; i += LANES) {
+        __m256 sum = _mm256_mul_ps(w0, load(step->in[0], i));
+        if (step->difference) {
+            sum = _mm256_fmadd_ps(w1, _mm256_sub_ps(load(step->in[1], i), load(step->in[2], i)), sum);
+        } else if (step->terms > 1) {
+            sum = _mm256_fmadd_ps(w1, load(step->in[1], i), sum);
+            if (step->terms > 2)
+                sum = _mm256_fmadd_ps(w2, load(step->in[2], i), sum);
+        }
+        peak = track_peak(peak, sum);
+        store(step->out, i, sum);
+    }
+    return stays_finite(peak, step->out.dtype);
+}
+
+/* These stop at the first run that is not finite, or when less than a run is left. */
+VECTOR static ALWAYS_INLINE size_t combine_runs(Combine step, size_t first)
+{
+    while (first + RUN <= step.count && combine_run(&step, first))
+        first += RUN;
+    return first;
+}
+
+/* Each call with constants becomes a loop with no test of dtype or form in it. */
+VECTOR static ALWAYS_INLINE size_t combine_runs_of(Combine step, Dtype dtype, size_t first)
+{
+    step.out.dtype = step.in[0].dtype = step.in[1].dtype = step.in[2].dtype = dtype;
+    if (step.terms == 2) {
+        step.difference = false;
+        return combine_runs(step, first);
+    }
+    step.terms = 3;
+    if (step.difference)
+        return combine_runs(step, first); /* NOLINT(bugprone-branch-clone): one loop for each form */
+    return combine_runs(step, first);
+}
+
+VECTOR static size_t combine_finite(const Combine *step, size_t first)
+{
+    bool uniform = step->terms > 1;
+    for (int term = 0; term < step->terms; term++)
+        uniform &= step->in[term].dtype == step->out.dtype;
+    if (uniform && step->out.dtype == DTYPE_F16)
+        return combine_runs_of(*step, DTYPE_F16, first);
+    if (uniform && step->out.dtype == DTYPE_BF16)
+        return combine_runs_of(*step, DTYPE_BF16, first);
+    return combine_runs(*step, first);
+}
+
+static void combine(const Combine *step, size_t first, Tally *tally)
+{
+    bool wide = combine_is_wide(step);
+    for (Combine rest = *step; first < step->count; first = rest.count) {
+        first = wide ? first : combine_finite(step, first);
+        rest.count = wide ? step->count : LESSER(first + RUN, step->count);
+        portable_kernels.combine(&rest, first, tally);
+    }
+}
+
+VECTOR static size_t clip_finite(Clip step, size_t first)
+{
+    for (; first + RUN <= step.count; first += RUN) {
+        __m256i peak = _mm256_setzero_si256();
+        for (size_t i = first; i < first + RUN; i += LANES) {
+            __m256 value = load(step.value, i), a = load(step.bound[0], i), b = load(step.bound[1], i);
+            __m256 below =
+                _mm256_and_ps(_mm256_cmp_ps(value, a, _CMP_LT_OQ), _mm256_cmp_ps(value, b, _CMP_LT_OQ));
+            __m256 above =
+                _mm256_and_ps(_mm256_cmp_ps(value, a, _CMP_GT_OQ), _mm256_cmp_ps(value, b, _CMP_GT_OQ));
+            value = _mm256_blendv_ps(value, _mm256_min_ps(a, b), below);
+            value = _mm256_blendv_ps(value, _mm256_max_ps(a, b), above);
+            peak = track_peak(peak, value);
+            store(step.out, i, value);
+        }
+        if (!stays_finite(peak, step.out.dtype))
+            break;
+    }
+    return first;
+}
+
+static void clip(const Clip *step, size_t first, Tally *tally)
+{
+    bool wide = step->value.dtype == DTYPE_F64 || step->bound[0].dtype == DTYPE_F64 ||
+                step->bound[1].dtype == DTYPE_F64 || step->out.dtype == DTYPE_F64;
+    for (Clip rest = *step; first < step->count; first = rest.count) {
+        first = wide ? first : clip_finite(*step, first);
+        rest.count = wide ? step->count : LESSER(first + RUN, step->count);
+        portable_kernels.clip(&rest, first, tally);
+    }
+}
+
+/* Compares bits without converting: a value is finite unless its exponent is all ones. The exponent lies in
+ * the element's top 16 bits, so 16-bit lanes serve every dtype. */
+VECTOR static bool all_finite(const char *data, size_t bytes, Dtype dtype)
+{
+    __m256i exponent = dtype == DTYPE_F16    ? _mm256_set1_epi16(0x7C00)
+                       : dtype == DTYPE_BF16 ? _mm256_set1_epi16(0x7F80)
+                       : dtype == DTYPE_F32  ? _mm256_set1_epi32(0x7F800000)
+                                             : _mm256_set1_epi64x(0x7FF0000000000000);
+    __m256i peak = _mm256_setzero_si256();
+    for (size_t i = 0; i < bytes; i += sizeof peak)
+        peak =
+            _mm256_max_epi16(peak, _mm256_and_si256(_mm256_loadu_si256((const void *)(data + i)), exponent));
+    return _mm256_testz_si256(_mm256_cmpeq_epi16(peak, exponent), exponent);
+}
+
+static void survey(View view, size_t first, size_t count, Tally *tally)
+{
+    size_t size = dtype_size(view.dtype), vectored = (count - first) / RUN * RUN;
+    if (all_finite((const char *)view.data + first * size, vectored * size, view.dtype))
+        first += vectored;
+    portable_kernels.survey(view, first, count, tally);
+}
+
+const CpuKernels *avx2_kernels(void)
+{
+    static const CpuKernels kernels = {combine, clip, survey};
+    unsigned eax, ebx, ecx, edx;
+    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
+    return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
+}
+
+#else
+
+const CpuKernels *avx2_kernels(void)
+{
+    return NULL;
+}
+
+#endif

@@ -1,0 +1,112 @@
+#include "compute/cpu.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+/* Inputs and output of a chunk stay in the cache between the read, the kernel and the write. */
+enum {
+    CHUNK_BYTES = 256 << 10
+};
+
+struct Lane {
+    const CpuKernels *kernels;
+    Tally tally;
+};
+
+const CpuKernels *cpu_fastest_kernels(void)
+{
+    return avx2_kernels() ? avx2_kernels() : &portable_kernels;
+}
+
+static bool probe_portable(int index, DeviceInfo *info, Error *error)
+{
+    (void)index, (void)error;
+    *info = (DeviceInfo){.name = "portable C"};
+    return true;
+}
+
+static bool probe_fastest(int index, DeviceInfo *info, Error *error)
+{
+    *info = (DeviceInfo){.name = "AVX2"};
+    return avx2_kernels() || probe_portable(index, info, error);
+}
+
+static Lane *open_lane(const CpuKernels *kernels, Error *error)
+{
+    Lane *lane = calloc(1, sizeof *lane);
+    if (lane)
+        lane->kernels = kernels;
+    else
+        error_set(error, ERROR_FAILED, "out of memory");
+    return lane;
+}
+
+static Lane *open_portable(int index, Error *error)
+{
+    (void)index;
+    return open_lane(&portable_kernels, error);
+}
+
+static Lane *open_fastest(int index, Error *error)
+{
+    (void)index;
+    return open_lane(cpu_fastest_kernels(), error);
+}
+
+static void lane_close(Lane *lane)
+{
+    free(lane);
+}
+
+/* Mapped directly, so that the memory goes back to the system when the job ends. */
+static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
+{
+    (void)lane;
+    char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return fail_memory(error);
+    *buffer = (Buffer){memory, memory, size};
+    return true;
+}
+
+static void buffer_free(Lane *lane, Buffer *buffer)
+{
+    (void)lane;
+    if (buffer->host)
+        munmap(buffer->host, buffer->size);
+    *buffer = (Buffer){0};
+}
+
+static void already_in_place(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
+{
+    (void)lane, (void)buffer, (void)offset, (void)size;
+}
+
+static void combine(Lane *lane, const Combine *step)
+{
+    lane->kernels->combine(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+}
+
+static void clip(Lane *lane, const Clip *step)
+{
+    lane->kernels->clip(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+}
+
+static bool finish(Lane *lane, Tally *tally, Error *error)
+{
+    (void)error;
+    tally_add(tally, &lane->tally);
+    lane->tally = (Tally){0};
+    return true;
+}
+
+#define CPU_BACKEND(kernels)                                                                                 \
+    {                                                                                                        \
+        .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .min_lanes = 1, .probe = probe_##kernels,            \
+        .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
+        .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
+        .combine = combine, .clip = clip, .finish = finish,                                                  \
+    }
+
+const Backend portable_backend = CPU_BACKEND(portable);
+const Backend cpu_backend = CPU_BACKEND(fastest);

@@ -1,0 +1,21 @@
+/* The two CPU back ends, which differ only in their kernels. */
+#pragma once
+
+#include "compute/backend.h"
+
+/* Each works on the elements from `first` to the step's count. */
+typedef struct {
+    void (*combine)(const Combine *step, size_t first, Tally *tally);
+    void (*clip)(const Clip *step, size_t first, Tally *tally);
+    void (*survey)(View view, size_t first, size_t count, Tally *tally); /* tallies without writing */
+} CpuKernels;
+
+extern const CpuKernels portable_kernels;
+
+/* NULL unless this processor has AVX2, F16C and FMA. */
+const CpuKernels *avx2_kernels(void);
+
+const CpuKernels *cpu_fastest_kernels(void);
+
+extern const Backend portable_backend;
+extern const Backend cpu_backend; /* with the fastest kernels */

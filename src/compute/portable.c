@@ -1,0 +1,48 @@
+/* Plain C kernels: the reference for the others, and what runs on any processor. */
+#include "compute/cpu.h"
+#include "compute/element.h"
+
+/* Constant arguments let the compiler drop the tests of dtype and form from the loop. */
+static ALWAYS_INLINE void combine_all(Combine step, Dtype dtype, size_t first, Tally *tally)
+{
+    step.out.dtype = step.in[0].dtype = step.in[1].dtype = step.in[2].dtype = dtype;
+    for (size_t i = first; i < step.count; i++)
+        combine_float(&step, i, tally);
+}
+
+static void combine(const Combine *step, size_t first, Tally *tally)
+{
+    bool uniform = true;
+    for (int term = 0; term < step->terms; term++)
+        uniform &= step->in[term].dtype == step->out.dtype;
+
+    if (combine_is_wide(step))
+        for (size_t i = first; i < step->count; i++)
+            combine_double(step, i, tally);
+    else if (!uniform)
+        for (size_t i = first; i < step->count; i++)
+            combine_float(step, i, tally);
+    else if (step->out.dtype == DTYPE_F16)
+        combine_all(*step, DTYPE_F16, first, tally);
+    else if (step->out.dtype == DTYPE_BF16)
+        combine_all(*step, DTYPE_BF16, first, tally);
+    else
+        combine_all(*step, DTYPE_F32, first, tally);
+}
+
+static void clip(const Clip *step, size_t first, Tally *tally)
+{
+    for (size_t i = first; i < step->count; i++)
+        clip_element(step, i, tally);
+}
+
+static void survey(View view, size_t first, size_t count, Tally *tally)
+{
+    for (size_t i = first; i < count; i++) {
+        double value = load_double(view, i);
+        if (!isfinite(value))
+            tally_one(tally, isnan(value), false);
+    }
+}
+
+const CpuKernels portable_kernels = {combine, clip, survey};

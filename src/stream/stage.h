@@ -1,0 +1,36 @@
+/* A stage is one step between a flow's sources and a sink, written once for every back end. */
+#pragma once
+
+#include "compute/backend.h"
+
+/* How much of its flow a stage must see. */
+typedef enum {
+    REACH_CHUNK,      /* any range, in any order, on any worker */
+    REACH_TWO_PASSES, /* survey() on every chunk in order, then run() on every chunk in order */
+    REACH_WHOLE,      /* all of it as one chunk, which may have to wait for memory */
+} Reach;
+
+/* The range of a flow that one worker has in hand. */
+typedef struct {
+    const Backend *backend;
+    Lane *lane;
+    uint64_t first;
+    size_t count;
+    View value;  /* what the stage before wrote */
+    View target; /* where this one writes: the sink's dtype for the last stage, so there is one rounding */
+    bool last;   /* and so its step is tallied */
+    void *state; /* the stage's own `state_size` bytes, zeroed before the survey */
+    struct Workspace *workspace;
+} Chunk;
+
+/* Reads a source on first use, so one that no stage asks for is never read. */
+bool chunk_source(const Chunk *chunk, int index, View *view, Error *error);
+
+/* The first member of a struct that holds the stage's parameters. */
+typedef struct Stage Stage;
+struct Stage {
+    bool (*run)(const Stage *stage, const Chunk *chunk, Error *error);
+    Reach reach;
+    bool (*survey)(const Stage *stage, const Chunk *chunk, Error *error);
+    size_t state_size;
+};

@@ -1,0 +1,75 @@
+#include "stream/stream.h"
+
+#include "base/array.h"
+#include "stream/linear.h"
+
+#include <stdlib.h>
+
+bool stream_add_sink(Stream *stream, const char *path, cJSON *metadata, Error *error)
+{
+    const char *copy = arena_printf(&stream->arena, "%s", path);
+    if (!json_finish(metadata, copy && ARRAY_GROW(stream->sinks, stream->sink_count)))
+        return fail_memory(error);
+    stream->sinks[stream->sink_count++] = (Sink){.path = copy, .metadata = metadata};
+    return true;
+}
+
+bool stream_add_tensor(Stream *stream, size_t sink, const char *name, const Tensor *like, Dtype dtype,
+                       Route *route, Error *error)
+{
+    Sink *into = &stream->sinks[sink];
+    if (!name || !ARRAY_GROW(into->tensors, into->count))
+        return fail_memory(error);
+    *route = (Route){.sink = sink, .tensor = into->count};
+    Tensor *tensor = &into->tensors[into->count++];
+    *tensor = *like;
+    tensor->name = name;
+    tensor->dtype = dtype;
+    return tensor_measure(tensor) || fail(error, "%.200s is too large as %s", name, dtype_name(dtype));
+}
+
+bool stream_add_flow(Stream *stream, const Flow *flow, Error *error)
+{
+    if (flow->count == 0)
+        return true;
+    const Route *routes = arena_copy(&stream->arena, flow->routes, flow->route_count * sizeof *routes);
+    if (!routes || !ARRAY_GROW(stream->flows, stream->flow_count))
+        return fail_memory(error);
+    stream->flows[stream->flow_count] = *flow;
+    stream->flows[stream->flow_count++].routes = routes;
+    return true;
+}
+
+bool stream_add_copy(Stream *stream, Source source, uint64_t count, Route route, Error *error)
+{
+    route.stages[0] = &stage_cast;
+    route.stage_count = source.dtype != stream_unit(stream_target(stream, &route)->dtype);
+    Flow flow = {.count = count, .sources = {source}, .source_count = 1, .routes = &route, .route_count = 1};
+    return stream_add_flow(stream, &flow, error);
+}
+
+const Tensor *stream_target(const Stream *stream, const Route *route)
+{
+    return &stream->sinks[route->sink].tensors[route->tensor];
+}
+
+uint64_t stream_output_bytes(const Stream *stream)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < stream->sink_count; i++)
+        bytes += stream->sinks[i].layout.file_size;
+    return bytes;
+}
+
+void stream_free(Stream *stream)
+{
+    for (size_t i = 0; i < stream->sink_count; i++) {
+        output_close(&stream->sinks[i].output);
+        cJSON_Delete(stream->sinks[i].metadata);
+        free(stream->sinks[i].tensors);
+    }
+    free(stream->sinks);
+    free(stream->flows);
+    arena_free(&stream->arena);
+    *stream = (Stream){0};
+}

@@ -1,0 +1,20 @@
+/* The write loop that serves every operation. */
+#pragma once
+
+#include "compute/device.h"
+#include "stream/stream.h"
+
+#include <stdatomic.h>
+
+/* Shared with whoever watches the job. */
+typedef struct {
+    atomic_uint_least64_t done, total; /* bytes of output */
+    atomic_bool cancel;
+} Progress;
+
+/* Fails once the job is cancelled. */
+bool progress_check(const Progress *progress, Error *error);
+
+/* Fills the sinks, which are laid out and open, and their tallies. `threads` is 0 to choose; it returns as
+ * the number used, which the memory budget limits. The bytes do not depend on it. */
+bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progress *progress, Error *error);
