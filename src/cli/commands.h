@@ -1,0 +1,15 @@
+/* The subcommands. Each prints its own result, and leaves a failure to main(). */
+#pragma once
+
+#include "job/recipe.h"
+
+typedef struct {
+    const char *name, *operands, *summary;
+    const Option *const *tables;
+    bool (*run)(const Settings *settings, Error *error);
+} Command;
+
+extern const Command presets_command, doctor_command;
+
+/* Prints the plan with --dry-run; otherwise runs the job with a progress bar, until it ends or Ctrl-C. */
+bool command_run_recipe(const Recipe *recipe, Error *error);

@@ -1,0 +1,130 @@
+#include "base/path.h"
+#include "cli/arguments.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "config.h"
+#include "ops/demo.h"
+#include "ui/workbench.h"
+
+#include <locale.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static const Command *const commands[] = {&presets_command, &doctor_command, NULL};
+
+static const Option workbench_options[] = {
+    {.name = "no-mouse", .type = OPTION_FLAG, .help = "leave the mouse to the terminal, for selecting text"},
+    {.name = "version", .type = OPTION_FLAG, .help = "print the version"},
+    {0},
+};
+
+static bool has_terminal(void)
+{
+    return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO);
+}
+
+static bool run_workbench(const Settings *settings, Error *error)
+{
+    if (settings_given(settings, "version")) {
+        puts(PACKAGE_STRING);
+        return true;
+    }
+    const Lines *paths = &settings->operands;
+    if (paths->count && !path_exists(paths->items[0]) && !strpbrk(paths->items[0], "./"))
+        return fail_usage(error, "\"%s\" is no command, file or folder; see `sdbench --help`",
+                          paths->items[0]);
+    if (!has_terminal())
+        return fail_usage(error, "the workbench needs a terminal (with ssh, add -t); see `sdbench --help`");
+    return workbench_run(paths, !settings_given(settings, "no-mouse"), error);
+}
+
+static const Command workbench_command = {
+    .tables = (const Option *const[]){workbench_options, NULL},
+    .run = run_workbench,
+};
+
+static bool open_demo(const Settings *settings, Error *error)
+{
+    if (settings_given(settings, "no-ui") || settings_given(settings, "dry-run") ||
+        settings_given(settings, "json") || !has_terminal())
+        return true;
+    char *folder = demo_folder(settings, error);
+    bool ok = folder && workbench_run(&(Lines){&folder, 1}, true, error);
+    free(folder);
+    return ok;
+}
+
+static void print_overview(void)
+{
+    puts("Usage: sdbench [DIR | A [B [C]]]   open the workbench on a folder or on models\n"
+         "       sdbench COMMAND ...         see `sdbench COMMAND --help`\n\n"
+         "A terminal workbench for Stable Diffusion weights.\n\nCommands:");
+    for (const Operation *const *operation = operations; *operation; operation++)
+        print_line(stdout, "  %-10s%s", (*operation)->name, (*operation)->summary);
+    for (const Command *const *command = commands; *command; command++)
+        print_line(stdout, "  %-10s%s", (*command)->name, (*command)->summary);
+}
+
+static void print_help(const Command *command)
+{
+    if (command->name) {
+        print_line(stdout, "Usage: sdbench %s %s%s[options]", command->name, command->operands,
+                   *command->operands ? " " : "");
+        print_line(stdout, "%s", "");
+        print_line(stdout, "%c%s.", command->summary[0] - 'a' + 'A', command->summary + 1);
+    } else {
+        print_overview();
+    }
+    arguments_print_help(command->tables);
+}
+
+/* An operation is a command whose run is the common road. */
+static Command find_command(const char *word, const Operation **found)
+{
+    *found = NULL;
+    for (const Operation *const *next = operations; word && *next; next++) {
+        if (strcmp(word, (*next)->name) == 0) {
+            const Operation *operation = *found = *next;
+            return (Command){operation->name, operation->operands, operation->summary, operation->tables,
+                             NULL};
+        }
+    }
+    for (const Command *const *command = commands; word && *command; command++)
+        if (strcmp(word, (*command)->name) == 0)
+            return **command;
+    return workbench_command;
+}
+
+static bool run(const Command *command, const Operation *operation, const Settings *settings, Error *error)
+{
+    if (!operation)
+        return command->run(settings, error);
+    return command_run_recipe(&(Recipe){operation, *settings}, error) &&
+           (operation != &demo_operation || open_demo(settings, error));
+}
+
+int main(int argc, char **argv)
+{
+    setlocale(LC_CTYPE, ""); /* and nothing else, so that numbers keep their point */
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
+
+    const Operation *operation;
+    Command command = find_command(argc > 1 ? argv[1] : NULL, &operation);
+    Settings settings = {.tables = command.tables};
+    Error error;
+    bool help;
+    bool ok = arguments_parse(argv + (argc > 0) + (command.name != NULL), &settings, &help, &error);
+    if (ok && help)
+        print_help(&command);
+    else
+        ok = ok && run(&command, operation, &settings, &error);
+    ok = ok &&
+         ((fflush(stdout) == 0 && !ferror(stdout)) || fail_errno(&error, "cannot write to standard output"));
+
+    int status = ok ? EXIT_DONE : print_failure(&error, settings_given(&settings, "json"));
+    settings_free(&settings);
+    return status;
+}

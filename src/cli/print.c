@@ -1,0 +1,64 @@
+#include "cli/print.h"
+
+#include "base/unicode.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+
+void print_line(FILE *stream, const char *format, ...)
+{
+    char *line;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&line, format, arguments);
+    va_end(arguments);
+    if (length < 0) {
+        fputs("sdbench: out of memory\n", stderr);
+        return;
+    }
+    for (const char *next = line, *start = line; *start; start = next) {
+        if (unicode_is_safe(utf8_next(&next)))
+            fwrite(start, 1, (size_t)(next - start), stream);
+        else
+            for (; start < next; start++)
+                fprintf(stream, "\\x%02x", (unsigned char)*start);
+    }
+    fputc('\n', stream);
+    free(line);
+}
+
+void print_lines(const Lines *lines)
+{
+    for (size_t i = 0; i < lines->count; i++)
+        print_line(stdout, "%s", lines->items[i]);
+}
+
+void print_warnings(const Lines *warnings)
+{
+    for (size_t i = 0; i < warnings->count; i++)
+        print_line(stderr, "sdbench: warning: %s", warnings->items[i]);
+}
+
+bool print_json(cJSON *json, Error *error)
+{
+    char *text = json ? json_print(json, false) : NULL;
+    cJSON_Delete(json);
+    if (!text)
+        return fail_memory(error);
+    puts(text);
+    free(text);
+    return true;
+}
+
+int print_failure(const Error *error, bool as_json)
+{
+    print_line(stderr, "sdbench: %s", error->message);
+    if (as_json) {
+        Error ignored;
+        cJSON *json = cJSON_CreateObject();
+        print_json(json_finish(json, json_put(json, "error", cJSON_CreateString(error->message))), &ignored);
+    }
+    return error->kind == ERROR_USAGE       ? EXIT_USAGE
+           : error->kind == ERROR_CANCELLED ? EXIT_INTERRUPTED
+                                            : EXIT_FAILED;
+}

@@ -1,0 +1,140 @@
+#include "base/signals.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "job/plan_report.h"
+#include "job/prepare.h"
+#include "job/queue.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+    PROGRESS_MILLISECONDS = 100,
+    BAR_WIDTH = 30,
+    PRUNED_SHOWN = 10
+};
+
+static bool show_plan(const Recipe *recipe, Error *error)
+{
+    Plan plan;
+    bool ok = job_prepare(recipe, &plan, error);
+    if (ok)
+        print_warnings(&plan.warnings);
+    if (ok && settings_given(&recipe->settings, "json")) {
+        cJSON *json = plan_report_json(recipe, &plan);
+        ok =
+            print_json(json_finish(json, json_put(json, "warnings", json_from_lines(&plan.warnings))), error);
+    } else if (ok) {
+        Lines lines = {0};
+        plan_report_lines(recipe, &plan, &lines);
+        print_lines(&lines);
+        lines_free(&lines);
+    }
+    plan_free(&plan);
+    return ok;
+}
+
+/* Overwrites the line with spaces rather than an escape, which works on any terminal. */
+static void show_progress_line(const char *text)
+{
+    struct winsize size;
+    int width =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? LESSER(size.ws_col - 1, 79) : 79;
+    fprintf(stderr, "\r%-*.*s\r", width, width, text);
+    fflush(stderr);
+}
+
+static void show_progress(const Job *job)
+{
+    JobStatus status = job_status(job);
+    char bar[BAR_WIDTH + 1] = "", line[128] = "";
+    memset(bar, '-', BAR_WIDTH);
+    memset(bar, '#', (size_t)(LESSER(status.fraction, 1) * BAR_WIDTH));
+    append(line, sizeof line, "[%s] %3d%%", bar, (int)(100 * status.fraction));
+    if (status.seconds_left >= 0)
+        append(line, sizeof line, "  %s/s  %s left", format_size((uint64_t)status.bytes_per_second).text,
+               format_duration(status.seconds_left).text);
+    if (status.state == JOB_SYNCING)
+        append(line, sizeof line, "  waiting for the disk");
+    show_progress_line(line);
+}
+
+static void watch(Queue *queue, Job *job, int signal_fd)
+{
+    bool on_terminal = isatty(STDERR_FILENO);
+    struct pollfd events[] = {{.fd = queue->wake_fd, .events = POLLIN}, {.fd = signal_fd, .events = POLLIN}};
+    while (!job_is_over(job)) {
+        if (on_terminal)
+            show_progress(job);
+        poll(events, COUNT_OF(events), on_terminal ? PROGRESS_MILLISECONDS : -1);
+        if (signals_next(signal_fd))
+            queue_cancel(queue, job);
+    }
+    if (on_terminal)
+        show_progress_line("");
+}
+
+static cJSON *result_json(const Job *job, const Device *device)
+{
+    cJSON *json = cJSON_Duplicate(job->report, true);
+    return json_finish(json, json_put(json, "device", cJSON_CreateString(device->id)) &&
+                                 json_put(json, "device_name", cJSON_CreateString(device->info.name)) &&
+                                 json_put(json, "threads", cJSON_CreateNumber(job->threads)) &&
+                                 json_put(json, "seconds", cJSON_CreateNumber(job->seconds)) &&
+                                 json_put(json, "nan", json_exact_number((double)job->tally.nan)) &&
+                                 json_put(json, "inf", json_exact_number((double)job->tally.inf)) &&
+                                 json_put(json, "overflow", json_exact_number((double)job->tally.overflow)) &&
+                                 json_put(json, "warnings", json_from_lines(&job->warnings)));
+}
+
+static bool show_result(const Job *job, Error *error)
+{
+    if (job->why_not_gpu)
+        print_line(stderr, "sdbench: using the CPU: %s", job->why_not_gpu);
+    print_warnings(&job->warnings);
+    if (job->state != JOB_DONE) {
+        *error = job->error;
+        return false;
+    }
+    JobStatus status = job_status(job);
+    if (settings_given(&job->recipe.settings, "json"))
+        return print_json(result_json(job, status.device), error);
+    if (job->progress.total == 0) {
+        print_line(stdout, "nothing to write: the files are there already (--force writes them again)");
+        return true;
+    }
+    print_lines(&job->summary);
+    for (size_t i = 0; i < LESSER(job->pruned.count, PRUNED_SHOWN); i++)
+        print_line(stdout, "%-8s %s", "pruned", job->pruned.items[i]);
+    if (job->pruned.count > PRUNED_SHOWN)
+        print_line(stdout, "%-8s and %zu more, which --dry-run and --json list", "",
+                   job->pruned.count - PRUNED_SHOWN);
+    print_line(stdout, "%-8s in %s, %s/s, on %s (%s, %u thread%s)", "written",
+               format_duration(job->seconds).text, format_size((uint64_t)status.bytes_per_second).text,
+               status.device->id, status.device->info.name, job->threads, PLURAL(job->threads));
+    return true;
+}
+
+bool command_run_recipe(const Recipe *recipe, Error *error)
+{
+    if (settings_given(&recipe->settings, "dry-run"))
+        return show_plan(recipe, error);
+    int signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, error);
+    if (signal_fd < 0)
+        return false;
+    Queue queue;
+    bool ok = queue_open(&queue, error);
+    if (ok) {
+        Job *job = queue_add(&queue, recipe, false, error);
+        if (job)
+            watch(&queue, job, signal_fd);
+        ok = job && show_result(job, error);
+        queue_close(&queue);
+    }
+    close(signal_fd);
+    return ok;
+}

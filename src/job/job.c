@@ -1,0 +1,196 @@
+#include "job/job.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "job/plan_report.h"
+#include "job/prepare.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    NAMED_TENSORS = 8
+};
+
+Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
+{
+    Job *job = calloc(1, sizeof *job);
+    if (!job) {
+        error_set(error, ERROR_FAILED, "out of memory");
+        return NULL;
+    }
+    job->recipe.operation = recipe->operation;
+    job->gpu_is_warm = gpu_is_warm;
+    job->attempt = -1;
+    if (settings_copy(&job->recipe.settings, &recipe->settings, error))
+        return job;
+    job_free(job);
+    return NULL;
+}
+
+void job_free(Job *job)
+{
+    settings_free(&job->recipe.settings);
+    lines_free(&job->warnings);
+    lines_free(&job->summary);
+    lines_free(&job->pruned);
+    free(job->why_not_gpu);
+    cJSON_Delete(job->report);
+    free(job);
+}
+
+static OutputPolicy policy_of(const Settings *settings)
+{
+    return (OutputPolicy){.replace = settings_given(settings, "force"),
+                          .sync = !settings_given(settings, "no-sync")};
+}
+
+static bool write_on(Job *job, Stream *stream, const Device *device, Error *error)
+{
+    job->attempts[job->attempt + 1].device = *device;
+    job->attempts[job->attempt + 1].started = clock_seconds();
+    job->attempt++;
+    job->state = JOB_WRITING;
+    job->threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
+    return stream_write(stream, device, &job->threads, &job->progress, error);
+}
+
+/* `auto` says why it did not use the GPU, and uses the CPU; any other choice is binding. */
+static bool write_somewhere(Job *job, Stream *stream, Error *error)
+{
+    DeviceChoice choice;
+    Device device;
+    if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error))
+        return false;
+    if (choice.kind == DEVICE_AUTO && (job->gpu_is_warm || job->recipe.operation->faster_on_gpu)) {
+        if (!device_open(&device, (DeviceChoice){DEVICE_CUDA, 0}, error))
+            job->why_not_gpu = strdup(error->message);
+        else if (write_on(job, stream, &device, error))
+            return true;
+        else if (error->kind == ERROR_DEVICE)
+            lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
+        else
+            return false;
+    }
+    if (device_open(&device, choice, error) && write_on(job, stream, &device, error))
+        return true;
+    if (error->kind == ERROR_DEVICE)
+        append(error->message, sizeof error->message, " (--device cpu needs no GPU; see `sdbench doctor`)");
+    return false;
+}
+
+static void describe_tally(const Tally *tally, char *text, size_t size)
+{
+    const uint64_t counts[] = {tally->nan, tally->inf, tally->overflow};
+    const char *const labels[] = {"NaN", "Inf", "overflowed to Inf"};
+    *text = '\0';
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        if (counts[i])
+            append(text, size, "%s%" PRIu64 " %s", *text ? ", " : "", counts[i], labels[i]);
+}
+
+static void warn_of_non_finite(Job *job, const Sink *sink)
+{
+    Tally total = {0};
+    size_t affected = 0;
+    bool half_overflowed = false;
+    char counts[128];
+    for (size_t i = 0; i < sink->count; i++) {
+        describe_tally(&sink->tallies[i], counts, sizeof counts);
+        if (*counts && affected++ < NAMED_TENSORS)
+            lines_add(&job->warnings, "wrote %s in %.200s", counts, sink->tensors[i].name);
+        half_overflowed |= sink->tallies[i].overflow && sink->tensors[i].dtype == DTYPE_F16;
+        tally_add(&total, &sink->tallies[i]);
+    }
+    describe_tally(&total, counts, sizeof counts);
+    if (affected > 1)
+        lines_add(&job->warnings, "%s holds %s in %zu tensors", path_name(sink->path), counts, affected);
+    if (half_overflowed)
+        lines_add(&job->warnings, "F16 ends at 65504; --dtype bf16 or f32 holds larger values");
+    tally_add(&job->tally, &total);
+}
+
+static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
+{
+    bool ok = !plan->new_folder || path_make_folders(plan->new_folder, error);
+    for (size_t i = 0; ok && i < plan->stream.sink_count; i++) {
+        Sink *sink = &plan->stream.sinks[i];
+        ok = output_open(&sink->output, sink->path, sink->layout.file_size, policy, error);
+    }
+    return ok;
+}
+
+/* Everything that can still fail comes before the first name is taken. */
+static bool commit(Job *job, Plan *plan, OutputPolicy policy, Error *error)
+{
+    Stream *stream = &plan->stream;
+    const Companion *companion = &plan->companion;
+    Output beside = {0};
+    job->state = JOB_SYNCING;
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->input_count; i++)
+        ok = tensor_file_check_unchanged(&plan->inputs[i].model->file, error);
+    if (ok && companion->path)
+        ok = output_open(&beside, companion->path, companion->size, policy, error) &&
+             output_write(&beside, 0, companion->data, companion->size, error) &&
+             output_flush(&beside, error);
+    for (size_t i = 0; ok && i < stream->sink_count; i++)
+        ok = output_flush(&stream->sinks[i].output, error);
+    ok = ok && progress_check(&job->progress, error);
+
+    for (size_t i = 0; ok && i < stream->sink_count; i++)
+        if ((ok = output_commit(&stream->sinks[i].output, error)))
+            warn_of_non_finite(job, &stream->sinks[i]);
+    if (ok && companion->path && !output_commit(&beside, error))
+        lines_add(&job->warnings, "the config was not copied: %s", error->message);
+    output_close(&beside);
+    return ok;
+}
+
+static bool run_plan(Job *job, Plan *plan, Error *error)
+{
+    lines_extend(&job->warnings, &plan->warnings);
+    lines_extend(&job->pruned, &plan->pruned);
+    plan_report_brief(plan, &job->summary);
+    if (!(job->report = plan_report_json(&job->recipe, plan)))
+        return fail_memory(error);
+    OutputPolicy policy = policy_of(&job->recipe.settings);
+    return open_outputs(plan, policy, error) && write_somewhere(job, &plan->stream, error) &&
+           commit(job, plan, policy, error);
+}
+
+void job_run(Job *job)
+{
+    double started = clock_seconds();
+    Plan plan = {0};
+    Error *error = &job->error;
+    bool ok = progress_check(&job->progress, error) && job_prepare(&job->recipe, &plan, error) &&
+              run_plan(job, &plan, error);
+    plan_free(&plan);
+    job->seconds = clock_seconds() - started;
+    job->state = ok ? JOB_DONE : error->kind == ERROR_CANCELLED ? JOB_CANCELLED : JOB_FAILED;
+}
+
+bool job_is_over(const Job *job)
+{
+    return job->state >= JOB_DONE;
+}
+
+JobStatus job_status(const Job *job)
+{
+    JobStatus status = {.state = job->state, .seconds_left = -1};
+    int attempt = job->attempt;
+    if (attempt < 0)
+        return status;
+    status.device = &job->attempts[attempt].device;
+    double done = (double)job->progress.done, total = (double)job->progress.total;
+    double seconds =
+        status.state >= JOB_DONE ? job->seconds : clock_seconds() - job->attempts[attempt].started;
+    status.fraction = total > 0 ? done / total : 0;
+    status.bytes_per_second = seconds > 0 ? done / seconds : 0;
+    if (status.state == JOB_WRITING && status.fraction > 0.005)
+        status.seconds_left = (total - done) / status.bytes_per_second;
+    return status;
+}

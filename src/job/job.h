@@ -1,0 +1,61 @@
+/* One run of a recipe: plan, write, commit. */
+#pragma once
+
+#include "job/recipe.h"
+#include "stream/write.h"
+
+typedef enum {
+    JOB_QUEUED,
+    JOB_PLANNING,
+    JOB_WRITING,
+    JOB_SYNCING,
+    JOB_DONE, /* this and what follows are final */
+    JOB_FAILED,
+    JOB_CANCELLED,
+} JobState;
+
+/* The job thread fills in a field before the state that announces it, and then leaves it alone, so a front
+ * end needs no lock. */
+typedef struct Job {
+    unsigned id;
+    Recipe recipe;
+    bool gpu_is_warm; /* its start-up is paid once for many jobs, so `auto` takes it */
+    Progress progress;
+    _Atomic JobState state;
+    struct Job *next; /* the queue's */
+
+    /* Readable from JOB_WRITING on. A retry on the CPU is the second attempt. */
+    struct {
+        Device device;
+        double started;
+    } attempts[2];
+    atomic_int attempt;
+
+    /* Readable once the state is final. */
+    double seconds;
+    unsigned threads;
+    Tally tally;
+    Lines warnings, summary, pruned;
+    char *why_not_gpu; /* where `auto` wanted the GPU and found none */
+    cJSON *report;     /* of the plan; NULL if there was none */
+    Error error;
+} Job;
+
+/* Copies the recipe. */
+Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error);
+void job_free(Job *job);
+
+/* Runs on the calling thread, and ends in a final state. */
+void job_run(Job *job);
+
+bool job_is_over(const Job *job);
+
+/* How a job stands, for a progress bar. */
+typedef struct {
+    JobState state;
+    const Device *device; /* NULL until it has one */
+    double fraction, bytes_per_second;
+    double seconds_left; /* negative while it cannot be told */
+} JobStatus;
+
+JobStatus job_status(const Job *job);

@@ -1,0 +1,15 @@
+/* A plan in words and as JSON, for --dry-run and the workbench. */
+#pragma once
+
+#include "job/recipe.h"
+
+/* Everything but the warnings. */
+void plan_report_lines(const Recipe *recipe, const Plan *plan, Lines *lines);
+
+/* Just the inputs, the tensors' fates and the outputs. */
+void plan_report_brief(const Plan *plan, Lines *lines);
+
+/* Appends "1130 merged, 1 kept as in A". */
+void plan_report_counts(const Plan *plan, char *text, size_t size);
+
+cJSON *plan_report_json(const Recipe *recipe, const Plan *plan);

@@ -1,0 +1,7 @@
+/* From a recipe to a complete plan: the operation's own, then metadata, layout and the checks on outputs. */
+#pragma once
+
+#include "job/recipe.h"
+
+/* Reads headers and a few sampled blocks, and writes nothing. Call plan_free() whatever the result. */
+bool job_prepare(const Recipe *recipe, Plan *plan, Error *error);

@@ -1,0 +1,20 @@
+/* A recipe is all that a front end builds: an operation and its settings. */
+#pragma once
+
+#include "ops/operation.h"
+
+#define RECIPE_METADATA_KEY "sdbench_recipe"
+
+typedef struct {
+    const Operation *operation;
+    Settings settings;
+} Recipe;
+
+Recipe recipe_for(const Operation *operation);
+
+/* The versioned form that outputs carry. It has resolved weights and each input's name, size and
+ * fingerprint, and nothing that does not shape the bytes: no device, folder or output path. */
+cJSON *recipe_to_json(const Recipe *recipe, const Plan *plan, Error *error);
+
+/* Block name to value. */
+cJSON *recipe_weights_to_json(const Blocks *blocks, const double *weights);

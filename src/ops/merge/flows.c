@@ -1,0 +1,141 @@
+/* Turns the decision about one tensor into flows. */
+#include "base/path.h"
+#include "ops/merge/merger.h"
+
+#include <string.h>
+
+enum {
+    MAX_FIRST_ROWS = 1 << 14, /* each takes two flows; real models have 320 */
+    CLIP_POSITIONS = 77,
+};
+
+bool merger_add_copy(Merger *merger, const char *name, const Model *from, const Tensor *tensor, Dtype kept,
+                     Error *error)
+{
+    Stream *stream = &merger->plan->stream;
+    bool castable = dtype_is_computed(tensor->dtype) && dtype_is_computed(kept);
+    Route route;
+    return stream_add_tensor(stream, 0, name, tensor,
+                             output_dtype(merger->settings, castable ? kept : tensor->dtype), &route,
+                             error) &&
+           stream_add_copy(stream, source_from_file(&from->file, tensor, 0), stream_length(tensor), route,
+                           error);
+}
+
+bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *entry, Error *error)
+{
+    const Tensor *tensor = entry->tensor;
+    if (tensor->elements != CLIP_POSITIONS)
+        return merger_add_copy(merger, entry->key, from, tensor, tensor->dtype, error);
+
+    Stream *stream = &merger->plan->stream;
+    int64_t stored[CLIP_POSITIONS], *ids = arena_alloc(&stream->arena, 1, sizeof stored);
+    if (!ids)
+        return fail_memory(error);
+    for (int i = 0; i < CLIP_POSITIONS; i++)
+        ids[i] = i;
+    if (tensor->dtype == DTYPE_I64 &&
+        !tensor_file_read(&from->file, tensor->offset, stored, sizeof stored, error))
+        return false;
+    if (tensor->dtype != DTYPE_I64 || memcmp(stored, ids, sizeof stored) != 0)
+        lines_add(&merger->plan->warnings, "repaired position_ids: in %s, %s was not I64 0..76",
+                  path_name(from->file.path), tensor->name);
+    Route route;
+    return stream_add_tensor(stream, 0, entry->key, tensor, DTYPE_I64, &route, error) &&
+           stream_add_copy(stream, source_from_bytes(ids), sizeof stored, route, error);
+}
+
+static bool is_widened(const Tensor *plain, const Tensor *wide)
+{
+    if (wide->rank != 4 || wide->shape[0] > MAX_FIRST_ROWS ||
+        (wide->shape[1] != PIX2PIX_CHANNELS && wide->shape[1] != INPAINTING_CHANNELS))
+        return false;
+    Tensor narrowed = *wide;
+    narrowed.shape[1] = PLAIN_CHANNELS;
+    return tensor_same_shape(plain, &narrowed);
+}
+
+static bool shapes_fit(const Entry *a, const Entry *b)
+{
+    return tensor_same_shape(a->tensor, b->tensor) ||
+           (name_is_first_convolution(a->key) &&
+            (is_widened(a->tensor, b->tensor) || is_widened(b->tensor, a->tensor)));
+}
+
+bool merger_check_shapes(const Merger *merger, const Entry *const *entries, Error *error)
+{
+    for (int i = 0; i < merger->count; i++) {
+        for (int j = i + 1; entries[i] && j < merger->count; j++) {
+            if (!entries[j] || shapes_fit(entries[i], entries[j]))
+                continue;
+            return fail(
+                error, "different shapes: %s in %s, %s in %s, for %.200s%s",
+                tensor_shape_label(entries[i]->tensor).text, path_name(merger->models[i]->file.path),
+                tensor_shape_label(entries[j]->tensor).text, path_name(merger->models[j]->file.path),
+                entries[i]->key,
+                name_is_first_convolution(entries[i]->key)
+                    ? "; 9 (inpainting) or 8 (pix2pix) input channels merge only with their like or with 4"
+                    : "");
+        }
+    }
+    return true;
+}
+
+/* Blends `count` elements, from `firsts[i]` on in each input. */
+static bool blend_range(Merger *merger, const Entry *const *entries, const uint64_t *firsts, uint64_t count,
+                        int block, Route route, Error *error)
+{
+    Flow flow = {.count = count, .source_count = merger->count, .routes = &route, .route_count = 1};
+    for (int i = 0; i < merger->count; i++)
+        flow.sources[i] = source_from_file(&merger->models[i]->file, entries[i]->tensor, firsts[i]);
+
+    /* A copy of A or B is already between the two. */
+    int lone = blend_lone_source(&merger->blends[block]);
+    if (lone >= 0 && (lone < 2 || !merger->clip))
+        return stream_add_copy(&merger->plan->stream, flow.sources[lone], count, route, error);
+    route.stages[route.stage_count++] = merger->stages[block];
+    if (merger->clip)
+        route.stages[route.stage_count++] = &stage_clip;
+    return stream_add_flow(&merger->plan->stream, &flow, error);
+}
+
+/* In each row the channels that all inputs have are blended, and the rest come from the wide input. */
+static bool blend_shared_channels(Merger *merger, const Entry *const *entries, int wide, int block,
+                                  Route route, Error *error)
+{
+    const Tensor *widest = entries[wide]->tensor;
+    uint64_t kernel = widest->shape[2] * widest->shape[3];
+    uint64_t shared = PLAIN_CHANNELS * kernel, width = widest->shape[1] * kernel;
+    for (uint64_t row = 0; row < widest->shape[0]; row++) {
+        uint64_t firsts[MAX_TERMS] = {0};
+        for (int i = 0; i < merger->count; i++)
+            firsts[i] = row * entries[i]->tensor->shape[1] * kernel;
+        route.first = row * width;
+        if (!blend_range(merger, entries, firsts, shared, block, route, error))
+            return false;
+        route.first += shared;
+        Source extra = source_from_file(&merger->models[wide]->file, widest, route.first);
+        if (!stream_add_copy(&merger->plan->stream, extra, width - shared, route, error))
+            return false;
+    }
+    return true;
+}
+
+bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Error *error)
+{
+    int wide = 0;
+    bool alike = true;
+    for (int i = 1; i < merger->count; i++) {
+        alike &= entries[i]->tensor->elements == entries[0]->tensor->elements;
+        if (entries[i]->tensor->elements > entries[wide]->tensor->elements)
+            wide = i;
+    }
+    const Tensor *shape = entries[wide]->tensor;
+    Dtype dtype = output_dtype(merger->settings, entries[0]->tensor->dtype);
+    Route route;
+    if (!stream_add_tensor(&merger->plan->stream, 0, entries[0]->key, shape, dtype, &route, error))
+        return false;
+    return alike
+               ? blend_range(merger, entries, (uint64_t[MAX_TERMS]){0}, shape->elements, block, route, error)
+               : blend_shared_channels(merger, entries, wide, block, route, error);
+}

@@ -1,0 +1,17 @@
+/* The merge methods. A linear one is a weight for each input. */
+#pragma once
+
+#include "ops/option.h"
+#include "stream/linear.h"
+
+typedef struct {
+    Choice choice;       /* its help is the formula in ASCII */
+    const char *formula; /* for the workbench */
+    const char *purpose;
+    int inputs;
+    bool uses_beta;
+    Blend (*blend)(double alpha, double beta); /* weights that are not finite are refused */
+} Method;
+
+/* Ends with a NULL name. */
+extern const Method merge_methods[];

@@ -1,0 +1,104 @@
+#include "ops/operation.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/unicode.h"
+#include "compute/device.h"
+
+#include <string.h>
+
+const Operation *const operations[] = {&merge_operation, &demo_operation, NULL};
+
+static const Choice dtypes[] = {
+    {"keep", NULL, "as the first input has it, tensor by tensor"},
+    {"f32", " fp32 float32 float single ", "32-bit floats"},
+    {"f16", " fp16 float16 half ", "16-bit floats, up to 65504"},
+    {"bf16", " bfloat16 ", "16-bit floats with the range of f32"},
+    {0},
+};
+
+static bool check_device(const char *text, Error *error)
+{
+    return device_parse(text, &(DeviceChoice){0}, error);
+}
+
+static bool check_key_and_value(const char *text, Error *error)
+{
+    if (!utf8_is_valid(text))
+        return fail_usage(error, "metadata must be UTF-8 text");
+    return (strchr(text, '=') && *text != '=') || fail_usage(error, "\"%.80s\" is not KEY=VALUE", text);
+}
+
+static bool check_format(const char *path, Error *error)
+{
+    return strcasecmp(path_extension(path), SAFETENSORS_EXTENSION) == 0 ||
+           fail_usage(error,
+                      "%s: the extension picks the format, and only " SAFETENSORS_EXTENSION " can be written",
+                      path);
+}
+
+const Option output_options[] = {
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_TEXT,
+     .flags = OPTION_REQUIRED,
+     .value_name = "OUT",
+     .help = "the .safetensors file to write",
+     .check = check_format},
+    {0},
+};
+
+const Option common_options[] = {
+    {.name = "dtype",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED,
+     .value_name = "TYPE",
+     .fallback = "keep",
+     .help = "type of the output's float tensors",
+     .choices = dtypes},
+    {.name = "device",
+     .type = OPTION_TEXT,
+     .value_name = "NAME",
+     .fallback = "auto",
+     .help = "auto, cpu, portable, cuda or cuda:N",
+     .check = check_device},
+    {.name = "threads",
+     .type = OPTION_INTEGER,
+     .value_name = "N",
+     .fallback = "0",
+     .help = "worker threads; 0 chooses",
+     .highest = 1024},
+    {.name = "force", .type = OPTION_FLAG, .help = "replace an existing output"},
+    {.name = "no-sync", .type = OPTION_FLAG, .help = "do not wait for the disk; for scratch output"},
+    {.name = "set-meta",
+     .type = OPTION_TEXT,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "KEY=VALUE",
+     .help = "set a metadata entry",
+     .check = check_key_and_value},
+    {.name = "drop-meta",
+     .type = OPTION_TEXT,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "GLOB",
+     .help = "drop the metadata keys that match"},
+    {.name = "seed",
+     .type = OPTION_INTEGER,
+     .flags = OPTION_STORED | OPTION_SCRIPTS_ONLY,
+     .value_name = "N",
+     .fallback = "0",
+     .help = "seed for anything random",
+     .highest = (INT64_C(1) << 53) - 1},
+    {.name = "dry-run",
+     .type = OPTION_FLAG,
+     .flags = OPTION_SCRIPTS_ONLY,
+     .help = "print the plan and write nothing"},
+    {.name = "json", .type = OPTION_FLAG, .flags = OPTION_SCRIPTS_ONLY, .help = "report as one line of JSON"},
+    {0},
+};
+
+Dtype output_dtype(const Settings *settings, Dtype kept)
+{
+    Dtype chosen;
+    return dtype_is_computed(kept) && dtype_from_name(settings_text(settings, "dtype"), &chosen) ? chosen
+                                                                                                 : kept;
+}

@@ -1,0 +1,90 @@
+#include "ops/option.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const Choice *option_choice(const Option *option, size_t index)
+{
+    if (!option->choices)
+        return NULL;
+    size_t stride = option->choice_stride ? option->choice_stride : sizeof(Choice);
+    const Choice *choice = (const void *)((const char *)option->choices + index * stride);
+    return choice->name ? choice : NULL;
+}
+
+const Choice *option_find_choice(const Option *option, const char *text)
+{
+    char word[64];
+    snprintf(word, sizeof word, " %s ", text);
+    const Choice *choice;
+    for (size_t i = 0; (choice = option_choice(option, i)); i++)
+        if (strcasecmp(text, choice->name) == 0 ||
+            (choice->aliases && !strchr(text, ' ') && strcasestr(choice->aliases, word)))
+            break;
+    return choice;
+}
+
+static bool refuse_choice(const Option *option, const char *text, Error *error)
+{
+    error_set(error, ERROR_USAGE, "\"%.80s\" is not one of", text);
+    const Choice *choice;
+    for (size_t i = 0; (choice = option_choice(option, i)); i++)
+        append(error->message, sizeof error->message, "%s %s", i ? "," : "", choice->name);
+    return false;
+}
+
+static bool check_integer(const Option *option, const char *text, Error *error)
+{
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (end == text || *end || errno || value < option->lowest || value > option->highest)
+        return fail_usage(error, "\"%.40s\" is not a whole number from %" PRId64 " to %" PRId64, text,
+                          option->lowest, option->highest);
+    return true;
+}
+
+static bool check_value(const Option *option, const char *text, Error *error)
+{
+    if (option->type == OPTION_CHOICE)
+        return refuse_choice(option, text, error);
+    if (option->type == OPTION_INTEGER)
+        return check_integer(option, text, error);
+    if (option->type != OPTION_FLAG && !*text)
+        return fail_usage(error, "the value is empty");
+    return !option->check || option->check(text, error);
+}
+
+const char *option_validate(const Option *option, const char *text, Error *error)
+{
+    const Choice *choice = option_find_choice(option, text);
+    if (choice)
+        return choice->name;
+    if (check_value(option, text, error))
+        return text;
+    error_prefix(error, "--%s", option->name);
+    return NULL;
+}
+
+const Option *option_at(const Option *const *tables, size_t index)
+{
+    for (; *tables; tables++)
+        for (const Option *option = *tables; option->name; option++)
+            if (index-- == 0)
+                return option;
+    return NULL;
+}
+
+const Option *option_find(const Option *const *tables, const char *name)
+{
+    const Option *option;
+    for (size_t i = 0; (option = option_at(tables, i)); i++)
+        if (strcmp(option->name, name) == 0)
+            break;
+    return option;
+}

@@ -1,0 +1,53 @@
+/* An operation declares each option once. Flags, --help, the stored recipe and the workbench's form all
+ * come from these tables. */
+#pragma once
+
+#include "base/error.h"
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef enum {
+    OPTION_FLAG,
+    OPTION_CHOICE,
+    OPTION_INTEGER,
+    OPTION_TEXT,
+    OPTION_MODEL,   /* one of the choices, or else a model file */
+    OPTION_WEIGHTS, /* checked by the plan, which knows the blocks */
+} OptionType;
+
+enum {
+    OPTION_STORED = 1 << 0, /* it shapes the output's bytes, so it belongs in a stored recipe */
+    OPTION_REPEATED = 1 << 1,
+    OPTION_REQUIRED = 1 << 2,
+    OPTION_SCRIPTS_ONLY = 1 << 3, /* the workbench has no use for it */
+};
+
+typedef struct {
+    const char *name;
+    const char *aliases; /* each between spaces: " fp16 half " */
+    const char *help;
+} Choice;
+
+typedef struct {
+    const char *name; /* NULL ends a table */
+    char letter;
+    OptionType type;
+    unsigned flags;
+    const char *value_name, *fallback, *help;
+    const Choice *choices; /* ends with a NULL name */
+    size_t choice_stride;  /* where the choices are the first members of larger structs */
+    int64_t lowest, highest;
+    bool (*check)(const char *text, Error *error);
+} Option;
+
+/* NULL past the last. */
+const Choice *option_choice(const Option *option, size_t index);
+const Choice *option_find_choice(const Option *option, const char *text);
+
+/* Returns the value's standard spelling, or NULL if it is not valid. */
+const char *option_validate(const Option *option, const char *text, Error *error);
+
+/* The nth option of a list of tables that ends with NULL; NULL past the last. */
+const Option *option_at(const Option *const *tables, size_t index);
+const Option *option_find(const Option *const *tables, const char *name);

@@ -1,0 +1,97 @@
+#include "ops/plan.h"
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "model/weights.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_CONFIG_BYTES = 4 << 20
+};
+
+const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error)
+{
+    Model *model = arena_alloc(&plan->stream.arena, 1, sizeof *model);
+    if (!model || !ARRAY_GROW(plan->inputs, plan->input_count)) {
+        error_set(error, ERROR_FAILED, "out of memory");
+        return NULL;
+    }
+    if (!model_open(model, path, error))
+        return NULL;
+    plan->inputs[plan->input_count++] = (Input){model, option};
+    lines_extend(&plan->warnings, &model->file.warnings);
+    return model;
+}
+
+const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
+                                   Error *error)
+{
+    Presets presets;
+    if (!presets_load(&presets, error))
+        return NULL;
+    PlanWeights *weights = &plan->weights[plan->weights_count++];
+    weights->option = option;
+    Lines warnings = {0};
+    WeightContext context = {.blocks = &plan->blocks, .presets = &presets, .use = use, .warnings = &warnings};
+    bool ok = weights_parse(settings_text(settings, option), &context, weights->values, error) ||
+              fail_within(error, "--%s", option);
+    for (size_t i = 0; i < warnings.count; i++)
+        lines_add(&plan->warnings, "--%s: %s", option, warnings.items[i]);
+    lines_free(&warnings);
+    presets_free(&presets);
+    return ok ? weights->values : NULL;
+}
+
+static bool already_there(const Companion *config)
+{
+    Error ignored;
+    size_t size;
+    char *data = file_read_all(config->path, config->size, &size, &ignored);
+    bool same = data && size == config->size && memcmp(data, config->data, size) == 0;
+    free(data);
+    return same;
+}
+
+bool plan_copy_config(Plan *plan, const Model *model, Error *error)
+{
+    Companion config = {.path = path_with_extension(plan->stream.sinks[0].path, ".yaml")};
+    char *source = path_with_extension(model->file.path, ".yaml");
+    bool ok = (source && config.path) || fail_memory(error);
+    if (ok && path_exists(source))
+        ok = (config.data = file_read_all(source, MAX_CONFIG_BYTES, &config.size, error)) != NULL;
+    else if (ok && path_exists(config.path))
+        lines_add(&plan->warnings, "%s did not come from %s, but web UIs will apply it to the output",
+                  config.path, path_name(model->file.path));
+    free(source);
+    if (config.data && !already_there(&config)) {
+        plan->companion = config;
+    } else {
+        free(config.path);
+        free(config.data);
+    }
+    return ok;
+}
+
+size_t plan_count(const Plan *plan, Fate fate)
+{
+    size_t count = 0;
+    for (Part part = 0; part < PART_COUNT; part++)
+        count += plan->fates[fate][part];
+    return count;
+}
+
+void plan_free(Plan *plan)
+{
+    for (size_t i = 0; i < plan->input_count; i++)
+        model_close(plan->inputs[i].model);
+    free(plan->inputs);
+    lines_free(&plan->pruned);
+    lines_free(&plan->warnings);
+    free(plan->companion.path);
+    free(plan->companion.data);
+    stream_free(&plan->stream);
+    *plan = (Plan){0};
+}

@@ -1,0 +1,61 @@
+/* Everything that an operation decided from the headers: what to write, and what to tell the user. */
+#pragma once
+
+#include "model/weight_list.h"
+#include "ops/settings.h"
+#include "stream/stream.h"
+
+/* What happens to a tensor. */
+typedef enum {
+    FATE_MERGED,
+    FATE_KEPT,   /* all inputs have it, but it is not one to blend */
+    FATE_ONLY_A, /* some input lacks it */
+    FATE_ONLY_B,
+    FATE_REPLACED,
+    FATE_LEFT_OUT,
+    FATE_PRUNED,
+    FATE_COUNT,
+} Fate;
+
+typedef struct {
+    Model *model;
+    const char *option; /* the option that names it, or NULL for an operand */
+} Input;
+
+typedef struct {
+    const char *option;
+    double values[MAX_BLOCKS];
+} PlanWeights;
+
+/* A small file that is written beside an output. */
+typedef struct {
+    char *path, *data;
+    size_t size;
+} Companion;
+
+/* A zeroed Plan is empty. */
+typedef struct {
+    Input *inputs;
+    size_t input_count;
+    Blocks blocks;
+    PlanWeights weights[2];
+    size_t weights_count;
+    size_t fates[FATE_COUNT][PART_COUNT];
+    Lines pruned, warnings;
+    Companion companion;
+    const char *new_folder; /* to be created for the outputs, if not NULL */
+    Stream stream;
+} Plan;
+
+/* Opens a model for as long as the plan lives, and takes over its warnings. */
+const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error);
+
+/* Resolves a weights option against the plan's blocks. */
+const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
+                                   Error *error);
+
+/* Copies the .yaml config that lies beside a model, if any, beside the first output. */
+bool plan_copy_config(Plan *plan, const Model *model, Error *error);
+
+size_t plan_count(const Plan *plan, Fate fate);
+void plan_free(Plan *plan);

@@ -1,0 +1,38 @@
+/* The operands and option values given for some option tables. Values keep the order they were given in,
+ * which is what ties the members of a repeated group together. */
+#pragma once
+
+#include "base/lines.h"
+#include "ops/option.h"
+
+typedef struct {
+    const Option *option;
+    char *text; /* valid, and in its standard spelling */
+} Setting;
+
+/* Start from `(Settings){.tables = ...}`. */
+typedef struct {
+    const Option *const *tables;
+    Setting *items;
+    size_t count;
+    Lines operands;
+} Settings;
+
+/* Replaces the value, or adds one to a repeated option. A flag takes "". */
+bool settings_set(Settings *settings, const char *name, const char *text, Error *error);
+void settings_unset(Settings *settings, const char *name);
+bool settings_add_operand(Settings *settings, const char *text, Error *error);
+
+bool settings_given(const Settings *settings, const char *name);
+
+/* The value, or else the option's fallback, which may be NULL. */
+const char *settings_text(const Settings *settings, const char *name);
+int64_t settings_integer(const Settings *settings, const char *name);
+const Choice *settings_choice(const Settings *settings, const char *name);
+
+/* The nth value of a repeated option; NULL past the last. */
+const char *settings_nth(const Settings *settings, const char *name, size_t index);
+
+/* Call settings_free() on the copy whether or not this succeeds. */
+bool settings_copy(Settings *copy, const Settings *settings, Error *error);
+void settings_free(Settings *settings);
