@@ -1,0 +1,144 @@
+moduledir = $(pkglibdir)
+
+WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla $(WERROR)
+AM_CPPFLAGS = -D_GNU_SOURCE -DNCURSES_NOMACROS -I$(srcdir)/src -I$(srcdir) $(ENGINE_CFLAGS) $(CURSES_CFLAGS) $(CMOCKA_CFLAGS) \
+	-DDATA_SOURCE_DIR='"$(srcdir)/data"' -DMODULE_DIR='"$(moduledir)"'
+# Without contraction, every back end rounds at the same places.
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
+
+bin_PROGRAMS = sdbench
+noinst_LIBRARIES = libengine.a libui.a
+dist_man_MANS = man/sdbench.1
+LDADD = libui.a libengine.a $(ENGINE_LIBS) $(CURSES_LIBS)
+
+libengine_a_SOURCES = \
+	src/base/arena.c src/base/arena.h \
+	src/base/array.c src/base/array.h \
+	src/base/embed.h \
+	src/base/error.c src/base/error.h \
+	src/base/file.c src/base/file.h \
+	src/base/json.c src/base/json.h \
+	src/base/lines.c src/base/lines.h \
+	src/base/macros.h \
+	src/base/path.c src/base/path.h \
+	src/base/random.h \
+	src/base/signals.c src/base/signals.h \
+	src/base/text.c src/base/text.h \
+	src/base/thread.c src/base/thread.h \
+	src/base/unicode.c src/base/unicode.h \
+	src/compute/avx2.c \
+	src/compute/backend.h \
+	src/compute/cpu.c src/compute/cpu.h \
+	src/compute/cuda_loader.c src/compute/cuda_loader.h \
+	src/compute/device.c src/compute/device.h \
+	src/compute/element.h \
+	src/compute/portable.c \
+	src/compute/self_test.c src/compute/self_test.h \
+	src/format/dtype.c src/format/dtype.h \
+	src/format/fingerprint.c src/format/fingerprint.h \
+	src/format/metadata.c src/format/metadata.h \
+	src/format/output.c src/format/output.h \
+	src/format/safetensors.h \
+	src/format/safetensors_read.c \
+	src/format/safetensors_write.c \
+	src/format/sniff.c src/format/sniff.h \
+	src/format/tensor.c src/format/tensor.h \
+	src/format/tensor_file.c src/format/tensor_file.h \
+	src/job/job.c src/job/job.h \
+	src/job/plan_report.c src/job/plan_report.h \
+	src/job/prepare.c src/job/prepare.h \
+	src/job/queue.c src/job/queue.h \
+	src/job/recipe.c src/job/recipe.h \
+	src/model/blocks.c src/model/blocks.h \
+	src/model/family.c src/model/family.h \
+	src/model/model.c src/model/model.h \
+	src/model/names.c src/model/names.h \
+	src/model/preset.c src/model/preset.h \
+	src/model/preset_import.c src/model/preset_import.h \
+	src/model/presets.c src/model/presets.h \
+	src/model/weight_list.c src/model/weight_list.h \
+	src/model/weights.c src/model/weights.h \
+	src/ops/demo.c src/ops/demo.h \
+	src/ops/merge/flows.c \
+	src/ops/merge/markers.c \
+	src/ops/merge/merge.c \
+	src/ops/merge/merger.h \
+	src/ops/merge/methods.c src/ops/merge/methods.h \
+	src/ops/merge/tensors.c \
+	src/ops/merge/vae.c \
+	src/ops/operation.c src/ops/operation.h \
+	src/ops/option.c src/ops/option.h \
+	src/ops/plan.c src/ops/plan.h \
+	src/ops/settings.c src/ops/settings.h \
+	src/stream/budget.c src/stream/budget.h \
+	src/stream/linear.c src/stream/linear.h \
+	src/stream/source.c src/stream/source.h \
+	src/stream/stage.h \
+	src/stream/stream.c src/stream/stream.h \
+	src/stream/workspace.c src/stream/workspace.h \
+	src/stream/write.c src/stream/write.h
+
+libui_a_SOURCES = \
+	ui/app.c ui/app.h \
+	ui/dialogs.h \
+	ui/draw.c ui/draw.h \
+	ui/editor.c ui/editor.h \
+	ui/errand.c ui/errand.h \
+	ui/form.c \
+	ui/frame.c ui/frame.h \
+	ui/job_view.c ui/job_view.h \
+	ui/jobs_screen.c \
+	ui/keymap.c ui/keymap.h \
+	ui/list.c ui/list.h \
+	ui/menu.c \
+	ui/merge/screen.c ui/merge/screen.h \
+	ui/merge/view.c \
+	ui/models/folder.c ui/models/folder.h \
+	ui/models/screen.c ui/models/screen.h \
+	ui/models/summary.c ui/models/summary.h \
+	ui/models/view.c \
+	ui/output_name.c ui/output_name.h \
+	ui/pager.c \
+	ui/panel.h \
+	ui/picks.c ui/picks.h \
+	ui/picks_view.c ui/picks_view.h \
+	ui/preset_picker.c \
+	ui/prompt.c \
+	ui/rect.h \
+	ui/screens.h \
+	ui/slider_layout.c ui/slider_layout.h \
+	ui/slider_panel.c ui/slider_panel.h \
+	ui/slider_view.c ui/slider_view.h \
+	ui/sliders.c ui/sliders.h \
+	ui/terminal.c ui/terminal.h \
+	ui/verdict.c ui/verdict.h \
+	ui/workbench.c ui/workbench.h
+
+sdbench_SOURCES = \
+	src/cli/arguments.c src/cli/arguments.h \
+	src/cli/commands.h \
+	src/cli/doctor.c \
+	src/cli/main.c \
+	src/cli/presets.c \
+	src/cli/print.c src/cli/print.h \
+	src/cli/run_recipe.c
+
+# These files are embedded by the assembler, which the compiler's dependency list does not see.
+src/model/presets.$(OBJEXT): data/presets.tsv
+src/ops/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
+
+MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh src/compute/element.h src/compute/backend.h \
+	src/base/error.h src/base/macros.h src/format/dtype.h
+CLEANFILES = sdbench-cuda.so
+
+if HAVE_CUDA
+module_DATA = sdbench-cuda.so
+sdbench-cuda.so: $(MODULE_SOURCE_FILES) Makefile
+	$(AM_V_GEN)$(NVCC) -std=c++17 -O2 --fmad=false --threads 0 $(CUDA_GENCODE) -shared -cudart static \
+		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL \
+		$(NVCC_WERROR) $(NVCCFLAGS) -I$(srcdir)/src -o $@ $(srcdir)/gpu/module.cu
+endif
+
+EXTRA_DIST = README.md quickstart pyproject.toml .clang-format .clang-tidy data docs gpu tools
+
+include tests/Makefile.am

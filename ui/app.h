@@ -1,0 +1,65 @@
+/* What the screens share, and what they may ask of the frame around them. */
+#pragma once
+
+#include "job/queue.h"
+#include "ui/panel.h"
+#include "ui/picks.h"
+
+typedef enum {
+    SCREEN_MODELS,
+    SCREEN_MERGE,
+    SCREEN_JOBS,
+    SCREEN_COUNT
+} ScreenId;
+
+/* A place where a click is the same as a key. */
+typedef struct {
+    Rect area;
+    int key;
+} Button;
+
+struct App {
+    Queue queue;
+    Picks picks;
+    int wake_fd; /* for errands */
+
+    Panel *screens[SCREEN_COUNT];
+    ScreenId current;
+    Panel *dialog; /* the topmost */
+
+    char message[sizeof((Error){0}).message]; /* until the next key */
+    Style message_style;
+    Button buttons[32];
+    int button_count;
+    enum {
+        RUNNING,
+        QUIT_WHEN_IDLE,
+        QUIT
+    } intent;
+};
+
+/* The keys that work on every screen. Their panel is the screen. */
+extern const Binding app_keys[];
+
+/* The digit that shows a screen. */
+int app_screen_key(ScreenId screen);
+
+void app_show(App *app, ScreenId screen);
+void app_say(App *app, Style style, const char *format, ...) PRINTF_LIKE(3);
+void app_complain(App *app, const Error *error);
+
+/* Allocates a zeroed panel of `size` bytes, or returns NULL. */
+void *app_new_panel(App *app, const PanelType *type, size_t size);
+void app_free_panel(Panel *panel);
+
+/* The same, on top of the other dialogs. */
+void *app_open_dialog(App *app, const PanelType *type, size_t size);
+
+/* Has a binding's signature. The panel is gone afterwards. */
+void app_close_dialog(Panel *panel, int unused);
+
+/* The panel that keys go to. */
+Panel *app_focus(const App *app);
+
+void app_key(App *app, int key);
+void app_mouse(App *app, Mouse mouse);

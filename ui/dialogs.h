@@ -1,0 +1,42 @@
+/* The general dialogs. Each opens on top of `owner`, which its callbacks receive. */
+#pragma once
+
+#include "base/lines.h"
+#include "ops/settings.h"
+#include "ui/panel.h"
+
+/* prompt.c: a line of text on the status row. */
+typedef struct {
+    const char *label, *text, *hint;
+    bool path; /* Tab completes */
+    int argument;
+    /* Gets the text without blanks at its ends. After a failure the prompt stays, and shows the error. */
+    bool (*accept)(Panel *owner, int argument, const char *text, Error *error);
+    void (*changed)(Panel *owner, const char *text); /* on each key, and with "" on Esc; optional */
+    void (*move)(Panel *owner, int motion);          /* up and down; optional */
+} Question;
+
+void prompt_open(Panel *owner, const Question *question);
+
+/* pager.c: scrollable text. Takes over the lines. */
+void pager_open(Panel *owner, const char *title, Lines lines);
+
+/* menu.c: a few choices under an optional text. */
+typedef struct {
+    char label[32], detail[96];
+    const char *about; /* shown while the item is selected; optional */
+} MenuItem;
+
+typedef struct {
+    const char *title;
+    char text[256];
+    MenuItem items[32];
+    int count, cursor;
+    void (*choose)(Panel *owner, int item); /* not called on Esc */
+} Menu;
+
+void menu_open(Panel *owner, const Menu *menu);
+
+/* form.c: the options of some settings, from their tables, but for those in `hidden`, which ends with NULL.
+ */
+void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner));

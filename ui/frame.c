@@ -1,0 +1,145 @@
+#include "ui/frame.h"
+
+#include "ui/job_view.h"
+#include "ui/keymap.h"
+
+enum {
+    MIN_COLUMNS = 60,
+    MIN_ROWS = 16,
+    MAX_MESSAGE_ROWS = 4
+};
+
+static void add_button(App *app, int from, const Pen *pen, int key)
+{
+    if (app->button_count < (int)COUNT_OF(app->buttons))
+        app->buttons[app->button_count++] = (Button){{from, pen->y, pen->x - from, 1}, key};
+}
+
+static const Job *running_job(const App *app)
+{
+    const Job *job = app->queue.first;
+    while (job && job_is_over(job))
+        job = job->next;
+    return job;
+}
+
+static void draw_tabs(App *app, Rect row)
+{
+    Pen pen = pen_at(row, 0);
+    unsigned unfinished = queue_count_unfinished(&app->queue);
+    for (ScreenId screen = 0; screen < SCREEN_COUNT; screen++) {
+        int from = pen.x;
+        pen.selected = screen == app->current;
+        pen_put(&pen, STYLE_ACCENT, " %c ", app_screen_key(screen));
+        pen_put(&pen, STYLE_PLAIN, "%s ", app->screens[screen]->type->title);
+        if (screen == SCREEN_JOBS && unfinished)
+            pen_put(&pen, STYLE_WARNING, "(%u) ", unfinished);
+        if (!app->dialog)
+            add_button(app, from, &pen, app_screen_key(screen));
+        pen.x++;
+    }
+    pen.selected = false;
+    const Device *device = NULL;
+    for (const Job *job = app->queue.first; job; job = job->next)
+        device = job_status(job).device ? job_status(job).device : device;
+    int room = pen.end - pen.x - 1;
+    if (app->intent == QUIT_WHEN_IDLE)
+        pen_cell(&pen, STYLE_WARNING, -room, "quitting after the jobs");
+    else if (device)
+        pen_cell(&pen, STYLE_DIM, -room, "%s: %s", device->id, device->info.name);
+    else
+        pen_cell(&pen, STYLE_DIM, -room, "sdbench");
+}
+
+static int bar_columns(const Binding *binding)
+{
+    char label[64];
+    keymap_bar_label(binding, label, sizeof label);
+    return binding->bar ? text_columns(label) + text_columns(binding->bar) + 3 : 0;
+}
+
+/* Returns the first binding that did not fit, or NULL. */
+static const Binding *draw_keys(App *app, Pen *pen, const Binding *keys)
+{
+    for (; keys && keys->run; keys++) {
+        if (pen->x + bar_columns(keys) > pen->end)
+            return keys;
+        if (!keys->bar)
+            continue;
+        char label[64];
+        keymap_bar_label(keys, label, sizeof label);
+        int from = pen->x;
+        pen_put(pen, STYLE_ACCENT, " %s", label);
+        pen_put(pen, STYLE_PLAIN, " %s ", keys->bar);
+        add_button(app, from, pen, keys->keys[0]);
+    }
+    return NULL;
+}
+
+/* Help and quit always have room. Returns the panel's keys that had none. */
+static const Binding *draw_key_bar(App *app, Rect row)
+{
+    Pen pen = pen_at(row, 0);
+    for (const Binding *binding = app_keys; !app->dialog && binding->run; binding++)
+        pen.end -= bar_columns(binding);
+    const PanelType *type = app_focus(app)->type;
+    const Binding *rest = draw_keys(app, &pen, type->keys);
+    rest = rest ? rest : draw_keys(app, &pen, type->shared_keys);
+    pen.x = pen.end;
+    pen.end = row.width;
+    if (!app->dialog)
+        draw_keys(app, &pen, app_keys);
+    return rest;
+}
+
+/* A long message grows upwards over the screen, so that its cause is never cut off. */
+static void draw_status(App *app, Rect area, const Binding *more_keys)
+{
+    if (*app->message) {
+        int rows = draw_wrapped((Rect){.width = area.width - 2}, 0, STYLE_PLAIN, app->message);
+        Rect lines = rect_take_bottom(&area, LESSER(rows, MAX_MESSAGE_ROWS));
+        draw_clear(lines);
+        draw_wrapped(rect_inset(lines, 1, 0), 0, app->message_style, app->message);
+    } else if (running_job(app)) {
+        Pen pen = pen_at(rect_inset(area, 1, 0), area.height - 1);
+        job_view_progress(&pen, running_job(app));
+    } else if (!app->dialog) {
+        Pen pen = pen_at(area, area.height - 1);
+        draw_keys(app, &pen, more_keys);
+    }
+}
+
+static void draw_dialogs(const App *app, Rect area)
+{
+    for (const Panel *drawn = NULL; drawn != app->dialog;) {
+        Panel *next = app->dialog;
+        while (next->below != drawn)
+            next = next->below;
+        next->type->draw(next, area);
+        drawn = next;
+    }
+}
+
+void frame_draw(App *app)
+{
+    erase();
+    app->button_count = 0;
+    Rect area = {0, 0, COLS, LINES};
+    if (COLS < MIN_COLUMNS || LINES < MIN_ROWS) {
+        Pen pen = pen_at(area, 0);
+        pen_put(&pen, STYLE_WARNING, "Too small: %d×%d", COLS, LINES);
+        pen = pen_at(area, 1);
+        pen_put(&pen, STYLE_PLAIN, "sdbench needs %d×%d", MIN_COLUMNS, MIN_ROWS);
+    } else {
+        draw_tabs(app, rect_take_top(&area, 1));
+        const Binding *more_keys = draw_key_bar(app, rect_take_bottom(&area, 1));
+        Rect with_status = area;
+        area.height--;
+        Panel *screen = app->screens[app->current];
+        screen->type->draw(screen, area);
+        draw_status(app, with_status, more_keys);
+        draw_dialogs(app, area);
+    }
+    move(LINES - 1, COLS - 1); /* a cursor that stays put costs no bytes */
+    refresh();
+}

@@ -1,0 +1,199 @@
+#include "ui/models/folder.h"
+
+#include "base/array.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A listing that comes this fast is waited for, so that keys typed ahead act on it. */
+enum {
+    QUICK_MILLISECONDS = 30
+};
+#define BATCH_SECONDS 0.1
+
+static bool is_model_name(const char *name)
+{
+    static const char *const extensions[] = {".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf"};
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (ends_with_any_case(name, extensions[i]))
+            return true;
+    return false;
+}
+
+static int rank(const FolderItem *item)
+{
+    return strcmp(item->name, "..") == 0 ? 0 : item->is_folder ? 1 : 2;
+}
+
+/* Without the extension, "mix" comes before "mix-2". */
+static void sort_key(const char *name, char key[NAME_MAX + 1])
+{
+    size_t length = LESSER((size_t)(path_extension(name) - name), (size_t)NAME_MAX);
+    for (size_t i = 0; i < length; i++)
+        key[i] = (char)(name[i] >= 'A' && name[i] <= 'Z' ? name[i] - 'A' + 'a' : name[i]);
+    key[length] = '\0';
+}
+
+static int compare_items(const void *a, const void *b)
+{
+    const FolderItem *first = a, *second = b;
+    char keys[2][NAME_MAX + 1];
+    sort_key(first->name, keys[0]);
+    sort_key(second->name, keys[1]);
+    int order = rank(first) != rank(second) ? rank(first) - rank(second) : strverscmp(keys[0], keys[1]);
+    return order ? order : strcmp(first->name, second->name);
+}
+
+static bool add_item(Listing *listing, int folder_fd, const char *name, bool show_all)
+{
+    bool parent = strcmp(name, "..") == 0;
+    if (parent ? strcmp(listing->path, "/") == 0 : name[0] == '.' && (!show_all || !name[1]))
+        return true;
+    struct stat status = {0}; /* a dangling link is listed, and its summary says what is wrong */
+    fstatat(folder_fd, name, &status, 0);
+    if (!S_ISDIR(status.st_mode) && !show_all && !is_model_name(name))
+        return true;
+    FolderItem item = {
+        .is_folder = S_ISDIR(status.st_mode), .size = (uint64_t)status.st_size, .modified = status.st_mtim};
+    if (!ARRAY_GROW(listing->items, listing->count) || !(item.name = strdup(name)))
+        return false;
+    listing->items[listing->count++] = item;
+    return true;
+}
+
+static void list(void *data)
+{
+    Folder *folder = data;
+    Listing *listing = &folder->fresh.listing;
+    DIR *directory = opendir(listing->path);
+    if (!directory) {
+        listing->problem = errno;
+        return;
+    }
+    for (struct dirent *entry; !listing->problem && (entry = readdir(directory));)
+        if (!add_item(listing, dirfd(directory), entry->d_name, folder->fresh.show_all))
+            listing->problem = ENOMEM;
+    closedir(directory);
+    if (listing->count)
+        qsort(listing->items, listing->count, sizeof *listing->items, compare_items);
+}
+
+static void free_listing(Listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++) {
+        free(listing->items[i].name);
+        summary_free(&listing->items[i].summary);
+    }
+    free(listing->items);
+    free(listing->path);
+    *listing = (Listing){0};
+}
+
+static void keep_summaries(Listing *fresh, Listing *old)
+{
+    for (size_t i = 0; old->count && strcmp(fresh->path, old->path) == 0 && i < fresh->count; i++) {
+        FolderItem *item = &fresh->items[i];
+        FolderItem *twin = bsearch(item, old->items, old->count, sizeof *item, compare_items);
+        if (!twin || twin->summary.problem || twin->size != item->size ||
+            twin->modified.tv_sec != item->modified.tv_sec ||
+            twin->modified.tv_nsec != item->modified.tv_nsec)
+            continue;
+        item->summarised = twin->summarised;
+        item->summary = twin->summary;
+        twin->summary = (Summary){0};
+    }
+}
+
+void folder_open(Folder *folder, const char *path)
+{
+    char *copy = strdup(path);
+    free(folder->wanted);
+    folder->wanted = copy;
+}
+
+bool folder_update_listing(Folder *folder)
+{
+    if (folder->wanted && errand_collect(&folder->lister, 0))
+        free_listing(&folder->fresh.listing); /* the user has moved on */
+    bool starting = folder->wanted && !folder->lister.busy;
+    if (starting) {
+        folder->fresh.listing = (Listing){.path = folder->wanted};
+        folder->fresh.show_all = folder->show_all;
+        folder->wanted = NULL;
+        errand_start(&folder->lister, list, folder, folder->wake_fd);
+    }
+    if (!errand_collect(&folder->lister, starting ? QUICK_MILLISECONDS : 0))
+        return false;
+    keep_summaries(&folder->fresh.listing, &folder->listing);
+    free_listing(&folder->listing);
+    folder->listing = folder->fresh.listing;
+    folder->fresh.listing = (Listing){0};
+    folder->outdated_batch = true;
+    return true;
+}
+
+/* On a slow disk a batch is cut short, so that results appear and the cursor's file is soon next. */
+static void read_batch(void *data)
+{
+    Batch *batch = data;
+    double deadline = clock_seconds() + BATCH_SECONDS;
+    for (; batch->done < batch->count && (batch->done == 0 || clock_seconds() < deadline); batch->done++)
+        summary_read(&batch->summaries[batch->done], batch->paths[batch->done]);
+}
+
+static void finish_batch(Folder *folder)
+{
+    Batch *batch = &folder->batch;
+    for (size_t i = 0; i < batch->count; i++) {
+        free(batch->paths[i]);
+        if (i >= batch->done || folder->outdated_batch) {
+            summary_free(&batch->summaries[i]);
+            continue;
+        }
+        folder->listing.items[batch->items[i]].summary = batch->summaries[i];
+        folder->listing.items[batch->items[i]].summarised = true;
+    }
+    *batch = (Batch){0};
+}
+
+static void add_to_batch(Folder *folder, size_t index)
+{
+    Batch *batch = &folder->batch;
+    const FolderItem *item = &folder->listing.items[index];
+    if (item->is_folder || item->summarised || batch->count == FOLDER_BATCH)
+        return;
+    batch->items[batch->count] = index;
+    batch->paths[batch->count] = path_join(folder->listing.path, item->name);
+    batch->count += batch->paths[batch->count] != NULL;
+}
+
+void folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
+{
+    if (errand_collect(&folder->reader, 0))
+        finish_batch(folder);
+    if (folder->reader.busy)
+        return;
+    folder->outdated_batch = false;
+    for (size_t i = 0; i < count; i++)
+        add_to_batch(folder, urgent[i]);
+    for (size_t i = folder->batch.count ? folder->listing.count : 0; i < folder->listing.count; i++)
+        add_to_batch(folder, i);
+    if (folder->batch.count)
+        errand_start(&folder->reader, read_batch, &folder->batch, folder->wake_fd);
+}
+
+void folder_free(Folder *folder)
+{
+    errand_collect(&folder->lister, -1);
+    if (errand_collect(&folder->reader, -1))
+        finish_batch(folder);
+    free_listing(&folder->fresh.listing);
+    free_listing(&folder->listing);
+    free(folder->wanted);
+}

@@ -1,0 +1,290 @@
+/* The Models screen: browsing and picking. */
+#include "ui/models/screen.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "ui/dialogs.h"
+#include "ui/screens.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const FolderItem *models_selected(const ModelsScreen *screen)
+{
+    return screen->list.count ? &screen->folder.listing.items[screen->shown[screen->list.cursor]] : NULL;
+}
+
+static void select_later(ModelsScreen *screen, const char *name)
+{
+    screen->select_next[0] = '\0';
+    append(screen->select_next, sizeof screen->select_next, "%s", name);
+}
+
+/* Every word of the filter must occur in the name. */
+static bool passes(const char *name, const char *filter)
+{
+    char words[sizeof((ModelsScreen){0}).filter] = "", *rest;
+    append(words, sizeof words, "%s", filter);
+    for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        if (!strcasestr(name, word))
+            return false;
+    return true;
+}
+
+/* The cursor goes to the item with this name, or else to the first that is not "..". */
+static void show_items(ModelsScreen *screen, const char *name)
+{
+    const Listing *listing = &screen->folder.listing;
+    free(screen->shown);
+    screen->shown = calloc(listing->count + 1, sizeof *screen->shown);
+    List *list = &screen->list;
+    list->count = list->cursor = 0;
+    for (size_t i = 0; screen->shown && i < listing->count; i++) {
+        if (!passes(listing->items[i].name, screen->filter))
+            continue;
+        if (strcmp(listing->items[i].name, name) == 0 ||
+            (list->count == 1 && strcmp(name, "..") != 0 &&
+             strcmp(listing->items[screen->shown[0]].name, "..") == 0))
+            list->cursor = list->count;
+        screen->shown[list->count++] = i;
+    }
+}
+
+static void update(Panel *panel)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    char current[NAME_MAX + 1] = "";
+    if (models_selected(screen))
+        append(current, sizeof current, "%s", models_selected(screen)->name);
+    if (folder_update_listing(&screen->folder)) {
+        show_items(screen, *screen->select_next ? screen->select_next : current);
+        screen->select_next[0] = '\0';
+    }
+    if (panel->app->current != SCREEN_MODELS) {
+        screen->asked_slot = NO_SLOT;
+        return; /* leave the disk to the jobs */
+    }
+    const List *list = &screen->list;
+    int first = GREATER(list->cursor - list->area.height, 0);
+    int end = LESSER(list->cursor + list->area.height + 1, list->count);
+    folder_update_summaries(&screen->folder, end ? screen->shown + first : NULL, (size_t)(end - first));
+}
+
+static void look_again(Panel *panel)
+{
+    Folder *folder = &((ModelsScreen *)panel)->folder;
+    if (!folder->wanted && !folder->lister.busy && folder->listing.path)
+        folder_open(folder, folder->listing.path);
+}
+
+static void enter_folder(ModelsScreen *screen, const char *path, const char *name_to_select)
+{
+    select_later(screen, *name_to_select ? name_to_select : "/"); /* no item has that name */
+    screen->filter[0] = '\0';
+    folder_open(&screen->folder, path);
+}
+
+static void go_up(Panel *panel, int unused)
+{
+    (void)unused;
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    const char *path = screen->folder.listing.path;
+    char *parent = path ? path_folder(path) : NULL;
+    if (parent)
+        enter_folder(screen, parent, path_name(path));
+    free(parent);
+}
+
+static bool go_to(Panel *panel, int unused, const char *text, Error *error)
+{
+    (void)unused;
+    char *typed = path_expand_home(text);
+    bool is_folder = typed && path_is_folder(typed);
+    char *folder = !typed || is_folder ? NULL : path_folder(typed);
+    char *resolved = typed && path_exists(typed) ? realpath(folder ? folder : typed, NULL) : NULL;
+    bool ok = resolved || fail_errno(error, "%s", text);
+    if (ok)
+        enter_folder((ModelsScreen *)panel, resolved, is_folder ? "" : path_name(typed));
+    free(resolved);
+    free(folder);
+    free(typed);
+    return ok;
+}
+
+static void ask_for_folder(Panel *panel, int unused)
+{
+    (void)unused;
+    const char *path = ((ModelsScreen *)panel)->folder.listing.path;
+    char *text = path_join(path ? path : "/", "");
+    prompt_open(panel, &(Question){.label = "go to", .text = text, .path = true, .accept = go_to});
+    free(text);
+}
+
+static char *selected_file(const ModelsScreen *screen)
+{
+    const FolderItem *item = models_selected(screen);
+    return item && !item->is_folder ? path_join(screen->folder.listing.path, item->name) : NULL;
+}
+
+static void set_pick(App *app, int slot, const char *path, bool lead_on)
+{
+    const Pick *slots = app->picks.slots;
+    Error error;
+    if (!picks_set(&app->picks, slot, path, &error))
+        app_say(app, STYLE_BAD, "%s",
+                error.message + (path && starts_with(error.message, path) ? path_name(path) - path : 0));
+    else if (!slots[0].path != !slots[1].path)
+        app_say(app, STYLE_GOOD, slots[0].path ? "A is picked; now B" : "B is picked; now A");
+    else if (slots[0].path && lead_on)
+        app_show(app, SCREEN_MERGE);
+    else if (slots[0].path)
+        app_say(app, STYLE_GOOD, "A and B are picked; press %c for Merge", app_screen_key(SCREEN_MERGE));
+}
+
+/* Picking a file for the slot that it has already takes it out again, unless Merge asked for it. */
+static void pick(Panel *panel, int slot)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    bool asked = screen->asked_slot != NO_SLOT;
+    const char *before = panel->app->picks.slots[slot].path;
+    char *path = selected_file(screen);
+    screen->asked_slot = NO_SLOT;
+    if (path)
+        set_pick(panel->app, slot, !asked && before && strcmp(before, path) == 0 ? NULL : path, asked);
+    free(path);
+}
+
+static void open_folder(Panel *panel, int unused)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    const FolderItem *item = models_selected(screen);
+    if (!item || !item->is_folder)
+        return;
+    char *path = path_join(screen->folder.listing.path, item->name);
+    char *resolved = path ? realpath(path, NULL) : NULL;
+    if (strcmp(item->name, "..") == 0)
+        go_up(panel, unused);
+    else if (path)
+        enter_folder(screen, resolved ? resolved : path, "");
+    free(resolved);
+    free(path);
+}
+
+static void open_selected(Panel *panel, int unused)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    App *app = panel->app;
+    char *path = selected_file(screen);
+    if (!path) {
+        open_folder(panel, unused);
+        return;
+    }
+    unsigned before = app->picks.version;
+    set_pick(app, screen->asked_slot != NO_SLOT ? screen->asked_slot : app->picks.slots[0].path != NULL, path,
+             true);
+    if (app->picks.version != before)
+        screen->asked_slot = NO_SLOT;
+    free(path);
+}
+
+static void set_filter(Panel *panel, const char *text)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    const FolderItem *item = *text ? NULL : models_selected(screen);
+    screen->filter[0] = '\0';
+    append(screen->filter, sizeof screen->filter, "%s", text);
+    show_items(screen, item ? item->name : "");
+}
+
+static bool keep_filter(Panel *panel, int unused, const char *text, Error *error)
+{
+    (void)panel, (void)unused, (void)text, (void)error;
+    return true;
+}
+
+static void move_cursor(Panel *panel, int motion)
+{
+    list_move(&((ModelsScreen *)panel)->list, (Motion)motion);
+}
+
+static void ask_for_filter(Panel *panel, int unused)
+{
+    (void)unused;
+    prompt_open(panel, &(Question){.label = "filter",
+                                   .text = ((ModelsScreen *)panel)->filter,
+                                   .hint = "words of the name",
+                                   .accept = keep_filter,
+                                   .changed = set_filter,
+                                   .move = move_cursor});
+}
+
+static void back(Panel *panel, int unused)
+{
+    (void)unused;
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    if (*screen->filter)
+        set_filter(panel, "");
+    else if (screen->asked_slot != NO_SLOT)
+        app_show(panel->app, SCREEN_MERGE);
+}
+
+static void toggle_all(Panel *panel, int unused)
+{
+    (void)unused;
+    Folder *folder = &((ModelsScreen *)panel)->folder;
+    folder->show_all = !folder->show_all;
+    look_again(panel);
+    app_say(panel->app, STYLE_DIM, folder->show_all ? "showing every file" : "showing folders and models");
+}
+
+static void mouse(Panel *panel, Mouse event)
+{
+    if (list_mouse(&((ModelsScreen *)panel)->list, event))
+        open_selected(panel, 0);
+}
+
+static void destroy(Panel *panel)
+{
+    folder_free(&((ModelsScreen *)panel)->folder);
+    free(((ModelsScreen *)panel)->shown);
+}
+
+static const Binding keys[] = {
+    MOTION_BINDINGS(move_cursor, 'k', 'j'),
+    {{'\n'}, open_selected, 0, "open the folder, or pick the model: first A, then B", "open"},
+    {{'a'}, pick, 0, "pick the model as A, B or C; again to take it out", "pick"},
+    {{'b'}, pick, 1, NULL, NULL},
+    {{'c'}, pick, 2, NULL, NULL},
+    {{'/'}, ask_for_filter, 0, "filter by name as you type", "filter"},
+    {{KEY_ESCAPE}, back, 0, "clear the filter, or go back to Merge", NULL},
+    {{KEY_RIGHT, 'l'}, open_folder, 0, "into the folder", NULL},
+    {{KEY_LEFT, 'h', KEY_BACKSPACE}, go_up, 0, "up one folder", "up"},
+    {{'g'}, ask_for_folder, 0, "go to a typed path", "go to"},
+    {{'.'}, toggle_all, 0, "show every file, hidden ones too", "all files"},
+    {.run = NULL},
+};
+
+static const PanelType models_type = {.title = "Models",
+                                      .keys = keys,
+                                      .draw = models_draw,
+                                      .destroy = destroy,
+                                      .mouse = mouse,
+                                      .update = update,
+                                      .refresh = look_again};
+
+Panel *models_screen_new(App *app, const char *folder)
+{
+    ModelsScreen *screen = app_new_panel(app, &models_type, sizeof *screen);
+    if (!screen)
+        return NULL;
+    screen->asked_slot = NO_SLOT;
+    screen->folder.wake_fd = app->wake_fd;
+    folder_open(&screen->folder, folder);
+    return &screen->panel;
+}
+
+void models_screen_ask(App *app, int slot)
+{
+    app_show(app, SCREEN_MODELS);
+    ((ModelsScreen *)app->screens[SCREEN_MODELS])->asked_slot = slot;
+}

@@ -1,0 +1,26 @@
+/* The Models screen's state, shared by its keys and its drawing. */
+#pragma once
+
+#include "ui/list.h"
+#include "ui/models/folder.h"
+
+#include <limits.h>
+
+enum {
+    NO_SLOT = -1
+};
+
+typedef struct {
+    Panel panel;
+    Folder folder;
+    char filter[256];
+    size_t *shown; /* the items that pass the filter */
+    List list;
+    char select_next[NAME_MAX + 1]; /* the item to put the cursor on when the next listing comes */
+    int asked_slot;                 /* Merge is waiting for this pick */
+} ModelsScreen;
+
+/* NULL if the list is empty. */
+const FolderItem *models_selected(const ModelsScreen *screen);
+
+void models_draw(Panel *panel, Rect area);

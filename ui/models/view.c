@@ -1,0 +1,137 @@
+/* Draws the Models screen. */
+#include "base/path.h"
+#include "base/text.h"
+#include "ui/app.h"
+#include "ui/models/screen.h"
+#include "ui/picks_view.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    SLOT_COLUMNS = 5,
+    FAMILY_COLUMNS = 8,
+    DTYPE_COLUMNS = 8,
+    SIZE_COLUMNS = 8,
+    DATE_COLUMNS = 18,
+    WIDE = 110
+};
+
+static void draw_slots(Pen *pen, const ModelsScreen *screen, const FolderItem *item)
+{
+    char letters[PICK_COUNT + 1] = "";
+    char *path = path_join(screen->folder.listing.path, item->name);
+    for (int slot = 0; path && slot < PICK_COUNT; slot++) {
+        const char *picked = screen->panel.app->picks.slots[slot].path;
+        if (picked && strcmp(picked, path) == 0)
+            append(letters, sizeof letters, "%c", 'A' + slot);
+    }
+    free(path);
+    if (item->summary.problem)
+        pen_cell(pen, STYLE_BAD, -SLOT_COLUMNS, "! ");
+    else
+        pen_cell(pen, STYLE_ACCENT, -SLOT_COLUMNS, "%s ", letters);
+}
+
+static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *item, int name_columns,
+                      bool wide)
+{
+    const Summary *summary = &item->summary;
+    draw_slots(pen, screen, item);
+    int after = pen->x + name_columns;
+    pen_name(pen, item->is_folder ? STYLE_FOLDER : STYLE_PLAIN, name_columns - 2, item->name);
+    if (item->is_folder) {
+        pen_put(pen, STYLE_FOLDER, "/");
+        return;
+    }
+    pen->x = after;
+    if (summary->problem) {
+        pen_put(pen, STYLE_BAD, "%s", summary->problem);
+        return;
+    }
+    const char *family = summary->kind == KIND_LORA ? "LoRA" : family_label(summary->family);
+    pen_cell(pen, summary->kind == KIND_CHECKPOINT ? STYLE_ACCENT : STYLE_DIM, FAMILY_COLUMNS, "%s",
+             item->summarised ? family : "…");
+    pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s", item->summarised ? dtype_name(summary->dtype) : "");
+    pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", format_size(item->size).text);
+    char date[DATE_COLUMNS] = "";
+    struct tm local;
+    if (wide && localtime_r(&item->modified.tv_sec, &local) &&
+        strftime(date, sizeof date, "%Y-%m-%d %H:%M", &local))
+        pen_cell(pen, STYLE_DIM, -DATE_COLUMNS, "%s", date);
+    pen_put(pen, summary->warning_count ? STYLE_WARNING : STYLE_DIM, "  %s%s",
+            summary->warning_count ? "(!) " : "", summary->notes);
+}
+
+static void draw_list(ModelsScreen *screen, Rect area)
+{
+    const Listing *listing = &screen->folder.listing;
+    bool wide = area.width >= WIDE;
+    int longest = 24;
+    for (size_t i = 0; i < listing->count; i++)
+        longest = GREATER(longest, (int)strlen(listing->items[i].name) + 3);
+    int fixed =
+        SLOT_COLUMNS + FAMILY_COLUMNS + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 24 : 12);
+    int name_columns = LESSER(longest, area.width - fixed);
+
+    Pen pen = pen_at(rect_take_top(&area, 1), 0);
+    pen_put(&pen, STYLE_DIM, "%*s%-*s%-*s%-*s%*s%-*s  notes", SLOT_COLUMNS, "", name_columns, "name",
+            FAMILY_COLUMNS, "family", DTYPE_COLUMNS, "dtype", SIZE_COLUMNS, "size", wide ? DATE_COLUMNS : 0,
+            wide ? "  modified" : "");
+    int end = list_place(&screen->list, area);
+    for (int i = screen->list.top; i < end; i++) {
+        pen = pen_for_item(area, i - screen->list.top, i == screen->list.cursor);
+        draw_item(&pen, screen, &listing->items[screen->shown[i]], name_columns, wide);
+    }
+
+    pen = pen_at(rect_inset(area, SLOT_COLUMNS, 0), screen->list.count + 1);
+    if (listing->problem)
+        pen_put(&pen, STYLE_BAD, "Cannot read this folder: %s", strerror(listing->problem));
+    else if (*screen->filter && !screen->list.count)
+        pen_put(&pen, STYLE_DIM, "No name matches. Esc clears the filter.");
+    else if (listing->count && listing->items[listing->count - 1].is_folder)
+        pen_put(&pen, STYLE_DIM, "No models here. g goes to a path; `sdbench demo` makes some.");
+}
+
+static void draw_heading(const ModelsScreen *screen, Rect row)
+{
+    const Folder *folder = &screen->folder;
+    char right[320] = "";
+    if (folder->lister.busy)
+        append(right, sizeof right, "reading…  ");
+    if (*screen->filter)
+        append(right, sizeof right, "filter: %s  ", screen->filter);
+    append(right, sizeof right, "%d/%d", screen->list.count ? screen->list.cursor + 1 : 0,
+           screen->list.count);
+    Pen pen = pen_at(rect_inset(row, 1, 0), 0);
+    if (screen->asked_slot != NO_SLOT)
+        pen_put(&pen, STYLE_WARNING, "Pick %c with Enter  ", 'A' + screen->asked_slot);
+    int columns = LESSER(text_columns(right) + 2, row.width / 2);
+    pen_name(&pen, STYLE_BOLD, pen.end - pen.x - columns, folder->listing.path ? folder->listing.path : "");
+    pen_cell(&pen, *screen->filter ? STYLE_WARNING : STYLE_DIM, pen.x - pen.end, "%s", right);
+}
+
+static void draw_details(const FolderItem *item, Rect area)
+{
+    draw_rule(rect_take_top(&area, 1), 0, item && !item->is_folder ? item->name : NULL);
+    area = rect_inset(area, 1, 0);
+    if (item && item->summary.problem)
+        draw_wrapped(area, 0, STYLE_BAD, item->summary.problem);
+    for (size_t i = 0; item && i < item->summary.details.count; i++) {
+        Style style = i < item->summary.warning_count ? STYLE_WARNING : STYLE_PLAIN;
+        rect_take_top(&area, draw_labelled(area, style, item->summary.details.items[i]));
+    }
+}
+
+void models_draw(Panel *panel, Rect area)
+{
+    ModelsScreen *screen = (ModelsScreen *)panel;
+    picks_draw(&panel->app->picks, rect_take_top(&area, 1), PICK_COUNT);
+    draw_rule(rect_take_top(&area, 1), 0, NULL);
+    Rect heading = rect_take_top(&area, 1);
+    Rect details = rect_take_bottom(&area, area.height / 3);
+    draw_list(screen, area);
+    draw_heading(screen, heading);
+    draw_details(models_selected(screen), details);
+}

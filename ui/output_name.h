@@ -1,0 +1,11 @@
+/* Naming outputs in the workbench, where a taken name is numbered rather than refused. */
+#pragma once
+
+#include "job/queue.h"
+
+/* What the user means by typed text: "~" expanded, the extension added, `name` put in a folder. To be freed.
+ */
+char *output_name_from_text(const char *text, const char *name, Error *error);
+
+/* The path, or the first of PATH-2, PATH-3, ... that no file and no unfinished job has. To be freed. */
+char *output_name_numbered(const char *path, const Queue *queue);

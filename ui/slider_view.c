@@ -1,0 +1,118 @@
+#include "ui/slider_view.h"
+
+#include <math.h>
+#include <string.h>
+
+enum {
+    MARK_COLUMNS = 2,
+    NAME_COLUMNS = 6,
+    VALUE_COLUMNS = 6,
+    MARGIN = 1,
+    AXIS_COLUMNS = 5
+};
+
+const char *curve_symbol(int curve)
+{
+    return curve == CURVE_ALPHA ? "α" : "β";
+}
+
+Style curve_style(int curve)
+{
+    return curve == CURVE_ALPHA ? STYLE_ACCENT : STYLE_BETA;
+}
+
+Rect slider_track(Rect cell, int curves)
+{
+    rect_take_left(&cell, MARK_COLUMNS + NAME_COLUMNS + 1);
+    cell.width -= curves * VALUE_COLUMNS + MARGIN;
+    cell.width -= cell.width % 2 == 0; /* so that 0.5 has a column of its own */
+    return cell;
+}
+
+static int knob_column(const Sliders *sliders, int curve, int block, int width)
+{
+    double value = sliders_curve(sliders, curve)->values[block];
+    return (int)lround((CLAMP(value, sliders->low, sliders->high) - sliders->low) /
+                       (sliders->high - sliders->low) * (width - 1));
+}
+
+static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves)
+{
+    bool current = block == sliders->cursor, marked = sliders->marked[block];
+    Pen pen = pen_at(cell, 0);
+    pen_cell(&pen, STYLE_BOLD, 1, "%s", current ? "▸" : "");
+    pen_cell(&pen, STYLE_WARNING, 1, "%s", marked ? "◆" : "");
+    pen_put(&pen,
+            current  ? STYLE_CURSOR
+            : marked ? STYLE_WARNING
+                     : STYLE_PLAIN,
+            "%-*s", NAME_COLUMNS, sliders->blocks.items[block].name);
+
+    Rect track = slider_track(cell, curves);
+    Style style = marked ? STYLE_WARNING : curve_style(sliders->active);
+    int knob = knob_column(sliders, sliders->active, block, track.width), other = !sliders->active;
+    pen.x = track.x;
+    pen_repeat(&pen, style, "━", knob);
+    pen_repeat(&pen, current ? STYLE_BOLD : style, "●", 1);
+    pen_repeat(&pen, STYLE_DIM, "─", track.width - knob - 1);
+    if (curves > 1 && knob_column(sliders, other, block, track.width) != knob) {
+        Pen ghost = {pen.y, track.x + knob_column(sliders, other, block, track.width), pen.end, false};
+        pen_repeat(&ghost, curve_style(other), "◇", 1);
+    }
+    for (int curve = 0; curve < curves; curve++) {
+        double value = sliders_curve(sliders, curve)->values[block];
+        pen_cell(&pen,
+                 curve != sliders->active ? STYLE_DIM
+                 : current                ? STYLE_BOLD
+                                          : STYLE_PLAIN,
+                 -VALUE_COLUMNS, "%.*f", fabs(value) < 9.995 ? 2 : fabs(value) < 99.95, value);
+    }
+}
+
+void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves)
+{
+    for (int block = 0; block < sliders->blocks.count; block++)
+        if (layout->cells[block].height)
+            draw_slider(sliders, block, layout->cells[block], curves);
+}
+
+/* Names the first block of each group: BASE, IN, M, OUT. */
+static void draw_axis(Rect row, const Blocks *blocks, int bars, int pitch)
+{
+    Pen pen = pen_at(row, 0);
+    const char *previous = "";
+    for (int bar = 0; bar < bars; bar++) {
+        const char *name = blocks->items[bar * blocks->count / bars].name;
+        int stem = (int)strcspn(name, "0123456789"), x = row.x + bar * pitch;
+        bool starts_group = strncmp(name, previous, (size_t)stem) != 0;
+        previous = name;
+        if (!starts_group || x < pen.x)
+            continue;
+        const char *next = bar + 1 < bars ? blocks->items[(bar + 1) * blocks->count / bars].name : name;
+        pen.x = x;
+        pen_put(&pen, STYLE_DIM, "%.*s",
+                strncmp(name, next, (size_t)stem) ? LESSER(stem, GREATER(pitch - 1, 1)) : stem, name);
+    }
+}
+
+void curve_draw(Rect area, const Blocks *blocks, const double *values, Style style, int highlight)
+{
+    double low = 0, high = 1;
+    for (int i = 0; i < blocks->count; i++) {
+        low = LESSER(low, values[i]);
+        high = GREATER(high, values[i]);
+    }
+    Rect scale = rect_take_left(&area, AXIS_COLUMNS), axis = rect_take_bottom(&area, 1);
+    Pen top = pen_at(scale, 0), bottom = pen_at(scale, area.height - 1);
+    pen_cell(&top, STYLE_DIM, -AXIS_COLUMNS, "%.2g ", high);
+    pen_cell(&bottom, STYLE_DIM, -AXIS_COLUMNS, "%.2g ", low);
+
+    int bars = CLAMP(area.width, 1, blocks->count), pitch = CLAMP(area.width / bars, 1, 6);
+    for (int bar = 0; bar < bars; bar++) {
+        int block = bar * blocks->count / bars;
+        Rect column = {area.x + bar * pitch, area.y, GREATER(pitch - 1, 1), area.height};
+        draw_bar(column, block == highlight ? STYLE_BOLD : style,
+                 (values[block] / 2 - low / 2) / (high / 2 - low / 2));
+    }
+    draw_axis(axis, blocks, bars, pitch);
+}

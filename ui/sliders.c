@@ -1,0 +1,260 @@
+#include "ui/sliders.h"
+
+#include "base/text.h"
+
+#include <math.h>
+#include <string.h>
+
+#define START_VALUE 0.5
+#define LARGEST_VALUE 1e9
+
+const Curve *sliders_curve(const Sliders *sliders, int curve)
+{
+    return &sliders->history[sliders->now].curves[curve];
+}
+
+static Curve active_curve(const Sliders *sliders)
+{
+    return *sliders_curve(sliders, sliders->active);
+}
+
+double sliders_tidy(double value)
+{
+    return round(CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE) * 1e10) / 1e10 + 0.0;
+}
+
+static void fit_track(Sliders *sliders)
+{
+    sliders->low = 0;
+    sliders->high = 1;
+    for (int curve = 0; curve < CURVE_COUNT; curve++) {
+        for (int i = 0; i < sliders->blocks.count; i++) {
+            double value = sliders_curve(sliders, curve)->values[i];
+            value = CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE);
+            sliders->low = LESSER(sliders->low, floor(2 * value) / 2);
+            sliders->high = GREATER(sliders->high, ceil(2 * value) / 2);
+        }
+    }
+}
+
+static bool same_values(const Sliders *sliders, const Curve *a, const Curve *b)
+{
+    for (int i = 0; i < sliders->blocks.count; i++)
+        if (a->values[i] != b->values[i])
+            return false;
+    return true;
+}
+
+/* An edit that changes nothing makes no undo step. */
+static bool commit(Sliders *sliders, const Curve *curve)
+{
+    const Curve *before = sliders_curve(sliders, sliders->active);
+    if (same_values(sliders, curve, before))
+        return false;
+    if (sliders->now == MAX_UNDO - 1)
+        memmove(sliders->history, sliders->history + 1, (size_t)sliders->now-- * sizeof *sliders->history);
+    sliders->history[sliders->now + 1] = sliders->history[sliders->now];
+    sliders->newest = ++sliders->now;
+    sliders->history[sliders->now].curves[sliders->active] = *curve;
+    sliders->history[sliders->now].curves[sliders->active].edited = true;
+    sliders->version++;
+    return true;
+}
+
+static void commit_and_fit(Sliders *sliders, const Curve *curve)
+{
+    commit(sliders, curve);
+    fit_track(sliders);
+}
+
+void sliders_set_blocks(Sliders *sliders, const Blocks *blocks)
+{
+    SliderState state = {0};
+    bool same = blocks->count == sliders->blocks.count;
+    for (int i = 0; i < blocks->count; i++) {
+        int old = blocks_find(&sliders->blocks, blocks->items[i].name);
+        same &= old == i;
+        for (int curve = 0; curve < CURVE_COUNT; curve++)
+            state.curves[curve].values[i] =
+                old == NO_BLOCK ? START_VALUE : sliders_curve(sliders, curve)->values[old];
+    }
+    sliders->blocks = *blocks;
+    if (same)
+        return;
+    sliders->history[0] = state;
+    sliders->now = sliders->newest = sliders->cursor = 0;
+    memset(sliders->marked, 0, sizeof sliders->marked);
+    sliders->version++;
+    fit_track(sliders);
+}
+
+int sliders_count_marked(const Sliders *sliders)
+{
+    int count = 0;
+    for (int i = 0; i < sliders->blocks.count; i++)
+        count += sliders->marked[i];
+    return count;
+}
+
+/* BASE and Flux's two text encoders stand outside the sequence of layers. */
+static int first_layer(const Sliders *sliders)
+{
+    return sliders->blocks.family == FAMILY_FLUX ? 2 : 1;
+}
+
+int sliders_facing(const Sliders *sliders, int block)
+{
+    return block < first_layer(sliders) ? block : sliders->blocks.count - 1 - (block - first_layer(sliders));
+}
+
+typedef struct {
+    int blocks[MAX_BLOCKS], count;
+} Targets;
+
+/* The marked blocks, or else those from `first` to `last`. */
+static Targets marked_or(const Sliders *sliders, int first, int last)
+{
+    Targets targets = {.count = 0};
+    bool any = sliders_count_marked(sliders) > 0;
+    for (int i = 0; i < sliders->blocks.count; i++)
+        if (any ? sliders->marked[i] : i >= first && i <= last)
+            targets.blocks[targets.count++] = i;
+    return targets;
+}
+
+static Targets marked_or_cursor(const Sliders *sliders)
+{
+    return marked_or(sliders, sliders->cursor, sliders->cursor);
+}
+
+static Targets marked_or_layers(const Sliders *sliders)
+{
+    return marked_or(sliders, first_layer(sliders), sliders->blocks.count - 1);
+}
+
+static Curve transform(const Sliders *sliders, Targets targets, double factor, double amount)
+{
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = sliders_tidy(factor * curve.values[targets.blocks[i]] + amount);
+    return curve;
+}
+
+static void apply(Sliders *sliders, Targets targets, double factor, double amount)
+{
+    Curve curve = transform(sliders, targets, factor, amount);
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_nudge(Sliders *sliders, double step)
+{
+    Targets targets = marked_or_cursor(sliders);
+    Curve curve = transform(sliders, targets, 1, step);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = CLAMP(curve.values[targets.blocks[i]], sliders->low, sliders->high);
+    commit(sliders, &curve);
+}
+
+bool sliders_drag(Sliders *sliders, double position, bool amend)
+{
+    double value = round(100 * (sliders->low + CLAMP(position, 0, 1) * (sliders->high - sliders->low))) / 100;
+    if (amend && sliders->now > 0) {
+        sliders->newest = --sliders->now;
+        sliders->version++;
+    }
+    Targets targets =
+        sliders->marked[sliders->cursor] ? marked_or_cursor(sliders) : (Targets){{sliders->cursor}, 1};
+    Curve curve = transform(sliders, targets, 0, value);
+    return commit(sliders, &curve);
+}
+
+void sliders_set(Sliders *sliders, double value)
+{
+    Targets targets = marked_or_cursor(sliders);
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = value;
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_add(Sliders *sliders, double amount)
+{
+    apply(sliders, marked_or_cursor(sliders), 1, amount);
+}
+
+void sliders_multiply(Sliders *sliders, double factor)
+{
+    apply(sliders, marked_or_cursor(sliders), factor, 0);
+}
+
+void sliders_invert(Sliders *sliders)
+{
+    apply(sliders, marked_or_layers(sliders), -1, 1);
+}
+
+void sliders_ramp(Sliders *sliders, double first, double last)
+{
+    Targets targets = marked_or_layers(sliders);
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++) {
+        double along = (double)i / GREATER(targets.count - 1, 1);
+        curve.values[targets.blocks[i]] = sliders_tidy(first * (1 - along) + last * along);
+    }
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_reverse(Sliders *sliders)
+{
+    Targets targets = marked_or_layers(sliders);
+    Curve before = active_curve(sliders), curve = before;
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = before.values[targets.blocks[targets.count - 1 - i]];
+    commit(sliders, &curve);
+}
+
+void sliders_mirror(Sliders *sliders)
+{
+    int last = sliders->blocks.count - 1, middle = (first_layer(sliders) + last) / 2;
+    Targets targets =
+        sliders->cursor <= middle ? marked_or(sliders, 0, middle) : marked_or(sliders, middle + 1, last);
+    Curve before = active_curve(sliders), curve = before;
+    for (int i = 0; i < targets.count; i++)
+        curve.values[sliders_facing(sliders, targets.blocks[i])] = before.values[targets.blocks[i]];
+    commit(sliders, &curve);
+}
+
+void sliders_set_origin(Sliders *sliders, const char *origin)
+{
+    Curve *curve = &sliders->history[sliders->now].curves[sliders->active];
+    curve->origin[0] = '\0';
+    append(curve->origin, sizeof curve->origin, "%s", origin);
+    curve->edited = false;
+}
+
+void sliders_load(Sliders *sliders, const double *values, const char *origin)
+{
+    Curve curve = active_curve(sliders);
+    memcpy(curve.values, values, (size_t)sliders->blocks.count * sizeof *values);
+    commit_and_fit(sliders, &curve);
+    sliders_set_origin(sliders, origin);
+}
+
+static bool travel(Sliders *sliders, int to)
+{
+    if (to < 0 || to > sliders->newest)
+        return false;
+    sliders->now = to;
+    sliders->version++;
+    fit_track(sliders);
+    return true;
+}
+
+bool sliders_undo(Sliders *sliders)
+{
+    return travel(sliders, sliders->now - 1);
+}
+
+bool sliders_redo(Sliders *sliders)
+{
+    return travel(sliders, sliders->now + 1);
+}

@@ -1,0 +1,70 @@
+/* Block weights as the user shapes them: values, marks, edits and undo. Nothing here draws. */
+#pragma once
+
+#include "model/preset.h"
+
+enum {
+    CURVE_ALPHA,
+    CURVE_BETA,
+    CURVE_COUNT,
+    MAX_UNDO = 200
+};
+
+typedef struct {
+    double values[MAX_BLOCKS];
+    char origin[2 * PRESET_NAME_BYTES]; /* the preset that it came from, or "" */
+    bool edited;                        /* since then */
+} Curve;
+
+typedef struct {
+    Curve curves[CURVE_COUNT];
+} SliderState;
+
+typedef struct {
+    Blocks blocks;
+    SliderState history[MAX_UNDO];
+    int now, newest; /* indices into the history */
+    int active;      /* the curve that edits change */
+    int cursor;
+    bool marked[MAX_BLOCKS];
+    double low, high; /* of the track: 0 and 1, widened to hold the values */
+    unsigned version; /* goes up with every change of a value */
+} Sliders;
+
+/* Also initialises zeroed sliders. Blocks of the same name keep their values; new ones start at 0.5. */
+void sliders_set_blocks(Sliders *sliders, const Blocks *blocks);
+
+/* Rounds a computed value, so that 0.1 + 0.2 is not 0.30000000000000004 in recipes and presets. */
+double sliders_tidy(double value);
+
+const Curve *sliders_curve(const Sliders *sliders, int curve);
+int sliders_count_marked(const Sliders *sliders);
+
+/* The block across the U, or at the same distance from the other end. BASE faces itself. */
+int sliders_facing(const Sliders *sliders, int block);
+
+/* These change the marked blocks, or else the one under the cursor. */
+void sliders_nudge(Sliders *sliders, double step); /* stops at the ends of the track */
+void sliders_set(Sliders *sliders, double value);
+void sliders_add(Sliders *sliders, double amount);
+void sliders_multiply(Sliders *sliders, double factor);
+
+/* Returns whether it made an undo step. Passing that back as `amend` keeps a whole drag to one. */
+bool sliders_drag(Sliders *sliders, double position, bool amend);
+
+/* These change the marked blocks, or else all but BASE. */
+void sliders_ramp(Sliders *sliders, double first, double last);
+void sliders_invert(Sliders *sliders);
+void sliders_reverse(Sliders *sliders);
+
+/* Copies the marked blocks, or else the cursor's side, to the blocks that face them. */
+void sliders_mirror(Sliders *sliders);
+
+/* Replaces the whole curve. `origin` may be "". */
+void sliders_load(Sliders *sliders, const double *values, const char *origin);
+
+/* Records that the curve is now this preset, without an undo step. */
+void sliders_set_origin(Sliders *sliders, const char *origin);
+
+bool sliders_undo(Sliders *sliders);
+bool sliders_redo(Sliders *sliders);

@@ -1,0 +1,66 @@
+#include "ui/verdict.h"
+
+#include "base/text.h"
+#include "job/plan_report.h"
+#include "job/prepare.h"
+
+static void clear(Verdict *verdict)
+{
+    lines_free(&verdict->warnings);
+    lines_free(&verdict->brief);
+    lines_free(&verdict->report);
+    *verdict = (Verdict){0};
+}
+
+static void judge(void *data)
+{
+    Planner *planner = data;
+    Verdict *verdict = &planner->pending;
+    Plan plan;
+    Error error;
+    *verdict = (Verdict){.known = true, .ok = job_prepare(&planner->recipe, &plan, &error)};
+    if (verdict->ok) {
+        append(verdict->text, sizeof verdict->text,
+               "%s · tensors: ", format_size(stream_output_bytes(&plan.stream)).text);
+        plan_report_counts(&plan, verdict->text, sizeof verdict->text);
+        lines_extend(&verdict->warnings, &plan.warnings);
+        plan_report_brief(&plan, &verdict->brief);
+        plan_report_lines(&planner->recipe, &plan, &verdict->report);
+    } else {
+        append(verdict->text, sizeof verdict->text, "%s", error.message);
+    }
+    plan_free(&plan);
+    settings_free(&planner->recipe.settings);
+}
+
+static void take_in(Planner *planner, int milliseconds)
+{
+    if (errand_collect(&planner->errand, milliseconds)) {
+        clear(&planner->latest);
+        planner->latest = planner->pending;
+    }
+}
+
+bool planner_collect(Planner *planner)
+{
+    take_in(planner, 0);
+    return !planner->errand.busy;
+}
+
+void planner_start(Planner *planner, Recipe recipe, int wake_fd)
+{
+    planner->recipe = recipe;
+    errand_start(&planner->errand, judge, planner, wake_fd);
+}
+
+void planner_refuse(Planner *planner, const char *reason)
+{
+    clear(&planner->latest);
+    append(planner->latest.text, sizeof planner->latest.text, "%s", reason);
+}
+
+void planner_free(Planner *planner)
+{
+    take_in(planner, -1);
+    clear(&planner->latest);
+}

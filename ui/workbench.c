@@ -1,0 +1,207 @@
+/* Start-up, the event loop, and shutting down. */
+#include "ui/workbench.h"
+
+#include "base/path.h"
+#include "base/signals.h"
+#include "base/thread.h"
+#include "ui/frame.h"
+#include "ui/job_view.h"
+#include "ui/screens.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum {
+    PROGRESS_MILLISECONDS = 100,
+    MAX_EMPTY_READS = 50
+};
+#define PASTE_TIMEOUT_SECONDS 2.0
+
+typedef struct {
+    App app;
+    int signal_fd;
+    const Job *announced; /* the last job whose end the user was told of */
+    double pasting_until; /* a paste whose end is lost must not swallow keys for ever */
+    int empty_reads;
+    bool hung_up, terminated;
+} Workbench;
+
+/* Pasted text is only ever text: it cannot press Enter, or any other key. */
+static void paste(App *app, int key)
+{
+    Panel *panel = app_focus(app);
+    if (key == '\n' || key == '\t')
+        key = ' ';
+    if (panel->type->type && key >= ' ' && key <= 0xFF)
+        panel->type->type(panel, key);
+}
+
+static void handle_key(Workbench *bench, int key)
+{
+    double now = clock_seconds();
+    Mouse mouse;
+    if (key == KEY_PASTE_END) {
+        bench->pasting_until = 0;
+    } else if (now < bench->pasting_until) {
+        bench->pasting_until = now + PASTE_TIMEOUT_SECONDS;
+        paste(&bench->app, key);
+    } else if (key == KEY_MOUSE) {
+        if (terminal_read_mouse(&mouse))
+            app_mouse(&bench->app, mouse);
+    } else if (key != KEY_RESIZE) {
+        bench->pasting_until = key == KEY_PASTE_BEGIN ? now + PASTE_TIMEOUT_SECONDS : 0;
+        app_key(&bench->app, key);
+    }
+}
+
+static void update_screens(App *app)
+{
+    for (ScreenId id = 0; id < SCREEN_COUNT; id++)
+        if (app->screens[id]->type->update)
+            app->screens[id]->type->update(app->screens[id]);
+}
+
+/* A lost terminal may send no signal, and only be readable for ever with nothing to read. */
+static void read_keys(Workbench *bench, short events)
+{
+    bench->empty_reads += (events & POLLIN) != 0;
+    for (int key; bench->app.intent != QUIT && (key = terminal_read_key()) != ERR;) {
+        bench->empty_reads = 0;
+        handle_key(bench, key);
+        update_screens(&bench->app);
+    }
+    bench->hung_up |= events & (POLLHUP | POLLERR | POLLNVAL) || bench->empty_reads > MAX_EMPTY_READS;
+}
+
+static void read_signals(Workbench *bench)
+{
+    for (int number; (number = signals_next(bench->signal_fd));) {
+        bench->hung_up |= number == SIGHUP;
+        bench->terminated |= number == SIGTERM;
+        if (bench->hung_up || bench->terminated)
+            continue;
+        if (number == SIGWINCH)
+            terminal_resize();
+        else if (number == SIGTSTP)
+            terminal_suspend();
+        else
+            app_key(&bench->app, KEY_CONTROL('C'));
+    }
+}
+
+static void notice_ended_jobs(Workbench *bench)
+{
+    App *app = &bench->app;
+    const Job *job = bench->announced ? bench->announced->next : app->queue.first;
+    for (bool failed = false; job && job_is_over(job); job = job->next) {
+        bench->announced = job;
+        if (!failed)
+            job_view_announce(app, job);
+        failed |= job->state == JOB_FAILED;
+        if (failed && app->intent == QUIT_WHEN_IDLE)
+            app->intent = RUNNING; /* stay, so that the failure is seen */
+        app_show(app, app->current);
+    }
+    if (app->intent == QUIT_WHEN_IDLE && !job)
+        app->intent = QUIT;
+}
+
+/* One poll serves everything, with no timer unless a job is running. */
+static void interact(Workbench *bench)
+{
+    App *app = &bench->app;
+    struct pollfd events[] = {{.fd = STDIN_FILENO, .events = POLLIN},
+                              {.fd = bench->signal_fd, .events = POLLIN},
+                              {.fd = app->queue.wake_fd, .events = POLLIN},
+                              {.fd = app->wake_fd, .events = POLLIN}};
+    while (app->intent != QUIT && !bench->hung_up && !bench->terminated) {
+        update_screens(app);
+        frame_draw(app);
+        poll(events, COUNT_OF(events), queue_count_unfinished(&app->queue) ? PROGRESS_MILLISECONDS : -1);
+        wake_clear(app->queue.wake_fd);
+        wake_clear(app->wake_fd);
+        read_signals(bench);
+        read_keys(bench, events[0].revents);
+        notice_ended_jobs(bench);
+    }
+}
+
+/* Queued jobs outlive a lost terminal; SIGTERM cancels them. */
+static void see_jobs_out(Workbench *bench)
+{
+    Queue *queue = &bench->app.queue;
+    struct pollfd events[] = {{.fd = bench->signal_fd, .events = POLLIN},
+                              {.fd = queue->wake_fd, .events = POLLIN}};
+    while (queue_count_unfinished(queue)) {
+        if (bench->terminated)
+            queue_cancel_all(queue);
+        poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS);
+        wake_clear(queue->wake_fd);
+        for (int number; (number = signals_next(bench->signal_fd));)
+            bench->terminated |= number == SIGTERM || number == SIGINT;
+    }
+}
+
+static bool open_screens(App *app, const Lines *paths, Error *error)
+{
+    bool folder_given = paths->count == 1 && path_is_folder(paths->items[0]);
+    if (paths->count > PICK_COUNT)
+        return fail_usage(error, "the workbench opens on a folder, or on up to three models");
+    for (size_t i = 0; !folder_given && i < paths->count; i++)
+        if (!picks_set(&app->picks, (int)i, paths->items[i], error))
+            return false;
+
+    const char *first = app->picks.slots[0].path;
+    char *folder = first ? path_folder(first) : realpath(folder_given ? paths->items[0] : ".", NULL);
+    if (!folder)
+        return fail_errno(error, "cannot open the folder");
+    app->screens[SCREEN_MODELS] = models_screen_new(app, folder);
+    app->screens[SCREEN_MERGE] = merge_screen_new(app);
+    app->screens[SCREEN_JOBS] = jobs_screen_new(app);
+    free(folder);
+    for (ScreenId id = 0; id < SCREEN_COUNT; id++)
+        if (!app->screens[id])
+            return fail_memory(error);
+    app_show(app, first ? SCREEN_MERGE : SCREEN_MODELS);
+    return true;
+}
+
+static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
+{
+    App *app = &bench->app;
+    picks_init(&app->picks);
+    bool ok = open_screens(app, paths, error) && terminal_open(mouse, error);
+    if (ok) {
+        interact(bench);
+        terminal_close();
+        see_jobs_out(bench);
+    }
+    while (app->dialog)
+        app_close_dialog(app->dialog, 0);
+    for (ScreenId id = 0; id < SCREEN_COUNT; id++)
+        app_free_panel(app->screens[id]);
+    picks_free(&app->picks);
+    if (bench->terminated)
+        error_set(error, ERROR_CANCELLED, "terminated");
+    return ok && !bench->terminated;
+}
+
+bool workbench_run(const Lines *paths, bool mouse, Error *error)
+{
+    Workbench bench = {0};
+    bench.signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGTSTP, 0}, error);
+    if (bench.signal_fd < 0)
+        return false;
+    bench.app.wake_fd = wake_open(error);
+    bool ok = bench.app.wake_fd >= 0 && queue_open(&bench.app.queue, error);
+    if (ok) {
+        ok = run(&bench, paths, mouse, error);
+        queue_close(&bench.app.queue);
+    }
+    if (bench.app.wake_fd >= 0)
+        close(bench.app.wake_fd);
+    close(bench.signal_fd);
+    return ok;
+}
