@@ -139,6 +139,6 @@ sdbench-cuda.so: $(MODULE_SOURCE_FILES) Makefile
 		$(NVCC_WERROR) $(NVCCFLAGS) -I$(srcdir)/src -o $@ $(srcdir)/gpu/module.cu
 endif
 
-EXTRA_DIST = README.md quickstart pyproject.toml .clang-format .clang-tidy data docs gpu tools
+EXTRA_DIST = README.md quickstart requirements-dev.txt pyproject.toml .clang-format .clang-tidy data docs gpu tools
 
 include tests/Makefile.am

@@ -90,8 +90,8 @@ static void draw_axis(Rect row, const Blocks *blocks, int bars, int pitch)
             continue;
         const char *next = bar + 1 < bars ? blocks->items[(bar + 1) * blocks->count / bars].name : name;
         pen.x = x;
-        pen_put(&pen, STYLE_DIM, "%.*s",
-                strncmp(name, next, (size_t)stem) ? LESSER(stem, GREATER(pitch - 1, 1)) : stem, name);
+        pen_put(&pen, STYLE_DIM, "%.*s", strncmp(name, next, (size_t)stem) ? (stem < pitch ? stem : 1) : stem,
+                name);
     }
 }
 

@@ -54,17 +54,20 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
 static void write_escaped(FILE *out, const char *text)
 {
     while (*text) {
-        if (*text == HELD_NUL[0] && starts_with(text, HELD_NUL)) {
+        /* cJSON has escaped the C0 controls inside strings; those left are its own indentation. */
+        if ((unsigned char)*text < 0x7F) {
+            putc_unlocked(*text++, out);
+            continue;
+        }
+        if (starts_with(text, HELD_NUL)) {
             fputs(ESCAPED_NUL, out);
             text += strlen(HELD_NUL);
             continue;
         }
         const char *start = text;
         uint32_t character = utf8_next(&text);
-        /* cJSON has escaped the C0 controls inside strings; those left are its own indentation. */
-        if (character < 0x20 || unicode_is_safe(character))
-            while (start < text)
-                putc_unlocked(*start++, out);
+        if (unicode_is_safe(character))
+            fwrite(start, 1, (size_t)(text - start), out);
         else
             fprintf(out, "\\u%04x", character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character);
     }

@@ -34,9 +34,12 @@ void utf8_encode(uint32_t character, char out[5])
 
 bool utf8_is_valid(const char *text)
 {
-    while (*text)
-        if (utf8_next(&text) == UNICODE_INVALID)
+    while (*text) {
+        if ((unsigned char)*text < 0x80)
+            text++;
+        else if (utf8_next(&text) == UNICODE_INVALID)
             return false;
+    }
     return true;
 }
 

@@ -5,7 +5,7 @@
 
 /* Inputs and output of a chunk stay in the cache between the read, the kernel and the write. */
 enum {
-    CHUNK_BYTES = 256 << 10
+    CHUNK_BYTES = 128 << 10
 };
 
 struct Lane {

@@ -1,7 +1,9 @@
 #include "stream/workspace.h"
 
 enum {
-    SLOT_ALIGNMENT = 256
+    SLOT_ALIGNMENT = 256,
+    PAGE_BYTES = 4096,
+    STAGGER = 64
 };
 
 static size_t add_slot(Slots *slots, size_t count, size_t element_size)
@@ -15,7 +17,7 @@ Slots slots_for(const Stream *stream, const Flow *flow, size_t count)
 {
     Slots slots = {.between_dtype = DTYPE_F32};
     for (int i = 0; i < flow->source_count; i++) {
-        slots.source[i] = add_slot(&slots, count, dtype_size(flow->sources[i].dtype));
+        slots.source[i] = add_slot(&slots, count + STAGGER, dtype_size(flow->sources[i].dtype));
         if (flow->sources[i].dtype == DTYPE_F64)
             slots.between_dtype = DTYPE_F64;
     }
@@ -34,14 +36,24 @@ Slots slots_for(const Stream *stream, const Flow *flow, size_t count)
     return slots;
 }
 
+/* On Zen 3 the kernel copies four times slower to an address that, within the page, lies just past the
+ * source's. That depends on the headers' sizes, so it would slow a whole job. */
+static size_t stagger(const Source *source, uint64_t first, size_t slot)
+{
+    size_t distance = (slot - (source->start + first * dtype_size(source->dtype))) % PAGE_BYTES;
+    return distance > 0 && distance < STAGGER ? slot + STAGGER : slot;
+}
+
 void workspace_load(Workspace *workspace, const Flow *flow, uint64_t first, size_t count)
 {
     workspace->flow = flow;
     workspace->first = first;
     workspace->count = count;
     workspace->slots = slots_for(workspace->stream, flow, count);
-    for (int i = 0; i < MAX_SOURCES; i++)
+    for (int i = 0; i < flow->source_count; i++) {
+        workspace->slots.source[i] = stagger(&flow->sources[i], first, workspace->slots.source[i]);
         workspace->read[i] = workspace->uploaded[i] = false;
+    }
 }
 
 static bool read_source(Workspace *workspace, int index, Error *error)

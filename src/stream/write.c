@@ -32,9 +32,7 @@ typedef struct {
     Item *items;        /* in the order of the output, which is usually the inputs' too */
     size_t buffer_size; /* of each worker's own buffer */
     Budget spare;
-
-    pthread_mutex_t write_lock; /* the kernel has its own, on which waiting threads spin */
-    uint64_t *written_back;     /* per sink: the offset up to which write-back has begun */
+    _Atomic uint64_t *written_back; /* per sink: the offset up to which write-back has begun */
 
     pthread_mutex_t lock; /* over what follows, and the sinks' tallies */
     size_t next_item;
@@ -106,22 +104,19 @@ static bool take_task(Writer *writer, Task *task)
     return found;
 }
 
+/* Write-back stays a step behind, where the other workers have filled their gaps. */
 static bool write_bytes(Writer *writer, size_t sink, uint64_t offset, const void *bytes, size_t size,
                         Error *error)
 {
     const Output *output = &writer->stream->sinks[sink].output;
-    pthread_mutex_lock(&writer->write_lock);
-    bool ok = output_write(output, offset, bytes, size, error);
-    /* Stay a step behind, where the other workers have filled their gaps. */
+    if (!output_write(output, offset, bytes, size, error))
+        return false;
     uint64_t from = writer->written_back[sink];
-    bool due = offset >= from + 2 * (uint64_t)WRITE_BACK_BYTES;
-    if (due)
-        writer->written_back[sink] += WRITE_BACK_BYTES;
-    pthread_mutex_unlock(&writer->write_lock);
-    if (due)
+    if (offset >= from + 2 * (uint64_t)WRITE_BACK_BYTES &&
+        atomic_compare_exchange_strong(&writer->written_back[sink], &from, from + WRITE_BACK_BYTES))
         output_write_back(output, from, WRITE_BACK_BYTES);
     writer->progress->done += size;
-    return ok;
+    return true;
 }
 
 static bool write_route(Writer *writer, Workspace *workspace, const Route *route, void *const *states,
@@ -294,7 +289,7 @@ bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progr
         .progress = progress,
         .items = arena_alloc(&stream->arena, stream->flow_count, sizeof(Item)),
         .buffer_size = 1,
-        .write_lock = PTHREAD_MUTEX_INITIALIZER,
+
         .written_back = arena_alloc(&stream->arena, stream->sink_count, sizeof(uint64_t)),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .error = error,

@@ -1,0 +1,43 @@
+# Included by the top Makefile.am.
+
+if HAVE_CMOCKA
+check_PROGRAMS = tests/unit/test_kernels tests/unit/test_sliders tests/unit/test_stream
+LDADD += $(CMOCKA_LIBS)
+endif
+
+check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so
+CLEANFILES += $(check_DATA)
+EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/bench
+
+# The real module's source, compiled as C++ against a stand-in runtime.
+tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h
+	$(AM_V_GEN)$(MKDIR_P) tests && $(CXX) -std=c++17 $(CXXFLAGS) -ffp-contract=off $(WARNINGS) -shared -fPIC \
+		-I$(srcdir)/src -I$(srcdir)/tests/fake_cuda -o $@ -x c++ $(srcdir)/gpu/module.cu
+
+TEST_LIBRARY = $(MKDIR_P) tests && $(CC) $(AM_CPPFLAGS) $(AM_CFLAGS) -O2 -shared -fPIC -o $@
+
+tests/stale-module.so: tests/fake_cuda/stale_module.c src/compute/backend.h
+	$(AM_V_GEN)$(TEST_LIBRARY) $(srcdir)/tests/fake_cuda/stale_module.c
+
+tests/faults.so: tests/e2e/faults.c
+	$(AM_V_GEN)$(TEST_LIBRARY) $(srcdir)/tests/e2e/faults.c
+
+# Not automake's TESTS, which would hide in logs that the GPU cases were skipped.
+check-unit: all $(check_PROGRAMS) $(check_DATA)
+	@test -n "$(check_PROGRAMS)" || { echo "The unit tests need cmocka; install it and configure again."; exit 1; }
+	@for program in $(check_PROGRAMS); do ./$$program || exit 1; done
+
+check-e2e: all $(check_DATA)
+	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest $(srcdir)/tests/e2e $(PYTEST_FLAGS)
+
+check-local:
+	@$(MAKE) $(AM_MAKEFLAGS) check-unit
+	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
+
+bench: all
+	'$(PYTHON)' -B $(srcdir)/tests/bench/bench.py ./sdbench $(BENCH_FLAGS)
+
+lint: config.h
+	cd $(srcdir) && PYTHON='$(PYTHON)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
+
+.PHONY: check-unit check-e2e bench lint

@@ -1,0 +1,63 @@
+/* Preloaded into sdbench to make the file system misbehave. FAULT holds any of:
+ *   slow        each write takes 5 ms, so that a job can be caught in the act
+ *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
+ *   no-links    no hard links, as on mounted cloud drives
+ *   disk-full   writes past the first 256 KiB fail
+ *   bad-sync    fsync fails */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static bool fault(const char *name)
+{
+    const char *faults = getenv("FAULT");
+    return faults && strstr(faults, name);
+}
+
+static int refuse(int number)
+{
+    errno = number;
+    return -1;
+}
+
+ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
+{
+    if (fault("slow"))
+        usleep(5000);
+    return fault("disk-full") && offset > 256 << 10 ? refuse(ENOSPC)
+                                                    : syscall(SYS_pwrite64, fd, data, size, offset);
+}
+
+int fsync(int fd)
+{
+    return fault("bad-sync") ? refuse(EIO) : (int)syscall(SYS_fsync, fd);
+}
+
+int openat(int folder, const char *path, int flags, ...)
+{
+    va_list arguments;
+    va_start(arguments, flags);
+    bool unnamed = (flags & O_TMPFILE) == O_TMPFILE;
+    mode_t mode = unnamed || flags & O_CREAT ? va_arg(arguments, mode_t) : 0;
+    va_end(arguments);
+    return unnamed && fault("no-tmpfile") ? refuse(EOPNOTSUPP)
+                                          : (int)syscall(SYS_openat, folder, path, flags, mode);
+}
+
+int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)
+{
+    return fault("no-tmpfile") ? refuse(EINVAL)
+                               : (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, flags);
+}
+
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+{
+    return fault("no-links") ? refuse(EPERM)
+                             : (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+}

@@ -1,0 +1,4 @@
+/* A module from a release with another interface. */
+#include "compute/backend.h"
+
+const Backend sdbench_backend = {.abi = BACKEND_ABI + 1};

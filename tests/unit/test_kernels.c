@@ -1,0 +1,218 @@
+/* The portable kernels against arithmetic done another way, and every other back end against them. */
+#include "base/random.h"
+#include "compute/cpu.h"
+#include "compute/device.h"
+#include "compute/element.h"
+
+#include <stdlib.h>
+
+#include "unit.h"
+
+enum {
+    ROUNDS = 1500,
+    MAX_COUNT = 1500,
+    SLOT = 8 * (MAX_COUNT + 64),
+    SLOTS = 4
+};
+
+static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
+
+static double half_by_definition(unsigned bits)
+{
+    unsigned exponent = bits >> 10 & 31, fraction = bits & 1023;
+    return exponent ? ldexp(1024 + fraction, (int)exponent - 25) : ldexp(fraction, -24);
+}
+
+static uint16_t stored_bits(Dtype dtype, double value)
+{
+    uint16_t bits;
+    store_double((View){&bits, dtype}, 0, value);
+    return bits;
+}
+
+/* Between each two neighbours: just below the middle goes down, just above up, the middle to the even one. */
+static void check_rounding(Dtype dtype, unsigned bits, double low, double high)
+{
+    double middle = low / 2 + high / 2;
+    assert_int_equal(stored_bits(dtype, low), bits);
+    assert_int_equal(stored_bits(dtype, -low), bits | 0x8000);
+    assert_int_equal(stored_bits(dtype, nextafter(middle, 0)), bits);
+    assert_int_equal(stored_bits(dtype, middle), bits + bits % 2);
+    assert_int_equal(stored_bits(dtype, nextafter(middle, INFINITY)), bits + 1);
+}
+
+TEST(every_half_converts_and_rounds_to_nearest_even)
+{
+    for (unsigned bits = 0; bits < 0x7C00; bits++) {
+        assert_true(float_of_half((uint16_t)bits) == half_by_definition(bits));
+        check_rounding(DTYPE_F16, bits, half_by_definition(bits), half_by_definition(bits + 1));
+    }
+    assert_int_equal(stored_bits(DTYPE_F16, 1e300), 0x7C00);
+    assert_int_equal(stored_bits(DTYPE_F16, -NAN), 0x7E00);
+}
+
+TEST(every_bfloat_rounds_to_nearest_even)
+{
+    for (unsigned bits = 0; bits < 0x7F80; bits++)
+        check_rounding(DTYPE_BF16, bits, float_of_bits(bits << 16),
+                       bits == 0x7F7F ? 0x1p128 : float_of_bits((bits + 1) << 16));
+    assert_int_equal(stored_bits(DTYPE_BF16, -NAN), 0x7FC0);
+}
+
+TEST(non_finite_results_are_told_apart)
+{
+    float a[] = {1, NAN, INFINITY, 60000, INFINITY}, b[] = {1, 1, 1, 60000, -INFINITY};
+    uint16_t out[COUNT_OF(a)];
+    Tally tally = {0};
+    portable_kernels.combine(&(Combine){.count = COUNT_OF(a),
+                                        .terms = 2,
+                                        .in = {{a, DTYPE_F32}, {b, DTYPE_F32}},
+                                        .out = {out, DTYPE_F16},
+                                        .weight = {1, 1}},
+                             0, &tally);
+    assert_memory_equal(out, ((uint16_t[]){0x4000, 0x7E00, 0x7C00, 0x7C00, 0x7E00}), sizeof out);
+    assert_memory_equal(&tally, (&(Tally){.nan = 2, .inf = 1, .overflow = 1}), sizeof tally);
+}
+
+typedef struct {
+    uint64_t key, drawn;
+} Dice;
+
+static uint64_t roll(Dice *dice, uint64_t sides)
+{
+    return random_bits(dice->key, dice->drawn++) % sides;
+}
+
+/* Mostly ordinary values, so that the vector loops run, with wild bit patterns at the given rate. */
+static void fill(Dice *dice, View view, size_t count, uint64_t wild_one_in)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bits = roll(dice, UINT64_MAX);
+        static const double edges[] = {0.0,     -0.0,           65504,      65519.99, 65520,
+                                       0x1p-24, 0x1.FEFFFEp127, 0x1.FFp127, INFINITY, NAN};
+        if (roll(dice, wild_one_in))
+            store_double(view, i, (double)(int16_t)bits / 9000);
+        else if (roll(dice, 2))
+            store_double(view, i, edges[bits % COUNT_OF(edges)]);
+        else
+            memcpy((char *)view.data + i * dtype_size(view.dtype), &bits, dtype_size(view.dtype));
+    }
+}
+
+typedef struct {
+    size_t count, offsets[SLOTS];
+    Dtype types[SLOTS];
+    int terms; /* 0 for a clip */
+    bool difference;
+    double weights[MAX_TERMS];
+} Case;
+
+static Case invent(Dice *dice, char *memory)
+{
+    Case c = {.count = roll(dice, MAX_COUNT), .terms = (int)roll(dice, MAX_TERMS + 1)};
+    c.difference = c.terms == MAX_TERMS && roll(dice, 2);
+    Dtype common = dtypes[roll(dice, COUNT_OF(dtypes))];
+    uint64_t mixed = roll(dice, 2), wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];
+    for (size_t i = 0; i < SLOTS; i++) {
+        c.types[i] = mixed ? dtypes[roll(dice, COUNT_OF(dtypes))] : common;
+        c.offsets[i] = i * SLOT + roll(dice, 32) * dtype_size(c.types[i]);
+        fill(dice, (View){memory + c.offsets[i], c.types[i]}, c.count, wild_one_in);
+    }
+    for (int i = 0; i < MAX_TERMS; i++)
+        c.weights[i] = roll(dice, 4) ? (double)roll(dice, 3001) / 1000 - 1 : 1;
+    return c;
+}
+
+static void run_case(const Case *c, const Backend *backend, Lane *lane, const Buffer *buffer, Tally *tally)
+{
+    View views[SLOTS];
+    for (size_t i = 0; i < SLOTS; i++)
+        views[i] = (View){buffer->device + c->offsets[i], c->types[i]};
+    backend->upload(lane, buffer, 0, buffer->size);
+    if (c->terms)
+        backend->combine(lane, &(Combine){c->count,
+                                          c->terms,
+                                          c->difference,
+                                          {views[0], views[1], views[2]},
+                                          views[3],
+                                          {c->weights[0], c->weights[1], c->weights[2]},
+                                          true});
+    else
+        backend->clip(lane, &(Clip){c->count, views[0], {views[1], views[2]}, views[3], true});
+    backend->download(lane, buffer, 0, buffer->size);
+    Error error;
+    assert_true(backend->finish(lane, tally, &error));
+}
+
+/* Compares whole buffers, so a write past the end shows too. */
+static void check_against_portable(DeviceKind kind)
+{
+    Error error;
+    Device device;
+    if (!device_open(&device, (DeviceChoice){kind, 0}, &error)) {
+        print_message("%s\n", error.message);
+        skip();
+    }
+    const Backend *backends[] = {&portable_backend, device.backend};
+    Lane *lanes[2];
+    Buffer buffers[2];
+    for (int i = 0; i < 2; i++) {
+        assert_non_null(lanes[i] = backends[i]->lane_open(0, &error));
+        assert_true(backends[i]->buffer_alloc(lanes[i], (size_t)SLOTS * SLOT, &buffers[i], &error));
+    }
+    Dice dice = {.key = 1};
+    Tally tallies[2] = {0};
+    for (int round = 0; round < ROUNDS; round++) {
+        Case c = invent(&dice, buffers[0].host);
+        memcpy(buffers[1].host, buffers[0].host, buffers[0].size);
+        for (int i = 0; i < 2; i++)
+            run_case(&c, backends[i], lanes[i], &buffers[i], &tallies[i]);
+        assert_memory_equal(buffers[0].host, buffers[1].host, buffers[0].size);
+        assert_memory_equal(&tallies[0], &tallies[1], sizeof(Tally));
+    }
+    assert_true(tallies[0].nan && tallies[0].inf && tallies[0].overflow);
+    for (int i = 0; i < 2; i++) {
+        backends[i]->buffer_free(lanes[i], &buffers[i]);
+        backends[i]->lane_close(lanes[i]);
+    }
+}
+
+TEST(avx2_gives_the_same_bytes)
+{
+    if (!avx2_kernels())
+        skip();
+    check_against_portable(DEVICE_CPU);
+}
+
+TEST(fastest_survey_finds_the_same)
+{
+    static double memory[MAX_COUNT];
+    Dice dice = {.key = 2};
+    for (int round = 0; round < ROUNDS; round++) {
+        View view = {memory, dtypes[round % 4]};
+        size_t count = roll(&dice, MAX_COUNT);
+        fill(&dice, view, count, 300);
+        Tally wanted = {0}, got = {0};
+        portable_kernels.survey(view, 0, count, &wanted);
+        cpu_fastest_kernels()->survey(view, 0, count, &got);
+        assert_memory_equal(&got, &wanted, sizeof got);
+    }
+}
+
+TEST(real_gpu_gives_the_same_bytes)
+{
+    setenv("SDBENCH_CUDA_MODULE", "sdbench-cuda.so", true);
+    check_against_portable(DEVICE_CUDA);
+}
+
+TEST(simulated_gpu_gives_the_same_bytes)
+{
+    setenv("SDBENCH_CUDA_MODULE", "tests/simulated-cuda.so", true);
+    check_against_portable(DEVICE_CUDA);
+}
+
+RUN_TESTS(cmocka_unit_test(every_half_converts_and_rounds_to_nearest_even),
+          cmocka_unit_test(every_bfloat_rounds_to_nearest_even),
+          cmocka_unit_test(non_finite_results_are_told_apart), cmocka_unit_test(avx2_gives_the_same_bytes),
+          cmocka_unit_test(fastest_survey_finds_the_same), cmocka_unit_test(real_gpu_gives_the_same_bytes),
+          cmocka_unit_test(simulated_gpu_gives_the_same_bytes))
