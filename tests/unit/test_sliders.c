@@ -118,7 +118,7 @@ TEST(printed_weights_read_back_exactly)
         double weights[MAX_BLOCKS], back[MAX_BLOCKS];
         for (int i = 0; i < sliders.blocks.count; i++)
             weights[i] = (double)(int64_t)random_bits(round, (uint64_t)i) /
-                         (double)(random_bits(~round, (uint64_t)i) >> round % 60);
+                         (double)(random_bits(~round, (uint64_t)i) >> round % 60 | 1);
         char *text = weights_print(weights, sliders.blocks.count);
         Error error;
         assert_true(weights_parse(text, &(WeightContext){.blocks = &sliders.blocks}, back, &error));
