@@ -98,7 +98,7 @@ static void show_help(Panel *panel, int unused)
     lines_add(&lines, "%s", "");
     lines_add(&lines, "Everywhere");
     keymap_describe(app_keys, &lines);
-    pager_open(panel, "Help", lines);
+    pager_open(panel, "Help", lines, false);
 }
 
 static void choose_how_to_quit(Panel *panel, int item)

@@ -18,8 +18,8 @@ typedef struct {
 
 void prompt_open(Panel *owner, const Question *question);
 
-/* pager.c: scrollable text. Takes over the lines. */
-void pager_open(Panel *owner, const char *title, Lines lines);
+/* pager.c: scrollable text. Takes over the lines. Those of a `report` start with a label. */
+void pager_open(Panel *owner, const char *title, Lines lines, bool report);
 
 /* menu.c: a few choices under an optional text. */
 typedef struct {

@@ -229,14 +229,12 @@ int draw_wrapped(Rect area, int skip, Style style, const char *text)
     return rows;
 }
 
-int draw_labelled(Rect area, Style style, const char *line)
+int draw_labelled(Rect area, int skip, Style style, const char *line)
 {
-    int label = (int)strnlen(line, LABEL_COLUMNS);
-    label += label == LABEL_COLUMNS && line[label - 1] != ' ' ? (int)strcspn(line + label, " ") + 1 : 0;
-    label = (int)strnlen(line, (size_t)label);
-    Pen pen = pen_at(rect_take_left(&area, label), 0);
-    pen_put(&pen, style == STYLE_PLAIN ? STYLE_DIM : style, "%.*s", label, line);
-    return draw_wrapped(area, 0, style, line + label);
+    size_t label = strnlen(line, GREATER(strcspn(line, " ") + 1, (size_t)LABEL_COLUMNS));
+    Pen pen = pen_at(rect_take_left(&area, (int)label), -skip);
+    pen_put(&pen, style == STYLE_PLAIN ? STYLE_DIM : style, "%.*s", (int)label, line);
+    return draw_wrapped(area, skip, style, line + label);
 }
 
 void draw_rule(Rect area, int row, const char *title)

@@ -55,7 +55,7 @@ int text_columns(const char *text);
 int draw_wrapped(Rect area, int skip, Style style, const char *text);
 
 /* The same for a report's line: a dim label in the first nine columns, and the text wrapped beside it. */
-int draw_labelled(Rect area, Style style, const char *line);
+int draw_labelled(Rect area, int skip, Style style, const char *line);
 
 void draw_rule(Rect area, int row, const char *title);
 

@@ -107,7 +107,7 @@ static void open_details(Panel *panel, int unused)
     Lines lines = {0};
     if (job) {
         describe(job, &lines);
-        pager_open(panel, "Job", lines);
+        pager_open(panel, "Job", lines, true);
     }
 }
 
@@ -153,7 +153,7 @@ static void draw_details(const Job *job, Rect area)
         Style style = i >= troubles                        ? STYLE_PLAIN
                       : i == 0 && job->state == JOB_FAILED ? STYLE_BAD
                                                            : STYLE_WARNING;
-        rect_take_top(&area, draw_labelled(area, style, lines.items[i]));
+        rect_take_top(&area, draw_labelled(area, 0, style, lines.items[i]));
     }
     lines_free(&lines);
 }

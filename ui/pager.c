@@ -10,6 +10,7 @@ typedef struct {
     Panel panel;
     const char *title;
     Lines lines;
+    bool report;
     List scroll; /* its cursor is the first row shown */
 } Pager;
 
@@ -28,7 +29,8 @@ static int draw_lines(const Pager *pager, Rect area, int skip)
 {
     int rows = 0;
     for (size_t i = 0; i < pager->lines.count; i++)
-        rows += draw_wrapped(area, skip - rows, STYLE_PLAIN, pager->lines.items[i]);
+        rows += (pager->report ? draw_labelled : draw_wrapped)(area, skip - rows, STYLE_PLAIN,
+                                                               pager->lines.items[i]);
     return rows;
 }
 
@@ -68,7 +70,7 @@ static const Binding keys[] = {
 
 static const PanelType pager_type = {.keys = keys, .draw = draw, .destroy = destroy, .mouse = mouse};
 
-void pager_open(Panel *owner, const char *title, Lines lines)
+void pager_open(Panel *owner, const char *title, Lines lines, bool report)
 {
     Pager *pager = app_open_dialog(owner->app, &pager_type, sizeof *pager);
     if (!pager) {
@@ -77,4 +79,5 @@ void pager_open(Panel *owner, const char *title, Lines lines)
     }
     pager->title = title;
     pager->lines = lines;
+    pager->report = report;
 }

@@ -76,6 +76,7 @@ bool terminal_open(bool mouse, Error *error)
         set_escdelay(ESCAPE_MILLISECONDS);
     define_keys();
     draw_setup();
+    terminal_resize(); /* an exported COLUMNS or LINES is often stale */
 
     terminal.modes = tigetstr("kmous") != NULL;
     terminal.mouse = mouse && mousemask(BUTTON1_PRESSED | BUTTON1_RELEASED | BUTTON4_PRESSED |
@@ -127,20 +128,29 @@ int terminal_read_key(void)
     return key == 0x7F || key == '\b' ? KEY_BACKSPACE : key;
 }
 
-bool terminal_read_mouse(Mouse *mouse)
+static bool translate(const MEVENT *event, Mouse *mouse)
 {
-    MEVENT event;
-    if (getmouse(&event) != OK)
-        return false;
-    *mouse = (Mouse){.x = event.x, .y = event.y};
-    if (event.bstate & (BUTTON4_PRESSED | BUTTON5_PRESSED)) {
-        mouse->action = event.bstate & BUTTON4_PRESSED ? MOUSE_WHEEL_UP : MOUSE_WHEEL_DOWN;
+    *mouse = (Mouse){.x = event->x, .y = event->y};
+    if (event->bstate & (BUTTON4_PRESSED | BUTTON5_PRESSED)) {
+        mouse->action = event->bstate & BUTTON4_PRESSED ? MOUSE_WHEEL_UP : MOUSE_WHEEL_DOWN;
         return true;
     }
     /* Some protocols report a drag as one press after another. */
     bool was_down = terminal.button_down;
-    if (event.bstate & (BUTTON1_PRESSED | BUTTON1_RELEASED))
-        terminal.button_down = event.bstate & BUTTON1_PRESSED;
+    if (event->bstate & (BUTTON1_PRESSED | BUTTON1_RELEASED))
+        terminal.button_down = event->bstate & BUTTON1_PRESSED;
     mouse->action = !terminal.button_down ? MOUSE_RELEASE : was_down ? MOUSE_DRAG : MOUSE_PRESS;
     return was_down || terminal.button_down;
+}
+
+/* Events that arrive together, as a tap's do over SSH, come as one key, and the newest first. */
+int terminal_read_mouse(Mouse actions[MAX_MOUSE_ACTIONS])
+{
+    MEVENT events[MAX_MOUSE_ACTIONS];
+    int waiting = 0, count = 0;
+    while (waiting < MAX_MOUSE_ACTIONS && getmouse(&events[waiting]) == OK)
+        waiting++;
+    while (waiting > 0)
+        count += translate(&events[--waiting], &actions[count]);
+    return count;
 }

@@ -34,5 +34,8 @@ void terminal_resize(void);
 /* ERR if no key is waiting. */
 int terminal_read_key(void);
 
-/* After KEY_MOUSE. False for events that mean nothing here. */
-bool terminal_read_mouse(Mouse *mouse);
+/* After KEY_MOUSE: returns how many things the mouse did. */
+enum {
+    MAX_MOUSE_ACTIONS = 8
+};
+int terminal_read_mouse(Mouse actions[MAX_MOUSE_ACTIONS]);

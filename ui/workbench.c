@@ -41,15 +41,15 @@ static void paste(App *app, int key)
 static void handle_key(Workbench *bench, int key)
 {
     double now = clock_seconds();
-    Mouse mouse;
     if (key == KEY_PASTE_END) {
         bench->pasting_until = 0;
     } else if (now < bench->pasting_until) {
         bench->pasting_until = now + PASTE_TIMEOUT_SECONDS;
         paste(&bench->app, key);
     } else if (key == KEY_MOUSE) {
-        if (terminal_read_mouse(&mouse))
-            app_mouse(&bench->app, mouse);
+        Mouse actions[MAX_MOUSE_ACTIONS];
+        for (int i = 0, count = terminal_read_mouse(actions); i < count; i++)
+            app_mouse(&bench->app, actions[i]);
     } else if (key != KEY_RESIZE) {
         bench->pasting_until = key == KEY_PASTE_BEGIN ? now + PASTE_TIMEOUT_SECONDS : 0;
         app_key(&bench->app, key);

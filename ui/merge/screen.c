@@ -205,11 +205,11 @@ static void show_plan(Panel *panel, int unused)
     const Verdict *verdict = &((MergeScreen *)panel)->planner.latest;
     Lines lines = {0};
     if (!verdict->ok)
-        lines_add(&lines, "%s", verdict->text);
+        lines_add(&lines, "%-8s %s", "refused", verdict->text);
     for (size_t i = 0; i < verdict->warnings.count; i++)
         lines_add(&lines, "%-8s %s", "warning", verdict->warnings.items[i]);
     lines_extend(&lines, &verdict->report);
-    pager_open(panel, "Plan", lines);
+    pager_open(panel, "Plan", lines, true);
 }
 
 static void destroy(Panel *panel)

@@ -59,8 +59,8 @@ static void draw_verdict(const Verdict *verdict, Rect area, bool roomy)
     Rect first = area;
     first.height -= verdict->warnings.count && !roomy;
     if (verdict->known)
-        rect_take_top(&area,
-                      LESSER(draw_labelled(first, verdict->ok ? STYLE_GOOD : STYLE_BAD, line), first.height));
+        rect_take_top(
+            &area, LESSER(draw_labelled(first, 0, verdict->ok ? STYLE_GOOD : STYLE_BAD, line), first.height));
     else
         draw_wrapped(area, 0, STYLE_WARNING, verdict->text);
 
@@ -70,10 +70,10 @@ static void draw_verdict(const Verdict *verdict, Rect area, bool roomy)
         if (!roomy && verdict->warnings.count > 1)
             append(line, sizeof line, "(v shows all %zu) ", verdict->warnings.count);
         append(line, sizeof line, "%s", verdict->warnings.items[i]);
-        rect_take_top(&area, draw_labelled(area, STYLE_WARNING, line));
+        rect_take_top(&area, draw_labelled(area, 0, STYLE_WARNING, line));
     }
     for (size_t i = 0; roomy && i < verdict->brief.count; i++)
-        rect_take_top(&area, draw_labelled(area, STYLE_PLAIN, verdict->brief.items[i]));
+        rect_take_top(&area, draw_labelled(area, 0, STYLE_PLAIN, verdict->brief.items[i]));
 }
 
 /* Spare rows show the curve, and more of the plan. */

@@ -120,7 +120,7 @@ static void draw_details(const FolderItem *item, Rect area)
         draw_wrapped(area, 0, STYLE_BAD, item->summary.problem);
     for (size_t i = 0; item && i < item->summary.details.count; i++) {
         Style style = i < item->summary.warning_count ? STYLE_WARNING : STYLE_PLAIN;
-        rect_take_top(&area, draw_labelled(area, style, item->summary.details.items[i]));
+        rect_take_top(&area, draw_labelled(area, 0, style, item->summary.details.items[i]));
     }
 }
 

@@ -1,0 +1,152 @@
+"""Every test runs the real program in a scratch folder with scratch settings."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import time
+
+import models
+import numpy as np
+import pytest
+from models import BUILD, OUT, PROGRAM, A, B, C
+
+DEVICE = os.environ.get("SDBENCH_DEVICE", "cpu")
+
+
+def wait_for(condition, describe=lambda: "timed out"):
+    deadline = time.monotonic() + 20
+    while not (result := condition()):
+        assert time.monotonic() < deadline, describe()
+        time.sleep(0.02)
+    return result
+
+
+class Program:
+    def run(self, *args, env=None, **options):
+        command = [PROGRAM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
+        environment = os.environ | (env or {})
+        result = subprocess.run(
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, env=environment, **options
+        )
+        # Strict decoding: whatever went in, valid UTF-8 comes out.
+        self.out, self.said = result.stdout.decode(), result.stderr.decode()
+        assert not re.search("[\x00-\x09\x0b-\x1f\x7f-\x9f\u202e]", self.out + self.said)
+        return result.returncode
+
+    def ok(self, *args, **options):
+        assert self.run(*args, **options) == 0, self.said
+        return self.out
+
+    def json(self, *args, **options):
+        (line,) = self.ok(*args, "--json", **options).splitlines()
+        return json.loads(line)
+
+    def merge(self, *args, **options):
+        self.ok("merge", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
+        return models.load(OUT)
+
+    def plan(self, *args):
+        return self.json("merge", *args, "-o", "planned.safetensors", "--dry-run")
+
+    def fails(self, *args, saying, status=1, **options):
+        before = {name: os.stat(name).st_mtime_ns for name in os.listdir()}
+        assert self.run(*args, **options) == status, self.said
+        assert re.search(saying, self.said), self.said
+        assert {name: os.stat(name).st_mtime_ns for name in os.listdir()} == before
+
+    def refuses(self, *args, **options):
+        self.fails("merge", "-o", OUT, *args, **options)
+
+
+class Window:
+    """The workbench in tmux."""
+
+    def __init__(self, socket):
+        self.tmux = ["tmux", "-u", "-f", "/dev/null", "-S", socket]
+
+    def send(self, *args):
+        return subprocess.run([*self.tmux, *map(str, args)], capture_output=True, text=True).stdout
+
+    def shell(self, line, size=(80, 24)):
+        self.send("new-session", "-d", "-x", size[0], "-y", size[1], line, ";", "set", "status", "off")
+
+    def open(self, *args, size=(80, 24), env=None):
+        variables = [f"{name}={value}" for name, value in (env or {}).items()]
+        self.shell("exec " + shlex.join(["env", *variables, str(PROGRAM), *map(str, args)]), size)
+        self.expect("Models")
+        self.pid = int(self.send("display", "-p", "#{pane_pid}"))
+
+    def press(self, *keys):
+        for key in keys:
+            self.send("send-keys", "--", key)
+            if key == "Escape":
+                time.sleep(0.15)  # or it would start an escape sequence
+
+    def paste(self, text):
+        self.send("set-buffer", "--", text, ";", "paste-buffer", "-p")
+
+    def screen(self, *flags):
+        return self.send("capture-pane", "-p", *flags)
+
+    def expect(self, *patterns):
+        def screen_if_complete():
+            screen = self.screen()
+            return all(re.search(pattern, screen) for pattern in patterns) and screen
+
+        return wait_for(screen_if_complete, lambda: f"waited for {patterns}:\n{self.screen()}")
+
+    def has_ended(self):
+        try:
+            with open(f"/proc/{self.pid}/stat") as status:
+                return status.read().split()[2] == "Z"
+        except OSError:
+            return True
+
+
+@pytest.fixture(autouse=True)
+def sdbench(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    (tmp_path / "w").mkdir()
+    monkeypatch.chdir(tmp_path / "w")
+    return Program()
+
+
+@pytest.fixture
+def window(tmp_path_factory):
+    window = Window(str(tmp_path_factory.mktemp("tmux") / "s"))
+    yield window
+    window.send("kill-server")
+
+
+@pytest.fixture
+def abc():
+    """Three SD1 models, saved as A, B and C."""
+    trio = [models.model("sd1", seed) for seed in range(3)]
+    for path, model in zip((A, B, C), trio, strict=True):
+        models.save(path, model)
+    return trio
+
+
+@pytest.fixture
+def large_pair():
+    """A and B with one tensor of many chunks."""
+    rng = np.random.default_rng(7)
+    pair = [{models.UNET + "middle_block.0.w": rng.normal(size=1_500_001).astype(np.float16)} for _ in range(2)]
+    for path, model in zip((A, B), pair, strict=True):
+        models.save(path, model)
+    return pair
+
+
+def faults(*names):
+    """The environment for tests/e2e/faults.c."""
+    preloaded = {"LD_PRELOAD": str(BUILD / "tests" / "faults.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    return preloaded | {"FAULT": " ".join(names)}
+
+
+def simulated_gpu(fault=""):
+    return {"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "simulated-cuda.so"), "FAKE_CUDA": fault}

@@ -1,0 +1,77 @@
+"""Every back end writes the same file, and an unusable GPU is explained."""
+
+import subprocess
+from pathlib import Path
+
+import models
+import numpy as np
+import pytest
+from conftest import simulated_gpu
+from models import BUILD, OUT, PROGRAM, A, B, C, save
+
+RECIPES = [
+    [A, B, "--alpha", "0.3"],
+    [A, B, "-m", "weighted_subtraction", "--alpha", "1.5", "--dtype", "f16"],
+    [A, B, C, "-m", "add_difference", "--alpha", "0.7", "--clip", "--dtype", "bf16"],
+    [A, B, C, "-m", "triple_sum", "--alpha", "0.2", "--dtype", "f32"],
+]
+
+
+@pytest.mark.parametrize("where", ["cpu", "one thread", "many threads", "simulated GPU", "GPU"])
+def test_same_bytes_and_warnings_everywhere(sdbench, where):
+    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
+        pytest.skip(f"no GPU: {problem}")
+    rng = np.random.default_rng(0)
+    for path in (A, B, C):
+        wild = rng.integers(1 << 16, size=(2, 700_001), dtype=np.uint16)
+        tame = {str(np.dtype(t)): rng.normal(size=600_011).astype(t) for t in (np.float16, np.float32, np.float64)}
+        save(
+            path,
+            tame | {"wild": wild.view(np.float16), "bf": models.Raw("BF16", wild.shape, wild.tobytes())},
+            padding=3,
+        )
+    options = {"one thread": ["--threads", 1], "many threads": ["--threads", 500]}.get(where, [])
+    device = "cuda" if "GPU" in where else "cpu"
+    for recipe in RECIPES:
+        sdbench.merge(*recipe, "--device", "portable")
+        wanted = Path(OUT).read_bytes(), sdbench.said
+        sdbench.merge(*recipe, "--device", device, *options, env=simulated_gpu() if "simulated" in where else None)
+        assert (Path(OUT).read_bytes(), sdbench.said) == wanted and f"on {device}" in sdbench.out
+
+
+@pytest.mark.parametrize(
+    "env, saying",
+    [
+        (simulated_gpu("no-driver"), "no NVIDIA driver"),
+        (simulated_gpu("old-driver"), "too old.*12.2"),
+        (simulated_gpu("no-device"), "sees no GPU"),
+        (simulated_gpu("old-card"), "capability 6.1"),
+        (simulated_gpu("full"), "out of memory"),
+        ({"SDBENCH_CUDA_MODULE": "/nowhere.so"}, "module is missing"),
+        ({"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "stale-module.so")}, "another version"),
+        ({"SDBENCH_CUDA_MODULE": __file__}, "cannot be loaded"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unusable_gpu_is_explained(sdbench, abc, env, saying):
+    sdbench.refuses(A, B, "--device", "cuda", saying=saying, env=env)
+    report = sdbench.json("doctor", env=env)
+    assert report["gpus"] == [] and report["gpu_problem"] in sdbench.ok("doctor", env=env)
+    assert sdbench.json("merge", A, B, "-o", OUT, env=env)["device"] == "cpu"
+
+
+def test_a_gpu_that_fails_midway_leaves_nothing(sdbench, abc):
+    sdbench.refuses(A, B, "--device", "cuda", saying="during the job", env=simulated_gpu("mid-job"))
+    sdbench.refuses(A, B, "--device", "cuda:1", saying="no GPU 1", env=simulated_gpu())
+
+
+def test_doctor_says_what_was_built_and_found(sdbench):
+    report = sdbench.json("doctor")
+    assert (report["cuda_build"] != "none") == (BUILD / "sdbench-cuda.so").exists()
+    assert "test passed" in report["cpu"] and (report["gpus"] or report["gpu_problem"])
+    assert sdbench.json("doctor", env=simulated_gpu())["gpus"] == ["cuda:0"]
+
+
+def test_the_executable_links_no_nvidia_library():
+    libraries = subprocess.run(["ldd", PROGRAM], capture_output=True, text=True, check=True).stdout
+    assert "libc.so" in libraries and "libcud" not in libraries and "libnv" not in libraries

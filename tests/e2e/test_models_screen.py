@@ -1,0 +1,65 @@
+"""The Models screen, driven through tmux."""
+
+import os
+from pathlib import Path
+
+import models
+from models import A, B, save
+
+
+def test_headers_and_problems_are_shown(window, abc):
+    save("xl.safetensors", {name: models.bfloat(tensor) for name, tensor in models.model("sdxl", 0).items()})
+    os.truncate(B, 150_000)
+    Path("page.safetensors").write_text("<html>")
+    Path("notes.txt").write_text("not a model")
+    window.open()
+    screen = window.expect(
+        r"a.safetensors +SD1 +F16 +\d+ kB", "xl.safetensors +SDXL +BF16", "! b.safetensors +cut off", "HTML"
+    )
+    assert "notes.txt" not in screen
+    window.press("j", "a")
+    window.expect("A none", "b.safetensors: cut off")
+
+
+def test_browse_filter_and_pick(window, abc):
+    os.mkdir("sub")
+    for name in ("photo v2", "photo v10", "写真", "paint"):
+        save(f"sub/{name}.safetensors", abc[0])
+    window.open(".")
+    window.press("Enter")
+    window.expect(r"(?s)paint.*photo v2.*photo v10.*写真.safetensors +SD1")
+    window.press("/", "V1 pho")
+    assert "photo v2" not in window.expect("1/1")
+    window.press("Enter", "Enter", "Escape", "h")
+    window.expect("A photo v10", A)
+    window.press("j", "Enter")
+    window.expect("B a ", "ready", "OUT11")
+
+
+def test_go_to_completes_paths(window, abc):
+    os.makedirs("deep/er")
+    save("deep/er/found.safetensors", abc[0])
+    window.open()
+    window.press("g", "de", "Tab", "Tab", "Enter")
+    window.expect("found.safetensors +SD1")
+
+
+def test_names_cannot_drive_the_terminal(window, abc):
+    save(os.fsdecode(b"a\x1b]2;owned\x07\xff.safetensors"), abc[0], {"title": "\x1b]2;owned\x07\u202e"})
+    window.open()
+    window.press("/", "owned")
+    window.expect("a�]2;owned��.safetensors +SD1", "title: �]2;owned��")
+    assert "owned" not in window.send("display", "-p", "#{pane_title}")
+
+
+def test_a_large_folder(window, abc):
+    for i in range(2000):
+        os.link(A, f"m{i}.safetensors")
+    window.open()
+    window.press("End")
+    window.expect("m1999.safetensors +SD1")
+
+
+def test_demo_opens_the_workbench(window):
+    window.open("demo")
+    window.expect("demo-sd1-photo.safetensors +SD1 +F16 .* synthetic")
