@@ -103,6 +103,7 @@ libui_a_SOURCES = \
 	ui/picks.c ui/picks.h \
 	ui/picks_view.c ui/picks_view.h \
 	ui/preset_picker.c \
+	ui/preset_saver.c \
 	ui/prompt.c \
 	ui/rect.h \
 	ui/screens.h \
@@ -134,7 +135,7 @@ CLEANFILES = sdbench-cuda.so
 if HAVE_CUDA
 module_DATA = sdbench-cuda.so
 sdbench-cuda.so: $(MODULE_SOURCE_FILES) Makefile
-	$(AM_V_GEN)$(NVCC) -std=c++17 -O2 --fmad=false --threads 0 $(CUDA_GENCODE) -shared -cudart static \
+	$(AM_V_GEN)$(NVCC) -std=c++20 -O2 --fmad=false --threads 0 $(CUDA_GENCODE) -shared -cudart static \
 		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL \
 		$(NVCC_WERROR) $(NVCCFLAGS) -I$(srcdir)/src -o $@ $(srcdir)/gpu/module.cu
 endif

@@ -49,7 +49,7 @@ AS_IF([test "$enable_cuda" != no], [
     done
     AC_MSG_CHECKING([whether nvcc works])
     printf '#include <math.h>\n__global__ void kernel() {}\n' > conftest.cu
-    AS_IF([test -n "$cuda_targets" && "$NVCC" $NVCCFLAGS -c conftest.cu -o conftest.o >&AS_MESSAGE_LOG_FD 2>&1],
+    AS_IF([test -n "$cuda_targets" && "$NVCC" -std=c++20 $NVCCFLAGS -c conftest.cu -o conftest.o >&AS_MESSAGE_LOG_FD 2>&1],
       [cuda="nvcc $("$NVCC" --version | sed -n 's/.*release \(@<:@0-9.@:>@*\).*/\1/p') for$cuda_targets and PTX"
        have_cuda=yes],
       [cuda="no ($NVCC does not work here; see config.log)"])

@@ -181,6 +181,17 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
 }
 
 extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend = {
-    BACKEND_ABI, CHUNK_BYTES, LANES,    probe,   lane_open, lane_close, buffer_alloc,
-    buffer_free, upload,      download, combine, clip,      finish,
+    .abi = BACKEND_ABI,
+    .chunk_bytes = CHUNK_BYTES,
+    .default_lanes = LANES,
+    .probe = probe,
+    .lane_open = lane_open,
+    .lane_close = lane_close,
+    .buffer_alloc = buffer_alloc,
+    .buffer_free = buffer_free,
+    .upload = upload,
+    .download = download,
+    .combine = combine,
+    .clip = clip,
+    .finish = finish,
 };

@@ -11,7 +11,7 @@ EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/bench
 
 # The real module's source, compiled as C++ against a stand-in runtime.
 tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h
-	$(AM_V_GEN)$(MKDIR_P) tests && $(CXX) -std=c++17 $(CXXFLAGS) -ffp-contract=off $(WARNINGS) -shared -fPIC \
+	$(AM_V_GEN)$(MKDIR_P) tests && $(CXX) -std=c++20 $(CXXFLAGS) -ffp-contract=off $(WARNINGS) -shared -fPIC \
 		-I$(srcdir)/src -I$(srcdir)/tests/fake_cuda -o $@ -x c++ $(srcdir)/gpu/module.cu
 
 TEST_LIBRARY = $(MKDIR_P) tests && $(CC) $(AM_CPPFLAGS) $(AM_CFLAGS) -O2 -shared -fPIC -o $@

@@ -1,6 +1,9 @@
 #include "ui/draw.h"
 
+#include "base/path.h"
+#include "base/text.h"
 #include "base/unicode.h"
+#include "format/safetensors.h"
 
 #include <curses.h>
 #include <langinfo.h>
@@ -49,6 +52,11 @@ void draw_setup(void)
             theme.styles[style] |= (attr_t)COLOR_PAIR(style);
     }
     theme.unicode = strcmp(nl_langinfo(CODESET), "UTF-8") == 0;
+}
+
+bool draw_has_unicode(void)
+{
+    return theme.unicode;
 }
 
 static const char *ascii_spelling(uint32_t character)
@@ -173,8 +181,13 @@ void pen_cell(Pen *pen, Style style, int width, const char *format, ...)
 
 void pen_name(Pen *pen, Style style, int width, const char *text)
 {
-    int columns, whole = text_columns(text);
     width = LESSER(width, pen->end - pen->x);
+    char stem[MAX_TEXT];
+    if (text_columns(text) > width && ends_with(text, SAFETENSORS_EXTENSION)) {
+        snprintf(stem, sizeof stem, "%.*s", (int)(path_extension(text) - text), text);
+        text = stem;
+    }
+    int columns, whole = text_columns(text);
     if (whole > width && width > 0) {
         put_span(pen, style, text, fit(text, (width - 1) / 2, &columns));
         pen_repeat(pen, style, "…", 1);

@@ -21,6 +21,7 @@ typedef enum {
 
 /* Call once curses has started. */
 void draw_setup(void);
+bool draw_has_unicode(void);
 
 /* Writes along one row, and never past `end`. */
 typedef struct {
@@ -40,7 +41,8 @@ void pen_put(Pen *pen, Style style, const char *format, ...) PRINTF_LIKE(3);
 /* Takes exactly |width| columns; a negative width aligns right. */
 void pen_cell(Pen *pen, Style style, int width, const char *format, ...) PRINTF_LIKE(4);
 
-/* At most `width` columns, leaving out the middle: file names differ at their ends. */
+/* At most `width` columns, leaving out the usual extension and then the middle: names differ at their ends.
+ */
 void pen_name(Pen *pen, Style style, int width, const char *text);
 
 void pen_repeat(Pen *pen, Style style, const char *glyph, int count);

@@ -5,8 +5,6 @@
 #include "ui/list.h"
 #include "ui/screens.h"
 
-#include <stdlib.h>
-
 enum {
     ID_COLUMNS = 5,
     STATE_COLUMNS = 11,
@@ -54,18 +52,13 @@ static void cancel(Panel *panel, int unused)
         queue_cancel(&panel->app->queue, job);
 }
 
-static void cancel_all(Panel *panel, int unused)
+/* Spaced, so that a list wraps between its values. */
+static void describe_setting(const Setting *setting, Lines *lines)
 {
-    (void)unused;
-    queue_cancel_all(&panel->app->queue);
-}
-
-/* Rounded and spaced, so that the list wraps between values. */
-static void describe_weights(const Setting *setting, Lines *lines)
-{
-    char text[MAX_BLOCKS * 12] = "";
-    for (char *rest = setting->text; *rest; rest += *rest != '\0')
-        append(text, sizeof text, "%s%.3g", *text ? ", " : "", strtod(rest, &rest));
+    char text[MAX_BLOCKS * sizeof(Label)] = "";
+    for (const char *next = *setting->text ? setting->text : "yes"; *next; next++)
+        append(text, sizeof text, *next == ',' && setting->option->type == OPTION_WEIGHTS ? "%c " : "%c",
+               *next);
     lines_add(lines, "%-8s %s", setting->option->name, text);
 }
 
@@ -73,7 +66,7 @@ static void describe_weights(const Setting *setting, Lines *lines)
 static size_t describe(const Job *job, Lines *lines)
 {
     bool over = job_is_over(job);
-    if (over && job->state != JOB_DONE)
+    if (over && job->state == JOB_FAILED)
         lines_add(lines, "%-8s %s", "error", job->error.message);
     for (size_t i = 0; over && i < job->warnings.count; i++)
         lines_add(lines, "%-8s %s", "warning", job->warnings.items[i]);
@@ -90,13 +83,9 @@ static size_t describe(const Job *job, Lines *lines)
     else
         for (size_t i = 0; i < settings->operands.count; i++)
             lines_add(lines, "%-8c %s", (char)('A' + i), settings->operands.items[i]);
-    for (size_t i = 0; i < settings->count; i++) {
-        const Setting *setting = &settings->items[i];
-        if (setting->option->type == OPTION_WEIGHTS)
-            describe_weights(setting, lines);
-        else if (setting->option->flags & OPTION_STORED)
-            lines_add(lines, "%-8s %s", setting->option->name, *setting->text ? setting->text : "yes");
-    }
+    for (size_t i = 0; i < settings->count; i++)
+        if (settings->items[i].option->flags & OPTION_STORED)
+            describe_setting(&settings->items[i], lines);
     return troubles;
 }
 
@@ -189,7 +178,6 @@ static const Binding keys[] = {
     MOTION_BINDINGS(move_cursor, 'k', 'j'),
     {{'\n'}, open_details, 0, "show all of the job's details", "details"},
     {{'x', 'c', KEY_DC}, cancel, 0, "cancel the job; it leaves nothing behind", "cancel"},
-    {{'X'}, cancel_all, 0, "cancel every job that has not ended", "cancel all"},
     {.run = NULL},
 };
 

@@ -39,7 +39,11 @@ static bool is_taken(const char *path, const Queue *queue)
         if (!job_is_over(job) && output && strcmp(output, path) == 0)
             return true;
     }
-    return path_exists(path);
+    /* A config of that name belongs to another model. */
+    char *config = path_with_extension(path, ".yaml");
+    bool taken = path_exists(path) || (config && path_exists(config));
+    free(config);
+    return taken;
 }
 
 char *output_name_numbered(const char *path, const Queue *queue)

@@ -80,4 +80,6 @@ void pager_open(Panel *owner, const char *title, Lines lines, bool report)
     pager->title = title;
     pager->lines = lines;
     pager->report = report;
+    pager->scroll =
+        (List){.count = (int)lines.count, .area.height = LINES - 5}; /* for keys before the first draw */
 }

@@ -67,15 +67,9 @@ static void mark_many(Panel *panel, int marking)
     }
 }
 
-/* One number is expected here, so a decimal comma is not ambiguous. */
 static bool read_number(const char *text, double *value, Error *error)
 {
-    char digits[64] = "";
-    append(digits, sizeof digits, "%s", text);
-    if (strchr(digits, ','))
-        *strchr(digits, ',') = '.';
-    return (strlen(text) < sizeof digits && parse_number(digits, value)) ||
-           fail(error, "\"%.40s\" is not a number", text);
+    return parse_number(text, value) || fail(error, "\"%.40s\" is not a number", text);
 }
 
 static bool accept_weights(SliderPanel *self, const char *text, Error *error)
@@ -177,63 +171,17 @@ static void pick_preset(Panel *panel, int unused)
     preset_picker_open((SliderPanel *)panel);
 }
 
-static bool save(SliderPanel *self, Error *error)
-{
-    Lines remarks = {0};
-    bool ok = presets_save(&self->to_save, &remarks, error);
-    lines_free(&remarks);
-    if (ok) {
-        sliders_set_origin(&self->sliders, self->to_save.name);
-        app_say(self->panel.app, STYLE_GOOD, "saved %s as the preset %s", curve_symbol(self->sliders.active),
-                self->to_save.name);
-    }
-    return ok;
-}
-
-static void choose_whether_to_replace(Panel *panel, int item)
-{
-    Error error;
-    if (item == 0 && !save((SliderPanel *)panel, &error))
-        app_complain(panel->app, &error);
-}
-
-static bool accept_name(Panel *panel, int unused, const char *name, Error *error)
+static void save_preset(Panel *panel, int unused)
 {
     (void)unused;
-    SliderPanel *self = (SliderPanel *)panel;
-    Presets presets;
-    if (!preset_set_name(&self->to_save, name, error) || !presets_load(&presets, error))
-        return false;
-    preset_set_weights(&self->to_save, &self->sliders.blocks,
-                       sliders_curve(&self->sliders, self->sliders.active)->values);
-    const Preset *namesake = presets_find(&presets, name);
-    bool taken = namesake && !preset_equal(namesake, &self->to_save);
-    if (taken) {
-        Menu menu = {.title = "Save preset",
-                     .items = {{.label = "Replace", .detail = "save these weights under that name"},
-                               {.label = "Keep", .detail = "save nothing"}},
-                     .count = 2,
-                     .choose = choose_whether_to_replace};
-        append(menu.text, sizeof menu.text,
-               namesake->built_in ? "%s is built in; yours would hide it." : "You have a preset named %s.",
-               namesake->name);
-        menu_open(panel, &menu);
-    }
-    presets_free(&presets);
-    return taken || save(self, error);
-}
-
-static void ask_for_name(Panel *panel, int unused)
-{
-    (void)unused;
-    prompt_open(panel, &(Question){.label = "save as preset:", .hint = "a name", .accept = accept_name});
+    preset_saver_ask((SliderPanel *)panel);
 }
 
 const Binding slider_keys[] = {
     MOTION_BINDINGS(move_cursor, 'k', 'j'),
     {{'f'}, cross_over, 0, "jump to the facing block", NULL},
     {{'p'}, pick_preset, 0, "pick a preset, or mix two", "preset"},
-    {{'s'}, ask_for_name, 0, "save as a preset", "save"},
+    {{'s'}, save_preset, 0, "save as a preset", "save"},
     {{KEY_LEFT, 'h'}, nudge, -5, "slide by 0.05", "slide"},
     {{KEY_RIGHT, 'l'}, nudge, 5, NULL, NULL},
     {{'H', KEY_SLEFT}, nudge, -1, "slide by 0.01", "fine"},
@@ -248,9 +196,9 @@ const Binding slider_keys[] = {
     {{'g'}, ask_for_edit, EDIT_RAMP, "ramp over the marks, or all but BASE", "ramp"},
     {{'M'}, reshape, SHAPE_MIRROR, "mirror the marks, or this side, onto the other", "mirror"},
     {{'i'}, reshape, SHAPE_INVERT, "invert (1 - x) the marks, or all but BASE", "invert"},
-    {{'R'}, reshape, SHAPE_REVERSE, "reverse the order of the marks, or all but BASE", "reverse"},
-    {{'+'}, ask_for_edit, EDIT_ADD, "add a number", "add"},
-    {{'*'}, ask_for_edit, EDIT_MULTIPLY, "multiply by a number", "multiply"},
+    {{'R'}, reshape, SHAPE_REVERSE, "reverse the order of the marks, or all but BASE", NULL},
+    {{'+'}, ask_for_edit, EDIT_ADD, "add a number", NULL},
+    {{'*'}, ask_for_edit, EDIT_MULTIPLY, "multiply by a number", NULL},
     {.run = NULL},
 };
 
@@ -292,8 +240,8 @@ static void draw_block_facts(const SliderPanel *self, Rect row)
                 sliders_curve(sliders, curve)->values[sliders->cursor]);
     pen_put(&pen, STYLE_DIM, "· %s ", block->about);
     if (block->tensors)
-        pen_put(&pen, STYLE_DIM, "· %" PRIu64 " tensors · %s values ", block->tensors,
-                format_count(block->values).text);
+        pen_put(&pen, STYLE_DIM, "· %" PRIu64 " tensor%s · %s values ", block->tensors,
+                PLURAL(block->tensors), format_count(block->values).text);
 }
 
 static void draw_state(const SliderPanel *self, Rect row)

@@ -8,7 +8,7 @@ enum {
     NAME_COLUMNS = 6,
     VALUE_COLUMNS = 6,
     MARGIN = 1,
-    AXIS_COLUMNS = 5
+    AXIS_COLUMNS = 6
 };
 
 const char *curve_symbol(int curve)
@@ -86,7 +86,7 @@ static void draw_axis(Rect row, const Blocks *blocks, int bars, int pitch)
         int stem = (int)strcspn(name, "0123456789"), x = row.x + bar * pitch;
         bool starts_group = strncmp(name, previous, (size_t)stem) != 0;
         previous = name;
-        if (!starts_group || x < pen.x)
+        if (!starts_group || (bar && x <= pen.x))
             continue;
         const char *next = bar + 1 < bars ? blocks->items[(bar + 1) * blocks->count / bars].name : name;
         pen.x = x;

@@ -67,20 +67,46 @@ static void commit_and_fit(Sliders *sliders, const Curve *curve)
     fit_track(sliders);
 }
 
-void sliders_set_blocks(Sliders *sliders, const Blocks *blocks)
+static bool same_names(const Blocks *a, const Blocks *b)
 {
+    bool same = a->count == b->count;
+    for (int i = 0; same && i < a->count; i++)
+        same = strcmp(a->items[i].name, b->items[i].name) == 0;
+    return same;
+}
+
+static Family shelf_of(const Blocks *blocks)
+{
+    return blocks->family == FAMILY_SD2 ? FAMILY_SD1 : blocks->family;
+}
+
+static SliderState state_for(const Sliders *sliders, const Blocks *blocks)
+{
+    if (same_names(&sliders->left[shelf_of(blocks)].blocks, blocks))
+        return sliders->left[shelf_of(blocks)].state;
     SliderState state = {0};
-    bool same = blocks->count == sliders->blocks.count;
     for (int i = 0; i < blocks->count; i++) {
         int old = blocks_find(&sliders->blocks, blocks->items[i].name);
-        same &= old == i;
         for (int curve = 0; curve < CURVE_COUNT; curve++)
             state.curves[curve].values[i] =
                 old == NO_BLOCK ? START_VALUE : sliders_curve(sliders, curve)->values[old];
     }
-    sliders->blocks = *blocks;
-    if (same)
+    return state;
+}
+
+void sliders_set_blocks(Sliders *sliders, const Blocks *blocks)
+{
+    if (same_names(&sliders->blocks, blocks)) {
+        sliders->blocks = *blocks;
         return;
+    }
+    SliderState state = state_for(sliders, blocks);
+    /* Sliders that nobody has touched are not worth coming back to. */
+    if (sliders->newest > 0) {
+        sliders->left[shelf_of(&sliders->blocks)].blocks = sliders->blocks;
+        sliders->left[shelf_of(&sliders->blocks)].state = sliders->history[sliders->now];
+    }
+    sliders->blocks = *blocks;
     sliders->history[0] = state;
     sliders->now = sliders->newest = sliders->cursor = 0;
     memset(sliders->marked, 0, sizeof sliders->marked);

@@ -29,9 +29,14 @@ typedef struct {
     bool marked[MAX_BLOCKS];
     double low, high; /* of the track: 0 and 1, widened to hold the values */
     unsigned version; /* goes up with every change of a value */
+    struct {
+        Blocks blocks;
+        SliderState state;
+    } left[FAMILY_COUNT]; /* as each family was left */
 } Sliders;
 
-/* Also initialises zeroed sliders. Blocks of the same name keep their values; new ones start at 0.5. */
+/* Also initialises zeroed sliders. Blocks that were here before come back as they were left, so a wrong pick
+ * costs nothing. Otherwise blocks of the same name keep their values, and new ones start at 0.5. */
 void sliders_set_blocks(Sliders *sliders, const Blocks *blocks);
 
 /* Rounds a computed value, so that 0.1 + 0.2 is not 0.30000000000000004 in recipes and presets. */

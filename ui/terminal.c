@@ -1,10 +1,10 @@
 #include "ui/terminal.h"
 
+#include "base/signals.h"
 #include "ui/draw.h"
 
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -22,9 +22,10 @@ static void set_modes(bool on)
 {
     if (!terminal.modes)
         return;
-    const char *modes = on ? "\033[?2004h\033[?1002h" : "\033[?2004l\033[?1002l";
-    if (write(STDOUT_FILENO, modes, strlen(modes) / (terminal.mouse ? 1 : 2)) < 0)
-        terminal.modes = false;
+    fputs(on ? "\033[?2004h" : "\033[?2004l", stdout);
+    if (terminal.mouse)
+        fputs(on ? "\033[?1002h" : "\033[?1002l", stdout);
+    fflush(stdout);
 }
 
 static void give_back(void)
@@ -85,16 +86,15 @@ bool terminal_open(bool mouse, Error *error)
     mouseinterval(0);
     set_modes(true);
 
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
-    for (size_t i = 0; i < COUNT_OF(faults); i++)
-        sigaction(faults[i], &(struct sigaction){.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND},
-                  NULL);
+    for (const int *number = fatal_signals; *number; number++)
+        sigaction(*number, &(struct sigaction){.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND}, NULL);
     return true;
 }
 
 void terminal_close(void)
 {
     give_back();
+    clearerr(stdout); /* a lost terminal is not a failure of the program */
 }
 
 void terminal_suspend(void)

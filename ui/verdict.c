@@ -1,5 +1,6 @@
 #include "ui/verdict.h"
 
+#include "base/path.h"
 #include "base/text.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
@@ -10,6 +11,23 @@ static void clear(Verdict *verdict)
     lines_free(&verdict->brief);
     lines_free(&verdict->report);
     *verdict = (Verdict){0};
+}
+
+/* On a command line --force is typed for one job; here it stays on. */
+static void warn_of_replacing(const Plan *plan, Lines *warnings)
+{
+    for (size_t i = 0; i < plan->stream.sink_count; i++) {
+        const char *path = plan->stream.sinks[i].path;
+        struct stat status;
+        if (stat(path, &status) != 0)
+            continue;
+        bool is_input = false;
+        for (size_t j = 0; j < plan->input_count; j++) {
+            const struct stat *input = &plan->inputs[j].model->file.status;
+            is_input |= input->st_dev == status.st_dev && input->st_ino == status.st_ino;
+        }
+        lines_add(warnings, "force is on: this replaces %s%s", is_input ? "the input " : "", path_name(path));
+    }
 }
 
 static void judge(void *data)
@@ -23,6 +41,7 @@ static void judge(void *data)
         append(verdict->text, sizeof verdict->text,
                "%s · tensors: ", format_size(stream_output_bytes(&plan.stream)).text);
         plan_report_counts(&plan, verdict->text, sizeof verdict->text);
+        warn_of_replacing(&plan, &verdict->warnings);
         lines_extend(&verdict->warnings, &plan.warnings);
         plan_report_brief(&plan, &verdict->brief);
         plan_report_lines(&planner->recipe, &plan, &verdict->report);

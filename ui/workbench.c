@@ -176,13 +176,13 @@ static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
     if (ok) {
         interact(bench);
         terminal_close();
-        see_jobs_out(bench);
     }
     while (app->dialog)
         app_close_dialog(app->dialog, 0);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         app_free_panel(app->screens[id]);
     picks_free(&app->picks);
+    see_jobs_out(bench);
     if (bench->terminated)
         error_set(error, ERROR_CANCELLED, "terminated");
     return ok && !bench->terminated;

@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+/* Those that end the process with a core dump, and are never blocked. Ends with 0. */
+extern const int fatal_signals[];
+
 /* Blocks the signals in a list that ends with 0, and returns a descriptor to poll, or -1. SIGHUP stays
  * ignored under nohup. */
 int signals_open(const int *numbers, Error *error);

@@ -68,10 +68,14 @@ void append(char *buffer, size_t size, const char *format, ...)
 
 bool parse_number(const char *text, double *value)
 {
-    if (!*text || text[strspn(text, "0123456789+-.eE")])
+    char digits[64], *end;
+    if (!*text || text[strspn(text, "0123456789+-.,eE")] || strlen(text) >= sizeof digits)
         return false;
-    char *end;
-    *value = strtod(text, &end) + 0.0; /* adding zero turns -0 into 0 */
+    memcpy(digits, text, strlen(text) + 1);
+    char *comma = strchr(digits, ',');
+    if (comma)
+        *comma = '.';
+    *value = strtod(digits, &end) + 0.0; /* adding zero turns -0 into 0 */
     return !*end && isfinite(*value);
 }
 

@@ -24,7 +24,7 @@ char *trim(char *text);
 /* Appends to the string in a buffer, cutting off what does not fit. */
 void append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3);
 
-/* A finite decimal number and nothing else: no hexadecimal, nan or inf. */
+/* One finite number, with a decimal point or comma, and nothing else: no hexadecimal, nan or inf. */
 bool parse_number(const char *text, double *value);
 
 /* Returned by value, so that `format_size(n).text` can be an argument of printf. */

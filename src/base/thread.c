@@ -1,5 +1,7 @@
 #include "base/thread.h"
 
+#include "base/signals.h"
+
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>
@@ -8,11 +10,10 @@
 
 bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error *error)
 {
-    static const int faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT};
     sigset_t blocked, before;
     sigfillset(&blocked);
-    for (size_t i = 0; i < COUNT_OF(faults); i++)
-        sigdelset(&blocked, faults[i]); /* their handler restores the terminal */
+    for (const int *number = fatal_signals; *number; number++)
+        sigdelset(&blocked, *number); /* their handler restores the terminal */
     pthread_sigmask(SIG_SETMASK, &blocked, &before);
     int status = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-/* The thread blocks every signal that can be sent, so that only the front end sees them. */
+/* The thread blocks all but the fatal signals, so that only the front end sees them. */
 bool thread_start(pthread_t *thread, void *(*run)(void *), void *argument, Error *error);
 
 /* The processors that this process may run on. */

@@ -121,8 +121,8 @@ static bool import(Request *request, Error *error)
 {
     Presets incoming = {0};
     size_t added;
-    Lines *skipped = settings_given(request->settings, "skip-bad") ? &request->warnings : NULL;
-    bool ok = preset_import_read(request->arguments[0], &incoming, skipped, error) &&
+    bool skip_bad = settings_given(request->settings, "skip-bad");
+    bool ok = preset_import_read(request->arguments[0], &incoming, skip_bad, &request->warnings, error) &&
               presets_add_all(&incoming, &added, &request->warnings, error);
     if (ok) {
         char what[96] = "";
@@ -143,7 +143,7 @@ static bool export(Request *request, Error *error)
     for (size_t i = 0; i < request->presets.count; i++)
         own += !request->presets.items[i].built_in;
     char what[64] = "";
-    append(what, sizeof what, "%zu preset%s", own, PLURAL(own));
+    append(what, sizeof what, "%zu preset%s as JSON", own, PLURAL(own));
     return output_check(path, 0, replace, error) &&
            presets_write_json(&request->presets, path, replace, error) &&
            confirm(request, "exported", what, cJSON_CreateNumber((double)own), error);

@@ -33,10 +33,15 @@ void print_lines(const Lines *lines)
         print_line(stdout, "%s", lines->items[i]);
 }
 
+void print_warning(const char *warning)
+{
+    print_line(stderr, "sdbench: warning: %s", warning);
+}
+
 void print_warnings(const Lines *warnings)
 {
     for (size_t i = 0; i < warnings->count; i++)
-        print_line(stderr, "sdbench: warning: %s", warnings->items[i]);
+        print_warning(warnings->items[i]);
 }
 
 bool print_json(cJSON *json, Error *error)

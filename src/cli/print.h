@@ -16,6 +16,7 @@ enum {
 /* One line. A line break inside it is shown as an escape like any other control character. */
 void print_line(FILE *stream, const char *format, ...) PRINTF_LIKE(2);
 void print_lines(const Lines *lines);
+void print_warning(const char *warning);
 void print_warnings(const Lines *warnings);
 
 /* Takes over `json`, which may be NULL from a failed allocation. */

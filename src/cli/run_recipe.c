@@ -63,19 +63,27 @@ static void show_progress(const Job *job)
     show_progress_line(line);
 }
 
+/* The plan's warnings come while there is still time for Ctrl-C. */
 static void watch(Queue *queue, Job *job, int signal_fd)
 {
     bool on_terminal = isatty(STDERR_FILENO);
+    size_t warned = 0;
     struct pollfd events[] = {{.fd = queue->wake_fd, .events = POLLIN}, {.fd = signal_fd, .events = POLLIN}};
-    while (!job_is_over(job)) {
+    for (JobState state = JOB_QUEUED; state < JOB_DONE;) {
         if (on_terminal)
             show_progress(job);
-        poll(events, COUNT_OF(events), on_terminal ? PROGRESS_MILLISECONDS : -1);
+        poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS);
         if (signals_next(signal_fd))
             queue_cancel(queue, job);
+        state = job->state;
+        const Lines *known = state >= JOB_DONE      ? &job->warnings
+                             : state >= JOB_WRITING ? &job->plan_warnings
+                                                    : &(Lines){0};
+        if (on_terminal && (warned < known->count || state >= JOB_DONE))
+            show_progress_line("");
+        for (; warned < known->count; warned++)
+            print_warning(known->items[warned]);
     }
-    if (on_terminal)
-        show_progress_line("");
 }
 
 static cJSON *result_json(const Job *job, const Device *device)
@@ -95,7 +103,7 @@ static bool show_result(const Job *job, Error *error)
 {
     if (job->why_not_gpu)
         print_line(stderr, "sdbench: using the CPU: %s", job->why_not_gpu);
-    print_warnings(&job->warnings);
+
     if (job->state != JOB_DONE) {
         *error = job->error;
         return false;

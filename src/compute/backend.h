@@ -69,8 +69,8 @@ typedef struct {
 
 typedef struct {
     unsigned abi;
-    size_t chunk_bytes; /* of output per step: to fit the cache, or to make a launch worth while */
-    unsigned min_lanes; /* to keep transfers and kernels overlapped */
+    size_t chunk_bytes;     /* of output per step: to fit the cache, or to make a launch worth while */
+    unsigned default_lanes; /* even on fewer processors, so that transfers and kernels overlap */
 
     /* Fails, saying why, if device `index` cannot be used. */
     bool (*probe)(int index, DeviceInfo *info, Error *error);

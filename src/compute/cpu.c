@@ -102,7 +102,7 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
 
 #define CPU_BACKEND(kernels)                                                                                 \
     {                                                                                                        \
-        .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .min_lanes = 1, .probe = probe_##kernels,            \
+        .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .default_lanes = 1, .probe = probe_##kernels,        \
         .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
         .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
         .combine = combine, .clip = clip, .finish = finish,                                                  \

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "compute/cpu.h"
 #include "compute/cuda_loader.h"
+#include "compute/self_test.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,5 +34,7 @@ bool device_open(Device *device, DeviceChoice choice, Error *error)
         device->backend = choice.kind == DEVICE_PORTABLE ? &portable_backend : &cpu_backend;
         append(device->id, sizeof device->id, "cpu");
     }
-    return device->backend && device->backend->probe(choice.index, &device->info, error);
+    /* Drivers and cards vary more than any test suite, and a wrong merge looks like a right one. */
+    return device->backend && device->backend->probe(choice.index, &device->info, error) &&
+           (choice.kind != DEVICE_CUDA || self_test(device, error));
 }

@@ -1,48 +1,68 @@
 #include "compute/self_test.h"
 
+#include "base/random.h"
 #include "compute/cpu.h"
 
 #include <string.h>
 
+/* Odd, so that the last block of a launch and the last run of a vector loop are partial. */
 enum {
-    COUNT = 1 << 16
+    COUNT = 4099,
+    SLOT = COUNT * 8,
+    INPUTS = 3,
+    GOT = INPUTS,
+    WANTED,
+    SLOTS
 };
 
-/* Laid over a buffer's memory. */
-typedef struct {
-    uint16_t a[COUNT], b[COUNT], got[COUNT], wanted[COUNT];
-} Halves;
-
-static Combine blend_into(Halves *halves, uint16_t *out)
+static View slot(char *memory, int index, Dtype dtype)
 {
-    return (Combine){.count = COUNT,
-                     .terms = 2,
-                     .in = {{halves->a, DTYPE_F16}, {halves->b, DTYPE_F16}},
-                     .out = {out, DTYPE_F16},
-                     .weight = {1.3, -0.3},
-                     .tallied = true};
+    return (View){memory + (size_t)index * SLOT, dtype};
 }
 
-static bool compare(const Device *device, Lane *lane, const Buffer *buffer, Error *error)
+/* Form 0 is a clip, 1 to 3 a sum of that many terms, and 4 a difference. */
+static void queue_step(const Backend *backend, Lane *lane, char *memory, int out, int form, Dtype from,
+                       Dtype to)
 {
+    View a = slot(memory, 0, from), b = slot(memory, 1, from), c = slot(memory, 2, from);
+    if (form == 0)
+        backend->clip(lane, &(Clip){COUNT, a, {b, c}, slot(memory, out, to), true});
+    else
+        backend->combine(lane, &(Combine){COUNT,
+                                          LESSER(form, MAX_TERMS),
+                                          form > MAX_TERMS,
+                                          {a, b, c},
+                                          slot(memory, out, to),
+                                          {1.3, -0.4, 0.1},
+                                          true});
+}
+
+static bool compare(const Device *device, Lane *lane, Lane *reference, const Buffer *buffer, Error *error)
+{
+    static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
     const Backend *backend = device->backend;
-    Halves *host = (Halves *)buffer->host, *remote = (Halves *)buffer->device;
-    for (unsigned i = 0; i < COUNT; i++) {
-        host->a[i] = (uint16_t)i;
-        host->b[i] = (uint16_t)(i * 40503);
+    for (uint64_t i = 0; i < (uint64_t)INPUTS * COUNT; i++)
+        ((uint64_t *)buffer->host)[i] = random_bits(0, i);
+    backend->upload(lane, buffer, 0, (size_t)INPUTS * SLOT);
+
+    /* Each of the five forms on each dtype, first into the same dtype and then into the next. */
+    for (int trial = 0; trial < 5 * 4 * 2; trial++) {
+        Dtype from = dtypes[trial % 4], to = dtypes[(trial + trial / 20) % 4];
+        size_t size = COUNT * dtype_size(to);
+        Tally got = {0}, wanted = {0};
+        queue_step(backend, lane, buffer->device, GOT, trial % 5, from, to);
+        backend->download(lane, buffer, (size_t)GOT * SLOT, size);
+        queue_step(&portable_backend, reference, buffer->host, WANTED, trial % 5, from, to);
+        if (!backend->finish(lane, &got, error) || !portable_backend.finish(reference, &wanted, error))
+            return false;
+        if (memcmp(slot(buffer->host, GOT, to).data, slot(buffer->host, WANTED, to).data, size) != 0 ||
+            memcmp(&got, &wanted, sizeof got) != 0) {
+            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code",
+                      device->info.name);
+            return false;
+        }
     }
-    Tally got = {0}, wanted = {0};
-    Combine there = blend_into(remote, remote->got), here = blend_into(host, host->wanted);
-    backend->upload(lane, buffer, 0, offsetof(Halves, got));
-    backend->combine(lane, &there);
-    backend->download(lane, buffer, offsetof(Halves, got), sizeof host->got);
-    if (!backend->finish(lane, &got, error))
-        return false;
-    portable_kernels.combine(&here, 0, &wanted);
-    if (memcmp(host->got, host->wanted, sizeof host->got) == 0 && memcmp(&got, &wanted, sizeof got) == 0)
-        return true;
-    error_set(error, ERROR_DEVICE, "%s computes other results than the reference", device->info.name);
-    return false;
+    return true;
 }
 
 bool self_test(const Device *device, Error *error)
@@ -52,8 +72,10 @@ bool self_test(const Device *device, Error *error)
     if (!lane)
         return false;
     Buffer buffer = {0};
-    bool ok =
-        backend->buffer_alloc(lane, sizeof(Halves), &buffer, error) && compare(device, lane, &buffer, error);
+    Lane *reference = portable_backend.lane_open(0, error);
+    bool ok = reference && backend->buffer_alloc(lane, (size_t)SLOTS * SLOT, &buffer, error) &&
+              compare(device, lane, reference, &buffer, error);
+    portable_backend.lane_close(reference);
     backend->buffer_free(lane, &buffer);
     backend->lane_close(lane);
     return ok;

@@ -2,5 +2,5 @@
 
 #include "compute/device.h"
 
-/* Blends every F16 bit pattern on a device, and compares the bytes with the portable kernels'. */
+/* Runs every kernel on random bits of every dtype, and compares the bytes with the portable code's. */
 bool self_test(const Device *device, Error *error);

@@ -33,6 +33,7 @@ Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
 void job_free(Job *job)
 {
     settings_free(&job->recipe.settings);
+    lines_free(&job->plan_warnings);
     lines_free(&job->warnings);
     lines_free(&job->summary);
     lines_free(&job->pruned);
@@ -151,6 +152,7 @@ static bool commit(Job *job, Plan *plan, OutputPolicy policy, Error *error)
 
 static bool run_plan(Job *job, Plan *plan, Error *error)
 {
+    lines_extend(&job->plan_warnings, &plan->warnings);
     lines_extend(&job->warnings, &plan->warnings);
     lines_extend(&job->pruned, &plan->pruned);
     plan_report_brief(plan, &job->summary);

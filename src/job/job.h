@@ -30,6 +30,7 @@ typedef struct Job {
         double started;
     } attempts[2];
     atomic_int attempt;
+    Lines plan_warnings; /* `warnings` will start with these */
 
     /* Readable once the state is final. */
     double seconds;

@@ -58,8 +58,8 @@ static void report_outputs(const Plan *plan, Lines *lines)
 {
     for (size_t i = 0; i < plan->stream.sink_count; i++) {
         const Sink *sink = &plan->stream.sinks[i];
-        lines_add(lines, "%-8s %s (%s, %zu tensors)", "output", sink->path,
-                  format_size(sink->layout.file_size).text, sink->count);
+        lines_add(lines, "%-8s %s (%s, %zu tensor%s)", "output", sink->path,
+                  format_size(sink->layout.file_size).text, sink->count, PLURAL(sink->count));
     }
     if (plan->companion.path)
         lines_add(lines, "%-8s %s", "config", plan->companion.path);

@@ -183,7 +183,7 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
     int block, depth = blocks_unet_depth(blocks->family);
     if (blocks->family == FAMILY_UNKNOWN) {
         Layer layer;
-        if (!find_layer(entry, &layer))
+        if (!layers->items || !find_layer(entry, &layer))
             return rest;
         const Layer *found = bsearch(&layer, layers->items, layers->count, sizeof layer, compare_layers);
         block = found ? 1 + (int)(found - layers->items) : NO_BLOCK;
@@ -192,6 +192,8 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
         block = depth ? unet_block(name, depth) : transformer_block(blocks, name);
     } else if (blocks->family == FAMILY_FLUX && entry->part == PART_TEXT_ENCODER) {
         block = strstr(entry->key, ".t5") ? 1 : 0;
+    } else if (blocks->family == FAMILY_FLUX && entry->part == PART_OTHER) {
+        block = NO_BLOCK;
     } else {
         return rest;
     }

@@ -68,6 +68,12 @@ const char *name_after_missing_text_model(const char *name)
     return rest && starts_with_any(rest, LIST("embeddings.", "encoder.", "final_layer_norm.")) ? rest : NULL;
 }
 
+const int64_t clip_position_ids[CLIP_POSITIONS] = {
+    0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25,
+    26, 27, 28, 29, 30, 31, 32, 33, 34, 35, 36, 37, 38, 39, 40, 41, 42, 43, 44, 45, 46, 47, 48, 49, 50, 51,
+    52, 53, 54, 55, 56, 57, 58, 59, 60, 61, 62, 63, 64, 65, 66, 67, 68, 69, 70, 71, 72, 73, 74, 75, 76,
+};
+
 bool name_is_position_ids(const char *name)
 {
     return ends_with(name, "text_model.embeddings.position_ids");
@@ -89,8 +95,11 @@ bool name_is_lora_factor(const char *name)
     return ends_with(name, ":up") || ends_with(name, ":down");
 }
 
+/* As ComfyUI, kohya, bitsandbytes, GPTQ and SVDQuant name them. */
 bool name_is_quantisation_scale(const char *name)
 {
-    return ends_with(name, "scaled_fp8") || ends_with(name, ".scale_weight") ||
-           ends_with(name, ".weight_scale") || ends_with(name, ".comfy_quant");
+    const char *dot = strrchr(name, '.');
+    return equals_any(dot ? dot + 1 : name,
+                      LIST("scaled_fp8", "scale_weight", "weight_scale", "weight_scale_inv", "comfy_quant",
+                           "absmax", "quant_map", "SCB", "qweight", "wscales"));
 }

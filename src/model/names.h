@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define DENOISER_PREFIX "model.diffusion_model."
 
@@ -28,9 +29,15 @@ const char *name_within_vae(const char *name);
 const char *name_after_missing_text_model(const char *name);
 #define TEXT_MODEL_PREFIX "cond_stage_model.transformer.text_model."
 
-bool name_is_position_ids(const char *name);
 bool name_is_lora_factor(const char *name);
 bool name_is_quantisation_scale(const char *name);
+
+/* CLIP's position_ids, and what they must hold. */
+enum {
+    CLIP_POSITIONS = 77
+};
+extern const int64_t clip_position_ids[CLIP_POSITIONS];
+bool name_is_position_ids(const char *name);
 
 /* A UNet's first convolution has this many input channels. */
 enum {

@@ -4,12 +4,15 @@
 #include "base/text.h"
 #include "model/weights.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SEPARATORS "\t:,;"
 #define PADDING " \t,;\"" /* what a spreadsheet makes of empty cells */
+
+enum {
+    MAX_HEADING_LINES = 5
+};
 
 /* Takes the first cell off a line. The tools put a tab or a colon after it; a CSV has a comma or semicolon.
  */
@@ -43,36 +46,43 @@ static void cut_padding(char *line)
         line[end - 1] = '\0';
 }
 
-/* Where tabs separate the values, each is a cell: an empty one counts, and a comma in one is a decimal. */
+/* A cell that holds a whole list is the weights, and any cells after it are notes. Otherwise each cell is a
+ * value: an empty one counts, and a comma in one is a decimal. */
 static void separate_cells(char *values)
 {
-    if (strchr(values, '\t') && !strstr(values, ",\t"))
-        for (char *tab = values; (tab = strchr(tab, '\t'));)
-            *tab = ';';
+    char *tab = strchr(values, '\t'), *comma = strchr(values, ',');
+    if (!tab || strstr(values, ",\t"))
+        return;
+    if (comma && strchr(comma + 1, ',') && strchr(comma + 1, ',') < tab)
+        *tab = '\0';
+    for (; (tab = strchr(values, '\t')); values = tab)
+        *tab = ';';
 }
 
-/* MBW's heading, a spreadsheet's own ("name, BASE, IN00, ..."), or Excel's hint at the separator. */
-static bool is_heading(const char *name, const char *values)
+/* Whether any cell after the line's first is a number, and whether any is a value that LoRA Block Weight
+ * fills in from the prompt or by chance. */
+static void survey_cells(const char *line, bool *numbers, bool *placeholders)
 {
-    return strcasecmp(name, "preset_name") == 0 || starts_with(name, "sep=") ||
-           (strcasecmp(name, "name") == 0 && values &&
-            isalpha((unsigned char)values[strspn(values, PADDING)]));
+    *numbers = *placeholders = false;
+    while ((line = strpbrk(line, SEPARATORS))) {
+        line += 1 + strspn(line + 1, " \"[(");
+        *numbers |= *line && strchr("0123456789.-", *line);
+        *placeholders |= *line && strchr("RUX", *line) && strchr(",+-", line[1]);
+    }
 }
 
-static bool read_line(char *line, Presets *presets, Error *error)
+typedef struct {
+    const char *path;
+    Presets *presets;
+    Lines *warnings;
+    size_t line_number;
+} Reader;
+
+static bool read_preset(char *line, Presets *presets, Error *error)
 {
-    if (!line[strspn(line, PADDING)] || line[strspn(line, PADDING)] == '#')
-        return true;
-    line += strspn(line, " \t,;");
-    if (!strchr(line, '\t') && strstr(line, " #"))
-        *strstr(line, " #") = '\0';
-    cut_padding(line);
     const char *name = take_name(&line);
-    if (is_heading(name, line))
-        return true;
     if (!line || !*(line = trim(line)))
         return fail(error, "\"%.40s\" is not a name, a tab or colon, and a list of weights", name);
-
     Preset preset = {0};
     separate_cells(line);
     return preset_set_name(&preset, name, error) &&
@@ -80,32 +90,55 @@ static bool read_line(char *line, Presets *presets, Error *error)
            presets_append(presets, &preset, error);
 }
 
-static bool read_lines(const char *path, char *text, Presets *presets, Lines *skipped, Error *error)
+static bool read_line(const Reader *reader, char *line, Error *error)
 {
-    for (size_t number = 1; text; number++) {
+    const char *start = line + strspn(line, PADDING);
+    if (!*start || *start == '#' || starts_with(start, "preset_name") || starts_with(start, "sep="))
+        return true;
+    line += strspn(line, " \t,;");
+    if (!strchr(line, '\t') && strstr(line, " #"))
+        *strstr(line, " #") = '\0';
+    cut_padding(line);
+
+    bool numbers, placeholders;
+    survey_cells(line, &numbers, &placeholders);
+    if (!placeholders && (numbers || reader->presets->count || reader->line_number > MAX_HEADING_LINES))
+        return read_preset(line, reader->presets, error);
+    lines_add(reader->warnings, "%s: skipped line %zu, \"%.24s\": %s", reader->path, reader->line_number,
+              line, placeholders ? "R, U and X have no fixed value" : "a heading");
+    return true;
+}
+
+static bool read_lines(Reader *reader, char *text, bool skip_bad, Error *error)
+{
+    while (text) {
         char *end = text + strcspn(text, "\r\n");
         char *next = *end ? end + 1 + starts_with(end, "\r\n") : NULL;
         *end = '\0';
-        if (!read_line(text, presets, error)) {
-            if (!skipped || skipped->count == MAX_PRESETS)
-                return fail_within(error, "line %zu", number);
-            lines_add(skipped, "%s: skipped line %zu: %s", path, number, error->message);
+        reader->line_number++;
+        if (reader->warnings->count > MAX_PRESETS)
+            return fail(error, "over %d lines are not presets", MAX_PRESETS);
+        if (!read_line(reader, text, error)) {
+            if (!skip_bad)
+                return fail_within(error, "line %zu", reader->line_number);
+            lines_add(reader->warnings, "%s: skipped line %zu: %s", reader->path, reader->line_number,
+                      error->message);
         }
         text = next;
     }
     return true;
 }
 
-bool preset_import_read(const char *path, Presets *presets, Lines *skipped, Error *error)
+bool preset_import_read(const char *path, Presets *presets, bool skip_bad, Lines *warnings, Error *error)
 {
     char *text = file_read_text(path, MAX_PRESET_FILE, error);
     if (!text)
         return false;
     bool json = text[strspn(text, " \t\r\n")] == '{';
-    bool ok =
-        json ? presets_read_json(presets, text, error) : read_lines(path, text, presets, skipped, error);
+    bool ok = json ? presets_read_json(presets, text, error)
+                   : read_lines(&(Reader){path, presets, warnings, 0}, text, skip_bad, error);
     free(text);
-    if (!ok && !json && !skipped)
+    if (!ok && !json && !skip_bad)
         append(error->message, sizeof error->message, "; nothing was imported (--skip-bad imports the rest)");
     if (ok && !json && presets->count == 0)
         ok = fail(error, "holds no presets");

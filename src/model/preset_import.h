@@ -3,5 +3,5 @@
 
 #include "model/presets.h"
 
-/* A line that is no preset fails the whole file, unless `skipped` is given to collect the reasons. */
-bool preset_import_read(const char *path, Presets *presets, Lines *skipped, Error *error);
+/* A line that is no preset fails the whole file, or with `skip_bad` becomes a warning. */
+bool preset_import_read(const char *path, Presets *presets, bool skip_bad, Lines *warnings, Error *error);

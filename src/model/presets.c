@@ -63,12 +63,12 @@ static bool read_document(Presets *presets, const cJSON *document, Error *error)
         return fail(error, "format version %g comes from a newer sdbench; this one reads version %d",
                     version->valuedouble, FORMAT_VERSION);
     if (!format || strcmp(format, FORMAT_NAME) != 0 || !cJSON_IsNumber(version) || !cJSON_IsArray(list))
-        return fail(error,
-                    "JSON, but not sdbench's presets: it needs \"format\", \"version\" and \"presets\"");
+        return fail(error, "JSON, but not sdbench's presets: it needs \"format\": \"" FORMAT_NAME
+                           "\", a number as \"version\" and a list as \"presets\"");
     for (const cJSON *item = list->child; item; item = item->next) {
         Preset preset;
         if (!preset_from_json(&preset, item, error) || !presets_append(presets, &preset, error))
-            return false;
+            return fail_within(error, "entry %zu", presets->count + 1);
     }
     return true;
 }
@@ -133,8 +133,11 @@ bool presets_load(Presets *presets, Error *error)
     char *path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, &presets->problem);
     presets->unreadable = path && !load_own(presets, path, &presets->problem);
     free(path);
-    if (presets->unreadable)
+    if (presets->unreadable) {
+        append(presets->problem.message, sizeof presets->problem.message,
+               "; repair this file or move it away to use presets again");
         presets_free(presets);
+    }
     if (load_built_in(presets, error))
         return true;
     presets_free(presets);
@@ -235,6 +238,8 @@ bool presets_add_all(const Presets *incoming, size_t *added, Lines *remarks, Err
         const Preset *standard = find(&built_in, preset->name);
         if (earlier ? preset_equal(preset, earlier) : standard && preset_nearly_equal(preset, standard))
             continue;
+        if (standard && !earlier)
+            lines_add(remarks, "%s now hides the built-in preset of that name", preset->name);
         ok = (!earlier || set_aside(&store.own, earlier, remarks, error)) &&
              presets_append(&store.own, preset, error);
         ++*added;

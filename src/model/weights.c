@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -65,26 +66,13 @@ static char *strip_brackets(char *field)
     return field;
 }
 
-/* A comma can only be left in a number where semicolons separate the fields. */
-static bool read_number(const char *word, double *value)
-{
-    char digits[64];
-    if (strlen(word) >= sizeof digits)
-        return false;
-    memcpy(digits, word, strlen(word) + 1);
-    char *comma = strchr(digits, ',');
-    if (comma)
-        *comma = '.';
-    return parse_number(digits, value);
-}
-
 static bool read_override(Phrase *phrase, char *field, Error *error)
 {
     if (phrase->override_count == MAX_OVERRIDES)
         return fail(error, "more than %d BLOCK=VALUE fields", MAX_OVERRIDES);
     Override *override = &phrase->overrides[phrase->override_count++];
     char *last = strsep(&field, "=");
-    if (!read_number(trim(field), &override->value))
+    if (!parse_number(trim(field), &override->value))
         return fail(error, "%.40s needs a finite number, not \"%.40s\"", trim(last), trim(field));
     char *first = trim(strsep(&last, "-"));
     append(override->first, sizeof override->first, "%s", first);
@@ -101,7 +89,7 @@ static bool read_numbers(Phrase *phrase, char *field, Error *error)
     char *rest;
     for (char *word = strtok_r(field, BLANKS, &rest); word; word = strtok_r(NULL, BLANKS, &rest)) {
         double value;
-        if (!read_number(word, &value))
+        if (!parse_number(word, &value))
             return fail(error, "value %d, \"%.40s\", is not a finite number", phrase->length + 1, word);
         if (phrase->length < MAX_BLOCKS)
             phrase->list[phrase->length] = value;
@@ -125,10 +113,12 @@ static bool read_preset_name(Phrase *phrase, char *field, const Presets *presets
     phrase->preset = presets_find(presets, field);
     if (!phrase->preset)
         phrase->preset = presets_find(presets, field = strip_brackets(field));
-    return phrase->preset ||
-           fail(error,
-                "\"%.80s\" is not a finite number or a known preset; `sdbench presets list` names them",
-                field);
+    if (phrase->preset)
+        return true;
+    const char *last = strrchr(field, strchr(field, ':') ? ':' : ' ');
+    bool name_then_list = last && parse_number(last + 1, &(double){0});
+    return fail(error, "\"%.80s\" is not a finite number or a known preset; %s", field,
+                name_then_list ? "leave out the name before a list" : "`sdbench presets list` names them");
 }
 
 static bool read_fields(Phrase *phrase, char *rest, const Presets *presets, Error *error)
@@ -198,10 +188,8 @@ static bool apply_start(const Phrase *phrase, const WeightContext *context, doub
     if (phrase->length)
         return weight_list_apply(phrase->list, phrase->length, context->blocks, context->use, weights,
                                  context->warnings, error);
-    if (!context->start)
-        return fail(error, "start with a number, preset or list for the other blocks, as in 0.5,%s=%g",
-                    phrase->overrides[0].first, phrase->overrides[0].value);
-    memmove(weights, context->start, (size_t)context->blocks->count * sizeof *weights);
+    for (int i = 0; i < context->blocks->count; i++)
+        weights[i] = context->start ? context->start[i] : NAN;
     return true;
 }
 
@@ -218,6 +206,12 @@ static bool apply(const Phrase *phrase, const WeightContext *context, double *we
         for (int block = LESSER(first, last); block <= GREATER(first, last); block++)
             weights[block] = override->value;
     }
+    for (int i = 0; i < context->blocks->count; i++)
+        if (isnan(weights[i]))
+            return fail(
+                error,
+                "%s has no weight; start with a number, preset or list for the other blocks, as in 0.5,%s=%g",
+                context->blocks->items[i].name, phrase->overrides[0].first, phrase->overrides[0].value);
     return true;
 }
 
@@ -264,6 +258,9 @@ bool weights_parse_preset(const char *text, const Presets *presets, Preset *pres
     lines_free(&ignored);
     if (ok)
         preset_set_weights(preset, &blocks, weights);
+    else if (strchr("JjLl", phrase.overrides[0].first[0]))
+        append(error->message, sizeof error->message,
+               "; J and L blocks depend on the model, so save those from the workbench");
     return ok;
 }
 

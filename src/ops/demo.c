@@ -25,8 +25,8 @@ enum {
 static const char *const variants[VARIANTS] = {"base", "painterly", "photo"};
 
 static const Choice families[] = {
-    {"sd1", NULL, "2.1 GB each at full size"},
-    {"sdxl", NULL, "6.9 GB each at full size"},
+    {"sd1", NULL, "Stable Diffusion 1.x"},
+    {"sdxl", NULL, "Stable Diffusion XL"},
     {0},
 };
 
@@ -38,7 +38,10 @@ static const Option options[] = {
      .fallback = "sd1",
      .help = "which tensor names to use",
      .choices = families},
-    {.name = "full-size", .type = OPTION_FLAG, .flags = OPTION_STORED, .help = "real shapes, for benchmarks"},
+    {.name = "full-size",
+     .type = OPTION_FLAG,
+     .flags = OPTION_STORED,
+     .help = "real shapes: 2.1 GB or 6.9 GB for each model"},
     {.name = "no-ui", .type = OPTION_FLAG, .help = "do not open the workbench afterwards"},
     {0},
 };
@@ -75,16 +78,11 @@ static bool read_noise(const Source *source, uint64_t first, size_t count, void 
 
 static bool add_position_ids(const Demo *demo, const Tensor *tensor, Error *error)
 {
-    int64_t *ids = arena_alloc(&demo->stream->arena, tensor->elements, sizeof *ids);
-    if (!ids)
-        return fail_memory(error);
-    for (uint64_t i = 0; i < tensor->elements; i++)
-        ids[i] = (int64_t)i;
     Route route;
     for (size_t sink = 0; sink < demo->stream->sink_count; sink++)
         if (!stream_add_tensor(demo->stream, sink, tensor->name, tensor, DTYPE_I64, &route, error) ||
-            !stream_add_copy(demo->stream, source_from_bytes(ids), tensor->elements * sizeof *ids, route,
-                             error))
+            !stream_add_copy(demo->stream, source_from_bytes(clip_position_ids), sizeof clip_position_ids,
+                             route, error))
             return false;
     return true;
 }

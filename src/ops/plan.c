@@ -5,11 +5,14 @@
 #include "base/path.h"
 #include "model/weights.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum {
-    MAX_CONFIG_BYTES = 4 << 20
+    MAX_CONFIG_BYTES = 4 << 20,
+    SUSPICIOUS_WEIGHT = 5
 };
 
 const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error)
@@ -29,20 +32,28 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
 const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
                                    Error *error)
 {
+    double *values = arena_alloc(&plan->stream.arena, (size_t)plan->blocks.count, sizeof *values);
     Presets presets;
-    if (!presets_load(&presets, error))
+    if (!(values && ARRAY_GROW(plan->weights, plan->weights_count) ? presets_load(&presets, error)
+                                                                   : fail_memory(error)))
         return NULL;
-    PlanWeights *weights = &plan->weights[plan->weights_count++];
-    weights->option = option;
+    plan->weights[plan->weights_count++] = (PlanWeights){option, values};
     Lines warnings = {0};
     WeightContext context = {.blocks = &plan->blocks, .presets = &presets, .use = use, .warnings = &warnings};
-    bool ok = weights_parse(settings_text(settings, option), &context, weights->values, error) ||
+    bool ok = weights_parse(settings_text(settings, option), &context, values, error) ||
               fail_within(error, "--%s", option);
+    for (int i = 0; ok && i < plan->blocks.count; i++) {
+        if (fabs(values[i]) >= SUSPICIOUS_WEIGHT) {
+            lines_add(&warnings, "%s is %g, far outside 0 to 1; is it a percentage, or a decimal comma?",
+                      plan->blocks.items[i].name, values[i]);
+            break;
+        }
+    }
     for (size_t i = 0; i < warnings.count; i++)
         lines_add(&plan->warnings, "--%s: %s", option, warnings.items[i]);
     lines_free(&warnings);
     presets_free(&presets);
-    return ok ? weights->values : NULL;
+    return ok ? values : NULL;
 }
 
 static bool already_there(const Companion *config)
@@ -60,14 +71,18 @@ bool plan_copy_config(Plan *plan, const Model *model, Error *error)
     Companion config = {.path = path_with_extension(plan->stream.sinks[0].path, ".yaml")};
     char *source = path_with_extension(model->file.path, ".yaml");
     bool ok = (source && config.path) || fail_memory(error);
-    if (ok && path_exists(source))
+    if (ok && access(source, F_OK) == 0)
         ok = (config.data = file_read_all(source, MAX_CONFIG_BYTES, &config.size, error)) != NULL;
+    else if (ok && path_exists(source))
+        lines_add(&plan->warnings, "%s is a broken link, so no config is copied", source);
     else if (ok && path_exists(config.path))
         lines_add(&plan->warnings, "%s did not come from %s, but web UIs will apply it to the output",
                   config.path, path_name(model->file.path));
     free(source);
     if (config.data && !already_there(&config)) {
         plan->companion = config;
+        if (path_exists(config.path))
+            lines_add(&plan->warnings, "%s held another config, which A's replaces", config.path);
     } else {
         free(config.path);
         free(config.data);
@@ -88,6 +103,7 @@ void plan_free(Plan *plan)
     for (size_t i = 0; i < plan->input_count; i++)
         model_close(plan->inputs[i].model);
     free(plan->inputs);
+    free(plan->weights);
     lines_free(&plan->pruned);
     lines_free(&plan->warnings);
     free(plan->companion.path);

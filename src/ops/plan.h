@@ -24,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const char *option;
-    double values[MAX_BLOCKS];
+    const double *values; /* one per block */
 } PlanWeights;
 
 /* A small file that is written beside an output. */
@@ -38,7 +38,7 @@ typedef struct {
     Input *inputs;
     size_t input_count;
     Blocks blocks;
-    PlanWeights weights[2];
+    PlanWeights *weights;
     size_t weights_count;
     size_t fates[FATE_COUNT][PART_COUNT];
     Lines pruned, warnings;

@@ -12,16 +12,29 @@ uint64_t stream_length(const Tensor *tensor)
     return dtype_is_computed(tensor->dtype) ? tensor->elements : tensor->bytes;
 }
 
+uint64_t window_locate(Window window, uint64_t index, size_t *count)
+{
+    if (!window.run)
+        return window.first + index;
+    *count = LESSER(*count, window.run - index % window.run);
+    return window.first + index / window.run * window.stride + index % window.run;
+}
+
 static bool read_file(const Source *source, uint64_t first, size_t count, void *out, Error *error)
 {
     size_t size = dtype_size(source->dtype);
-    return tensor_file_read(source->origin, source->start + first * size, out, count * size, error);
+    for (size_t done = 0, piece; done < count; done += piece) {
+        piece = count - done;
+        uint64_t offset = source->start + window_locate(source->window, first + done, &piece) * size;
+        if (!tensor_file_read(source->origin, offset, (char *)out + done * size, piece * size, error))
+            return false;
+    }
+    return true;
 }
 
-Source source_from_file(const TensorFile *file, const Tensor *tensor, uint64_t first)
+Source source_from_file(const TensorFile *file, const Tensor *tensor, Window window)
 {
-    Dtype unit = stream_unit(tensor->dtype);
-    return (Source){read_file, unit, file, tensor->offset + first * dtype_size(unit)};
+    return (Source){read_file, stream_unit(tensor->dtype), file, tensor->offset, window};
 }
 
 static bool read_bytes(const Source *source, uint64_t first, size_t count, void *out, Error *error)
@@ -33,5 +46,5 @@ static bool read_bytes(const Source *source, uint64_t first, size_t count, void 
 
 Source source_from_bytes(const void *bytes)
 {
-    return (Source){read_bytes, DTYPE_U8, bytes, 0};
+    return (Source){.read = read_bytes, .dtype = DTYPE_U8, .origin = bytes};
 }

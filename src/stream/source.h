@@ -3,19 +3,28 @@
 
 #include "format/tensor_file.h"
 
+/* Which of a tensor's elements a flow's are: from `first` on or, given a `run`, that many from every
+ * `stride`, such as some of each row's columns. */
+typedef struct {
+    uint64_t first, run, stride;
+} Window;
+
+/* Returns where the flow's element `index` lies, and cuts `count` down to those that follow it directly. */
+uint64_t window_locate(Window window, uint64_t index, size_t *count);
+
 typedef struct Source Source;
 
 struct Source {
-    /* Delivers `count` elements from `first`, counted from the start of the flow. Called from many threads.
-     */
+    /* Delivers `count` elements from `first`, counted from the start of the flow. Many threads call it. */
     bool (*read)(const Source *source, uint64_t first, size_t count, void *out, Error *error);
     Dtype dtype;
-    const void *origin; /* these two mean what `read` takes them to mean */
+    const void *origin; /* these mean what `read` takes them to mean */
     uint64_t start;
+    Window window;
 };
 
-/* A tensor's elements from `first` on. A dtype that is not computed on is delivered as bytes. */
-Source source_from_file(const TensorFile *file, const Tensor *tensor, uint64_t first);
+/* A dtype that is not computed on is delivered as bytes. */
+Source source_from_file(const TensorFile *file, const Tensor *tensor, Window window);
 
 /* Bytes that outlive the job. */
 Source source_from_bytes(const void *bytes);

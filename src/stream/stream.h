@@ -25,7 +25,7 @@ typedef struct {
 /* A flow's way into one tensor of one sink. With no stages the first source's bits are copied. */
 typedef struct {
     size_t sink, tensor;
-    uint64_t first; /* where in that tensor the flow lands */
+    Window window; /* where in that tensor the flow lands */
     const Stage *stages[MAX_STAGES];
     int stage_count;
 } Route;
@@ -37,6 +37,7 @@ typedef struct {
     int source_count;
     const Route *routes;
     size_t route_count;
+    uint64_t row_length; /* if not 0, every chunk is whole rows of this many elements */
 } Flow;
 
 /* A zeroed Stream is empty. */

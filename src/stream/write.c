@@ -54,26 +54,27 @@ static size_t unit_size(const Stream *stream, const Route *route)
     return dtype_size(stream_unit(stream_target(stream, route)->dtype));
 }
 
-static uint64_t file_offset(const Stream *stream, const Route *route, uint64_t first)
+static uint64_t file_offset(const Stream *stream, const Route *route, uint64_t first, size_t *count)
 {
-    return stream_target(stream, route)->offset + (route->first + first) * unit_size(stream, route);
+    return stream_target(stream, route)->offset +
+           window_locate(route->window, first, count) * unit_size(stream, route);
 }
 
 static size_t chunk_limit(const Writer *writer, const Flow *flow)
 {
-    return writer->device->backend->chunk_bytes / unit_size(writer->stream, flow->routes);
+    size_t limit = writer->device->backend->chunk_bytes / unit_size(writer->stream, flow->routes);
+    return flow->row_length ? GREATER(limit - limit % flow->row_length, flow->row_length) : limit;
 }
 
-/* Chunks end on round offsets of the output, which lets the page cache take them in large pieces. */
+/* Where they may, chunks end on round offsets of the output, which the page cache takes in large pieces. */
 static size_t chunk_length(const Writer *writer, const Item *item, uint64_t first)
 {
     const Flow *flow = item->flow;
     if (item->reach == REACH_WHOLE)
         return flow->count;
     size_t limit = chunk_limit(writer, flow);
-    uint64_t position =
-        file_offset(writer->stream, flow->routes, first) / unit_size(writer->stream, flow->routes);
-    return LESSER(flow->count - first, limit - position % limit);
+    uint64_t position = item->offset / unit_size(writer->stream, flow->routes) + first;
+    return LESSER(flow->count - first, flow->row_length ? limit : limit - position % limit);
 }
 
 static void stop(Writer *writer, const Error *error)
@@ -131,8 +132,14 @@ static bool write_route(Writer *writer, Workspace *workspace, const Route *route
         tally_add(&writer->stream->sinks[route->sink].tallies[route->tensor], &tally);
         pthread_mutex_unlock(&writer->lock);
     }
-    return write_bytes(writer, route->sink, file_offset(writer->stream, route, workspace->first), bytes,
-                       workspace->count * unit_size(writer->stream, route), error);
+    size_t size = unit_size(writer->stream, route);
+    for (size_t done = 0, piece; done < workspace->count; done += piece) {
+        piece = workspace->count - done;
+        uint64_t offset = file_offset(writer->stream, route, workspace->first + done, &piece);
+        if (!write_bytes(writer, route->sink, offset, (const char *)bytes + done * size, piece * size, error))
+            return false;
+    }
+    return true;
 }
 
 static bool surveys(const Route *route, int stage)
@@ -156,9 +163,12 @@ static bool run_pass(Writer *writer, Workspace *workspace, const Task *task, voi
         for (size_t i = 0; i < flow->route_count; i++) {
             const Route *route = &flow->routes[i];
             void **own = states ? states + i * MAX_STAGES : NULL;
-            if (pass == WRITING_PASS
-                    ? !write_route(writer, workspace, route, own, error)
-                    : surveys(route, pass) && !workspace_survey(workspace, route, own, pass, error))
+            bool ok = true;
+            if (pass == WRITING_PASS)
+                ok = write_route(writer, workspace, route, own, error);
+            else if (surveys(route, pass))
+                ok = workspace_survey(workspace, route, own, pass, error);
+            if (!ok)
                 return false;
         }
     }
@@ -243,7 +253,7 @@ static void list_items(Writer *writer)
     for (size_t i = 0; i < stream->flow_count; i++) {
         const Flow *flow = &stream->flows[i];
         Item *item = &writer->items[i];
-        *item = (Item){flow, file_offset(stream, flow->routes, 0), REACH_CHUNK};
+        *item = (Item){flow, file_offset(stream, flow->routes, 0, &(size_t){1}), REACH_CHUNK};
         for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++)
             for (int stage = 0; stage < route->stage_count; stage++)
                 item->reach = GREATER(item->reach, route->stages[stage]->reach);
@@ -257,7 +267,7 @@ static unsigned share_budget(Writer *writer, unsigned wanted)
 {
     if (wanted == 0) {
         wanted = LESSER(thread_processors(), DEFAULT_MAX_THREADS);
-        wanted = GREATER(wanted, writer->device->backend->min_lanes);
+        wanted = GREATER(wanted, writer->device->backend->default_lanes);
     }
     size_t budget = writer->stream->memory_budget ? writer->stream->memory_budget : DEFAULT_BUDGET;
     unsigned workers = (unsigned)CLAMP(budget / writer->buffer_size, 1, wanted);

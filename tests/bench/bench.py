@@ -47,19 +47,16 @@ def race(title, contenders, rounds, folder):
     for _ in range(rounds):
         for name in order.sample(list(contenders), len(contenders)):
             runs[name].append(measure(contenders[name], folder))
-    print(
-        f"\n| {title}, {rounds} rounds | Median | Fastest | Slowest | Ratio of medians | Peak memory |\n|---|--:|--:|--:|--:|--:|"
-    )
+    print(f"\n| {title}, {rounds} rounds | Median | Fastest | Slowest | Ratio of medians | Peak memory |")
+    print("|---|--:|--:|--:|--:|--:|")
     yardstick = None
     for name, results in runs.items():
         times = [seconds for seconds, _ in results]
         median = statistics.median(times)
         yardstick = yardstick or median
         peak = max(megabytes for _, megabytes in results)
-        print(
-            f"| {name} | {median:.2f} s | {min(times):.2f} s | {max(times):.2f} s | {median / yardstick:.2f} | {peak:.0f} MB |",
-            flush=True,
-        )
+        spread = f"{median:.2f} s | {min(times):.2f} s | {max(times):.2f} s"
+        print(f"| {name} | {spread} | {median / yardstick:.2f} | {peak:.0f} MB |", flush=True)
 
 
 def bench_family(program, family, folder, options):

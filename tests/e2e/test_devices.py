@@ -47,6 +47,7 @@ def test_same_bytes_and_warnings_everywhere(sdbench, where):
         (simulated_gpu("no-device"), "sees no GPU"),
         (simulated_gpu("old-card"), "capability 6.1"),
         (simulated_gpu("full"), "out of memory"),
+        (simulated_gpu("miscounts"), "other results"),
         ({"SDBENCH_CUDA_MODULE": "/nowhere.so"}, "module is missing"),
         ({"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "stale-module.so")}, "another version"),
         ({"SDBENCH_CUDA_MODULE": __file__}, "cannot be loaded"),

@@ -38,7 +38,7 @@ def test_a_failure_is_shown_and_the_queue_goes_on(window, abc):
     [
         ("", ["cuda:0: Simulated GPU"]),
         ("no-driver", ["no GPU +no NVIDIA driver"]),
-        ("full", ["CPU instead.*allocate"]),
+        ("full", ["no GPU .*out of memory"]),
         ("mid-job", ["CPU instead.*during the job"]),
     ],
 )

@@ -106,9 +106,30 @@ def test_a_wrong_vae_is_refused(sdbench, abc, name, saying):
     sdbench.refuses(A, B, "--vae", save("vae.safetensors", {name: ONE}), saying=saying)
 
 
-def test_scaled_fp8_is_refused(sdbench):
-    save(A, {"x.weight": Raw("F8_E4M3", [2], b"88"), "x.scale_weight": np.float32(0.5)})
-    sdbench.refuses(A, A, saying="scaled FP8")
+@pytest.mark.parametrize("dtype, scale", [("F8_E4M3", "x.scale_weight"), ("U8", "x.weight.absmax")])
+def test_quantised_weights_with_scales_are_refused(sdbench, dtype, scale):
+    save(A, {"x.weight": Raw(dtype, [2], b"88"), scale: np.float32(0.5)})
+    sdbench.refuses(A, A, saying="quantised")
+
+
+def test_a_merge_that_blends_nothing_says_so(sdbench, abc):
+    sdbench.merge(A, save(B, {POSITION_IDS: abc[0][POSITION_IDS]}))
+    assert "no tensor is merged" in sdbench.said
+
+
+def test_a_schedule_in_bf16_is_pointed_out(sdbench):
+    sdbench.merge(save(A, {"w": ONE, "alphas_cumprod": 0.999 * ONE}), A, "--dtype", "bf16")
+    assert "noise schedule" in sdbench.said
+
+
+def test_a_config_that_cannot_fit_is_pointed_out(sdbench, abc):
+    os.symlink("gone", "a.yaml")
+    paths = save_with_channels(abc, (4, 9, 4))[0][:2]
+    sdbench.merge(*paths)
+    assert "broken link" in sdbench.said
+    Path("gone").write_text("in_channels: 4")
+    sdbench.merge(*paths)
+    assert "in_channels" in sdbench.said
 
 
 def test_config_is_copied_and_never_overwritten_unasked(sdbench, abc):

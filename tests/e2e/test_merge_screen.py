@@ -143,3 +143,18 @@ def test_mouse_clicks_and_drags(window, abc):
     window.expect(slider("IN03", "0.50"))
     window.send("send-keys", "-l", "\x1b[<0;3;1M\x1b[<0;3;1m")
     assert wait_for(lambda: "family" in window.screen())
+
+
+def test_force_says_what_it_would_replace(window, abc):
+    window.open(A, B)
+    window.press("e", *["j"] * 6, "Enter", "Escape", "o", "C-u", "b", "Enter")
+    window.expect("replaces the input b.safetensors")
+
+
+def test_a_lost_terminal_saves_the_sliders(sdbench, window, abc):
+    window.open(A, B)
+    window.press("l")
+    window.expect(slider("BASE", "0.55"))
+    window.send("kill-server")
+    wait_for(window.has_ended)
+    assert sdbench.json("presets", "show", "recovered_alpha")["weights"] == HALF | {"BASE": 0.55}

@@ -79,8 +79,10 @@ def test_bad_saves_are_refused(sdbench, name, text):
         ("my ramp\t" + LIST.replace(",", "\t").replace(".", ",")).encode(),
         f"# mine\n my ramp : 0,{LIST} # the ramp\n".encode(),
         f'"my ramp:0,{LIST}"\n'.encode(),
+        f"My presets\nPreset Name\tWeights\tNote\nmy ramp\t{LIST}\tfor faces\n".encode(),
+        f"my ramp:{LIST}\nXYZ:X,{as_text([1] * 16)}\n".encode(),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_import_however_it_was_saved(sdbench, data):
     Path("presets.txt").write_bytes(data)
@@ -97,7 +99,7 @@ def test_import_of_lora_lists_and_known_presets(sdbench):
 
 
 @pytest.mark.parametrize(
-    "line, saying", [(b"bad\t1,2,3", "line 3.*3 values"), (b"R:R,U,X", "line 3"), (b"caf\xe9\t1", "line 3.*UTF-8")]
+    "line, saying", [(b"bad\t1,2,3", "line 3.*3 values"), (b"stray words", "line 3"), (b"caf\xe9\t1", "line 3.*UTF-8")]
 )
 def test_a_bad_line_imports_nothing(sdbench, line, saying):
     Path("p.tsv").write_bytes(MBW.encode() + line)

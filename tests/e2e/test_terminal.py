@@ -26,7 +26,7 @@ def test_resizing(window, abc):
 
 def test_ascii_and_no_colour(window, abc):
     window.open(A, B, env={"LC_ALL": "C", "NO_COLOR": "1"})
-    assert window.expect("IN00 +=+O-+ +0.50", r"\(1-alpha\)A", "ready").isascii()
+    assert window.expect("IN00 +=+O-+ +0.50", r"\(1-alpha\) A", "ready").isascii()
     assert not re.search(r"\x1b\[(\d+;)*3[0-7]", window.screen("-e"))
 
 
@@ -46,9 +46,9 @@ def test_idle_means_no_bytes_and_no_wake_ups(window, abc):
     assert wait_for(is_still)
 
 
-@pytest.mark.parametrize("key", ["q", "C-c", "C-z"])
+@pytest.mark.parametrize("key", ["q", "C-c", "C-z", "C-\\"])
 def test_the_terminal_is_given_back(window, abc, key):
-    window.shell("exec bash --norc")
+    window.shell("ulimit -c 0; exec bash --norc")
     window.press(shlex.join([str(PROGRAM), A, B]), "Enter")
     window.expect("OUT11")
     window.press(key)
@@ -79,4 +79,4 @@ def test_random_keys_and_sizes(window, abc):
         window.press(*["Escape"] * rng.randint(0, 1))
     window.send("resize-window", "-x", 80, "-y", 24)
     window.press(*["Escape"] * 3, "5", "?")
-    window.expect("cancel every job")
+    window.expect("cancel the job")

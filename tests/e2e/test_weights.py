@@ -38,10 +38,16 @@ def test_a_list_as_people_paste_it(sdbench, abc, text):
         ("0.3,IN11-OUT00=1,M00=2", {"IN11": 1, "M00": 2, "OUT00": 1}),
         ("0.3,out2-OUT01=\u22121e-1", {"OUT01": -0.1, "OUT02": -0.1}),
         ("0,3;IN04=0,75", {"IN04": 0.75}),
+        ("BASE=1,IN00-OUT11=0.3", {"BASE": 1}),
     ],
 )
 def test_blocks_and_ranges(sdbench, abc, text, changes):
     assert sdbench.plan(A, B, "--alpha", text)["alpha"] == dict.fromkeys(SD1, 0.3) | changes
+
+
+def test_decimal_commas_that_happen_to_fit_are_questioned(sdbench, abc):
+    sdbench.plan(A, B, "--alpha", "0,5," * 13)
+    assert "IN00 is 5" in sdbench.said
 
 
 def test_25_values_leave_base_at_zero(sdbench, abc):
@@ -78,6 +84,7 @@ def test_every_preset_under_both_spellings(sdbench, abc):
         (as_text([0.5] * 3000), "3000 values"),
         ("0,5", "with a point"),
         ("GRAD_Q", "GRAD_Q"),
+        ("MINE:" + LIST, "leave out the name"),
         (LIST.replace(",", ",,", 1), "field 2 is empty"),
         (LIST.replace("0.08", "nan"), 'value 3, "nan"'),
         ("nan", "nan"),

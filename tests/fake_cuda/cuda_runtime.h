@@ -2,7 +2,7 @@
  *
  * Like the real one it keeps device memory apart from host memory and runs nothing before a wait, so a
  * missing copy or wait gives wrong bytes. It says nothing about nvcc, drivers or speed.
- * FAKE_CUDA picks a fault: no-driver, old-driver, no-device, old-card, full, mid-job. */
+ * FAKE_CUDA picks a fault: no-driver, old-driver, no-device, old-card, full, mid-job, miscounts. */
 #pragma once
 
 #include <atomic>
@@ -202,5 +202,5 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Argument), dim3 grid, dim3 block, vo
 
 inline void atomicAdd(unsigned long long *sum, unsigned long long more)
 {
-    __atomic_fetch_add(sum, more, __ATOMIC_RELAXED);
+    __atomic_fetch_add(sum, more + fault("miscounts", cudaErrorLaunchFailure), __ATOMIC_RELAXED);
 }

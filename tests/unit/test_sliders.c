@@ -77,6 +77,18 @@ TEST(without_marks_shaping_spares_base)
     assert_true(value(BASE) == 0.5 && value(IN00) == 0.48 && value(OUT11) == 0.48);
 }
 
+TEST(a_visit_to_another_family_loses_nothing)
+{
+    start(FAMILY_SD1);
+    sliders_ramp(&sliders, 0, 0.48);
+    for (Family family = FAMILY_COUNT; family-- > 0;) {
+        Blocks blocks;
+        blocks_of_family(&blocks, family);
+        sliders_set_blocks(&sliders, &blocks);
+    }
+    assert_true(value(IN01) == 0.02 && value(OUT11) == 0.48);
+}
+
 TEST(a_drag_is_one_undo_step)
 {
     start(FAMILY_SD1);
@@ -175,6 +187,7 @@ TEST(facing_blocks_share_a_row)
 
 RUN_TESTS(cmocka_unit_test(steps_land_on_round_numbers_and_stop_at_the_ends),
           cmocka_unit_test(edits_act_on_the_marks), cmocka_unit_test(without_marks_shaping_spares_base),
+          cmocka_unit_test(a_visit_to_another_family_loses_nothing),
           cmocka_unit_test(a_drag_is_one_undo_step), cmocka_unit_test(undo_and_redo_retrace_any_edits),
           cmocka_unit_test(printed_weights_read_back_exactly),
           cmocka_unit_test(layouts_show_the_cursor_and_never_overlap),

@@ -49,8 +49,8 @@ static Route add_route(Stream *stream, size_t sink, const char *name, const Stag
 static void add_flow(Stream *stream, Meter *first, Meter *second, const Route *routes, size_t count)
 {
     Error error;
-    assert_true(stream_add_flow(stream, &(Flow){COUNT, {counting(first), counting(second)}, 2, routes, count},
-                                &error));
+    assert_true(stream_add_flow(
+        stream, &(Flow){COUNT, {counting(first), counting(second)}, 2, routes, count, 0}, &error));
 }
 
 static bool write_out(Stream *stream, Progress *progress, unsigned *threads, Error *error)
@@ -128,6 +128,30 @@ TEST(two_passes_see_everything_first_in_chunks)
     stream_free(&stream);
 }
 
+enum {
+    ROW = 1013
+};
+
+static bool cast_whole_rows(const Stage *stage, const Chunk *chunk, Error *error)
+{
+    (void)stage;
+    bool whole = chunk->first % ROW == 0 && (chunk->count % ROW == 0 || chunk->first + chunk->count == COUNT);
+    return whole && chunk->count < COUNT && stage_cast.run(&stage_cast, chunk, error);
+}
+
+TEST(chunks_keep_rows_whole)
+{
+    const Stage by_rows = {.run = cast_whole_rows};
+    Stream stream = {0};
+    Meter meter = {0};
+    Route route = add_route(&stream, 0, "w", &by_rows, NULL);
+    add_flow(&stream, &meter, &meter, &route, 1);
+    stream.flows[0].row_length = ROW;
+    write_all(&stream);
+    expect_line(&stream.sinks[0], 0, 1, 0);
+    stream_free(&stream);
+}
+
 static atomic_int in_hand;
 
 static bool reverse_alone(const Stage *stage, const Chunk *chunk, Error *error)
@@ -174,5 +198,6 @@ TEST(the_budget_limits_workers_and_a_cancel_stops_them)
 
 RUN_TESTS(cmocka_unit_test(sinks_share_one_read_and_unused_sources_are_not_read),
           cmocka_unit_test(two_passes_see_everything_first_in_chunks),
+          cmocka_unit_test(chunks_keep_rows_whole),
           cmocka_unit_test(whole_tensors_take_turns_within_the_budget),
           cmocka_unit_test(the_budget_limits_workers_and_a_cancel_stops_them))

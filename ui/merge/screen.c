@@ -19,6 +19,11 @@ const Method *merge_method(const MergeScreen *screen)
     return (const Method *)settings_choice(&screen->settings, "method");
 }
 
+const char *merge_formula(const Method *method)
+{
+    return draw_has_unicode() ? method->formula : method->choice.help;
+}
+
 static void mark_stale(Panel *panel)
 {
     ((MergeScreen *)panel)->stale = true;
@@ -90,6 +95,7 @@ static void update(Panel *panel)
     MergeScreen *screen = (MergeScreen *)panel;
     Sliders *sliders = &screen->base.sliders;
     const Picks *picks = &panel->app->picks;
+    preset_saver_collect(&screen->base);
     if (screen->picks_seen != picks->version)
         sliders_set_blocks(sliders, &picks->blocks);
     screen->stale |= screen->picks_seen != picks->version || screen->sliders_seen != sliders->version;
@@ -139,7 +145,7 @@ static void ask_for_method(Panel *panel, int unused)
     for (const Method *method = merge_methods; method->choice.name; method++) {
         MenuItem *item = &menu.items[menu.count++];
         append(item->label, sizeof item->label, "%s", method->choice.name);
-        append(item->detail, sizeof item->detail, "%s", method->formula);
+        append(item->detail, sizeof item->detail, "%s", merge_formula(method));
         item->about = method->purpose;
     }
     menu_open(panel, &menu);
@@ -165,7 +171,9 @@ static bool accept_output(Panel *panel, int unused, const char *text, Error *err
         return true;
     }
     char *path = output_name_from_text(text, DEFAULT_NAME, error);
-    bool ok = path && settings_set(settings, "output", path, error);
+    bool ok = path && (ends_with_any_case(path, SAFETENSORS_EXTENSION)
+                           ? settings_set(settings, "output", path, error)
+                           : fail(error, "only " SAFETENSORS_EXTENSION " files can be written"));
     free(path);
     return ok;
 }
@@ -215,6 +223,7 @@ static void show_plan(Panel *panel, int unused)
 static void destroy(Panel *panel)
 {
     MergeScreen *screen = (MergeScreen *)panel;
+    preset_saver_finish(&screen->base);
     planner_free(&screen->planner);
     settings_free(&screen->settings);
     free(screen->next_output);

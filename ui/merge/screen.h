@@ -15,6 +15,7 @@ typedef struct {
 } MergeScreen;
 
 const Method *merge_method(const MergeScreen *screen);
+const char *merge_formula(const Method *method);
 
 /* The options that the screen has a control for, and the form leaves out. Ends with NULL. */
 extern const char *const merge_own_options[];

@@ -19,7 +19,7 @@ static void draw_method(const MergeScreen *screen, Rect row)
     Pen pen = pen_at(row, 0);
     pen_put(&pen, STYLE_ACCENT, " m ");
     pen_put(&pen, STYLE_BOLD, "%s", merge_method(screen)->choice.name);
-    pen_put(&pen, STYLE_PLAIN, "  %s", merge_method(screen)->formula);
+    pen_put(&pen, STYLE_PLAIN, "  %s", merge_formula(merge_method(screen)));
     if (text_columns(merge_method(screen)->purpose) + 2 <= pen.end - pen.x)
         pen_put(&pen, STYLE_DIM, "  %s", merge_method(screen)->purpose);
 }

@@ -285,6 +285,7 @@ Panel *models_screen_new(App *app, const char *folder)
 
 void models_screen_ask(App *app, int slot)
 {
+    set_filter(app->screens[SCREEN_MODELS], "");
     app_show(app, SCREEN_MODELS);
     ((ModelsScreen *)app->screens[SCREEN_MODELS])->asked_slot = slot;
 }

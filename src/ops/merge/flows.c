@@ -4,11 +4,6 @@
 
 #include <string.h>
 
-enum {
-    MAX_FIRST_ROWS = 1 << 14, /* each takes two flows; real models have 320 */
-    CLIP_POSITIONS = 77,
-};
-
 bool merger_add_copy(Merger *merger, const char *name, const Model *from, const Tensor *tensor, Dtype kept,
                      Error *error)
 {
@@ -18,8 +13,8 @@ bool merger_add_copy(Merger *merger, const char *name, const Model *from, const 
     return stream_add_tensor(stream, 0, name, tensor,
                              output_dtype(merger->settings, castable ? kept : tensor->dtype), &route,
                              error) &&
-           stream_add_copy(stream, source_from_file(&from->file, tensor, 0), stream_length(tensor), route,
-                           error);
+           stream_add_copy(stream, source_from_file(&from->file, tensor, (Window){0}), stream_length(tensor),
+                           route, error);
 }
 
 bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *entry, Error *error)
@@ -29,26 +24,21 @@ bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *ent
         return merger_add_copy(merger, entry->key, from, tensor, tensor->dtype, error);
 
     Stream *stream = &merger->plan->stream;
-    int64_t stored[CLIP_POSITIONS], *ids = arena_alloc(&stream->arena, 1, sizeof stored);
-    if (!ids)
-        return fail_memory(error);
-    for (int i = 0; i < CLIP_POSITIONS; i++)
-        ids[i] = i;
+    int64_t stored[CLIP_POSITIONS];
     if (tensor->dtype == DTYPE_I64 &&
         !tensor_file_read(&from->file, tensor->offset, stored, sizeof stored, error))
         return false;
-    if (tensor->dtype != DTYPE_I64 || memcmp(stored, ids, sizeof stored) != 0)
+    if (tensor->dtype != DTYPE_I64 || memcmp(stored, clip_position_ids, sizeof stored) != 0)
         lines_add(&merger->plan->warnings, "repaired position_ids: in %s, %s was not I64 0..76",
                   path_name(from->file.path), tensor->name);
     Route route;
     return stream_add_tensor(stream, 0, entry->key, tensor, DTYPE_I64, &route, error) &&
-           stream_add_copy(stream, source_from_bytes(ids), sizeof stored, route, error);
+           stream_add_copy(stream, source_from_bytes(clip_position_ids), sizeof stored, route, error);
 }
 
 static bool is_widened(const Tensor *plain, const Tensor *wide)
 {
-    if (wide->rank != 4 || wide->shape[0] > MAX_FIRST_ROWS ||
-        (wide->shape[1] != PIX2PIX_CHANNELS && wide->shape[1] != INPAINTING_CHANNELS))
+    if (wide->rank != 4 || (wide->shape[1] != PIX2PIX_CHANNELS && wide->shape[1] != INPAINTING_CHANNELS))
         return false;
     Tensor narrowed = *wide;
     narrowed.shape[1] = PLAIN_CHANNELS;
@@ -81,13 +71,13 @@ bool merger_check_shapes(const Merger *merger, const Entry *const *entries, Erro
     return true;
 }
 
-/* Blends `count` elements, from `firsts[i]` on in each input. */
-static bool blend_range(Merger *merger, const Entry *const *entries, const uint64_t *firsts, uint64_t count,
-                        int block, Route route, Error *error)
+/* Blends `count` elements, each input's through its own window. */
+static bool blend_windows(Merger *merger, const Entry *const *entries, const Window *windows, uint64_t count,
+                          int block, Route route, Error *error)
 {
     Flow flow = {.count = count, .source_count = merger->count, .routes = &route, .route_count = 1};
     for (int i = 0; i < merger->count; i++)
-        flow.sources[i] = source_from_file(&merger->models[i]->file, entries[i]->tensor, firsts[i]);
+        flow.sources[i] = source_from_file(&merger->models[i]->file, entries[i]->tensor, windows[i]);
 
     /* A copy of A or B is already between the two. */
     int lone = blend_lone_source(&merger->blends[block]);
@@ -104,21 +94,19 @@ static bool blend_shared_channels(Merger *merger, const Entry *const *entries, i
                                   Route route, Error *error)
 {
     const Tensor *widest = entries[wide]->tensor;
-    uint64_t kernel = widest->shape[2] * widest->shape[3];
+    uint64_t rows = widest->shape[0], kernel = widest->shape[2] * widest->shape[3];
     uint64_t shared = PLAIN_CHANNELS * kernel, width = widest->shape[1] * kernel;
-    for (uint64_t row = 0; row < widest->shape[0]; row++) {
-        uint64_t firsts[MAX_TERMS] = {0};
-        for (int i = 0; i < merger->count; i++)
-            firsts[i] = row * entries[i]->tensor->shape[1] * kernel;
-        route.first = row * width;
-        if (!blend_range(merger, entries, firsts, shared, block, route, error))
-            return false;
-        route.first += shared;
-        Source extra = source_from_file(&merger->models[wide]->file, widest, route.first);
-        if (!stream_add_copy(&merger->plan->stream, extra, width - shared, route, error))
-            return false;
-    }
-    return true;
+    Window windows[MAX_TERMS] = {0};
+    for (int i = 0; i < merger->count; i++)
+        windows[i] = (Window){.run = shared, .stride = entries[i]->tensor->shape[1] * kernel};
+    route.window = windows[wide];
+    if (!blend_windows(merger, entries, windows, rows * shared, block, route, error))
+        return false;
+
+    route.window = (Window){.first = shared, .run = width - shared, .stride = width};
+    Source rest = source_from_file(&merger->models[wide]->file, widest, route.window);
+    merger->widened |= wide != 0;
+    return stream_add_copy(&merger->plan->stream, rest, rows * route.window.run, route, error);
 }
 
 bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Error *error)
@@ -136,6 +124,6 @@ bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Er
     if (!stream_add_tensor(&merger->plan->stream, 0, entries[0]->key, shape, dtype, &route, error))
         return false;
     return alike
-               ? blend_range(merger, entries, (uint64_t[MAX_TERMS]){0}, shape->elements, block, route, error)
+               ? blend_windows(merger, entries, (Window[MAX_TERMS]){0}, shape->elements, block, route, error)
                : blend_shared_channels(merger, entries, wide, block, route, error);
 }

@@ -53,14 +53,14 @@ static const Option options[] = {
     {0},
 };
 
-/* Carrying FP8 weights through while blending or borrowing their scales would ruin the model. */
+/* Carrying quantised weights through while blending or borrowing their scales would ruin the model. */
 static bool is_scaled(const Model *model)
 {
     bool scales = false, quantised = false;
     for (size_t i = 0; i < model->count; i++) {
-        Dtype dtype = model->entries[i].tensor->dtype;
-        scales |= name_is_quantisation_scale(model->entries[i].key);
-        quantised |= dtype_bits(dtype) <= 8 && dtype != DTYPE_BOOL;
+        const Entry *entry = &model->entries[i];
+        scales |= name_is_quantisation_scale(entry->key);
+        quantised |= !dtype_is_computed(entry->tensor->dtype) && entry->tensor->dtype != DTYPE_I64;
     }
     return scales && quantised;
 }
@@ -72,7 +72,7 @@ static bool open_models(Merger *merger, const Method *method, Error *error)
         return fail_usage(error, "%s takes %d models (%s), not %zu; --method chooses another",
                           method->choice.name, method->inputs, method->inputs == 2 ? "A B" : "A B C",
                           paths->count);
-    for (; merger->count < method->inputs; merger->count++) {
+    do {
         const Model *model = plan_open_input(merger->plan, paths->items[merger->count], NULL, error);
         if (!model)
             return false;
@@ -82,11 +82,11 @@ static bool open_models(Merger *merger, const Method *method, Error *error)
                         model->file.path);
         if (is_scaled(model))
             return fail(error,
-                        "%s has quantised weights with scales (scaled FP8), which cannot be merged; use the "
-                        "model's F16 or BF16 version",
+                        "%s has quantised weights with scales (scaled FP8, NF4 or the like), which cannot be "
+                        "merged; use its F16 or BF16 version",
                         model->file.path);
         merger->models[merger->count] = model;
-    }
+    } while (++merger->count < method->inputs);
     return true;
 }
 
@@ -131,9 +131,9 @@ static bool weigh_blocks(Merger *merger, const Method *method, Error *error)
     for (int i = 0; i < plan->blocks.count; i++) {
         const char *name = plan->blocks.items[i].name;
         merger->blends[i] = method->blend(alpha[i], beta[i]);
-        if (!is_usable(&merger->blends[i]) && fabs(alpha[i] * beta[i] - 1) < 1e-9 &&
-            isinf(merger->blends[i].weight[0]))
-            return fail(error, "%s divides by zero in %s, where alpha x beta = 1", method->choice.name, name);
+        const char *objection = method->object ? method->object(alpha[i], beta[i]) : NULL;
+        if (objection)
+            return fail(error, "%s is undefined in %s, where %s", method->choice.name, name, objection);
         if (!is_usable(&merger->blends[i]))
             return fail(error, "the weights of %s are too large to compute with", name);
         if (!(merger->stages[i] = stage_blend(&plan->stream.arena, &merger->blends[i])))
@@ -172,7 +172,15 @@ static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
         !merger_add_vae(&merger, error))
         return false;
     restore_bare_names(&merger);
-    return merger_compare_markers(&merger, error) && plan_copy_config(plan, a, error);
+    if (!plan_copy_config(plan, a, error))
+        return false;
+    if (plan->companion.path && merger.widened)
+        lines_add(&plan->warnings,
+                  "%s is A's config, but the output has more input channels; correct its in_channels",
+                  plan->companion.path);
+    if (plan_count(plan, FATE_MERGED) == 0)
+        lines_add(&plan->warnings, "no tensor is merged: the inputs share no weights that can be blended");
+    return merger_compare_markers(&merger, error);
 }
 
 const Operation merge_operation = {

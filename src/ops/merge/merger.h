@@ -14,6 +14,7 @@ typedef struct {
     const int *block_of; /* for each of A's entries */
     Blend blends[MAX_BLOCKS];
     const Stage *stages[MAX_BLOCKS];
+    bool widened;      /* the output's first convolution has more channels than A's */
     bool gained_parts; /* the output has a text encoder or VAE that A lacks */
 } Merger;
 

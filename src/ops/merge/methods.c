@@ -27,6 +27,11 @@ static Blend weighted_subtraction(double alpha, double beta)
     return (Blend){.weight = {1 / rest, -alpha * beta / rest}};
 }
 
+static const char *object_to_product_of_one(double alpha, double beta)
+{
+    return one_minus(alpha * beta) == 0 ? "alpha x beta = 1" : NULL;
+}
+
 static Blend sum_twice(double alpha, double beta)
 {
     return (Blend){.weight = {(1 - beta) * (1 - alpha), (1 - beta) * alpha, beta}};
@@ -38,35 +43,34 @@ static Blend triple_sum(double alpha, double beta)
 }
 
 const Method merge_methods[] = {
-    {{"weighted_sum", " weighted-sum ", "(1-alpha) A + alpha B"},
-     "(1-α)A + αB",
-     "Blends two models.",
-     2,
-     false,
-     weighted_sum},
-    {{"add_difference", " add-difference ", "A + alpha (B - C)"},
-     "A + α(B-C)",
-     "Gives A what B learnt when it was tuned from C.",
-     3,
-     false,
-     add_difference},
-    {{"weighted_subtraction", " weighted-subtraction ", "(A - alpha beta B) / (1 - alpha beta)"},
-     "(A - αβB) / (1-αβ)",
-     "Takes B back out of a blend A.",
-     2,
-     true,
-     weighted_subtraction},
-    {{"sum_twice", " sum-twice ", "(1-beta) ((1-alpha) A + alpha B) + beta C"},
-     "(1-β)((1-α)A + αB) + βC",
-     "Blends A with B, then the result with C.",
-     3,
-     true,
-     sum_twice},
-    {{"triple_sum", " triple-sum ", "(1-alpha-beta) A + alpha B + beta C"},
-     "(1-α-β)A + αB + βC",
-     "Blends three models at once.",
-     3,
-     true,
-     triple_sum},
+    {.choice = {"weighted_sum", " weighted-sum ", "(1-alpha) A + alpha B"},
+     .formula = "(1-α)A + αB",
+     .purpose = "Blends two models.",
+     .inputs = 2,
+     .blend = weighted_sum},
+    {.choice = {"add_difference", " add-difference ", "A + alpha (B - C)"},
+     .formula = "A + α(B-C)",
+     .purpose = "Gives A what B learnt when it was tuned from C.",
+     .inputs = 3,
+     .blend = add_difference},
+    {.choice = {"weighted_subtraction", " weighted-subtraction ", "(A - alpha beta B) / (1 - alpha beta)"},
+     .formula = "(A - αβB) / (1-αβ)",
+     .purpose = "Takes B back out of a blend A.",
+     .inputs = 2,
+     .uses_beta = true,
+     .blend = weighted_subtraction,
+     .object = object_to_product_of_one},
+    {.choice = {"sum_twice", " sum-twice ", "(1-beta) ((1-alpha) A + alpha B) + beta C"},
+     .formula = "(1-β)((1-α)A + αB) + βC",
+     .purpose = "Blends A with B, then the result with C.",
+     .inputs = 3,
+     .uses_beta = true,
+     .blend = sum_twice},
+    {.choice = {"triple_sum", " triple-sum ", "(1-alpha-beta) A + alpha B + beta C"},
+     .formula = "(1-α-β)A + αB + βC",
+     .purpose = "Blends three models at once.",
+     .inputs = 3,
+     .uses_beta = true,
+     .blend = triple_sum},
     {.choice = {0}},
 };

@@ -10,7 +10,9 @@ typedef struct {
     const char *purpose;
     int inputs;
     bool uses_beta;
-    Blend (*blend)(double alpha, double beta); /* weights that are not finite are refused */
+    Blend (*blend)(double alpha, double beta);
+    const char *(*object)(double alpha,
+                          double beta); /* says what is wrong with them, if anything; optional */
 } Method;
 
 /* Ends with a NULL name. */

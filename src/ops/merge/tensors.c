@@ -2,6 +2,8 @@
 #include "base/path.h"
 #include "ops/merge/merger.h"
 
+#include <string.h>
+
 /* Float tensors that could not be blended, for one warning at the end. */
 typedef struct {
     size_t count;
@@ -25,6 +27,10 @@ static bool pruned(Merger *merger, const Entry *entry)
 static bool copy(Merger *merger, int input, const Entry *entry, Fate fate, Error *error)
 {
     record(merger, fate, entry);
+    if (strcmp(entry->key, "alphas_cumprod") == 0 && entry->tensor->dtype != DTYPE_BF16 &&
+        output_dtype(merger->settings, entry->tensor->dtype) == DTYPE_BF16)
+        lines_add(&merger->plan->warnings, "BF16 rounds the noise schedule coarsely, which harms programs "
+                                           "that read it from the file; f16 or f32 does not");
     if (name_is_position_ids(entry->key))
         return merger_add_position_ids(merger, merger->models[input], entry, error);
     return merger_add_copy(merger, entry->key, merger->models[input], entry->tensor, entry->tensor->dtype,

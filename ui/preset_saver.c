@@ -1,0 +1,87 @@
+/* Saving the sliders as a preset. The write is an errand, since its fsync may wait behind a job's. */
+#include "base/text.h"
+#include "model/presets.h"
+#include "ui/app.h"
+#include "ui/dialogs.h"
+#include "ui/slider_panel.h"
+
+static void write_preset(void *data)
+{
+    PresetSaver *saver = data;
+    Lines remarks = {0};
+    saver->ok = presets_save(&saver->preset, &remarks, &saver->error);
+    lines_free(&remarks);
+}
+
+static void start_saving(SliderPanel *self)
+{
+    sliders_set_origin(&self->sliders, self->saver.preset.name);
+    app_say(self->panel.app, STYLE_DIM, "saving %s…", self->saver.preset.name);
+    errand_start(&self->saver.errand, write_preset, &self->saver, self->panel.app->wake_fd);
+}
+
+void preset_saver_collect(SliderPanel *self)
+{
+    if (!errand_collect(&self->saver.errand, 0))
+        return;
+    if (self->saver.ok)
+        app_say(self->panel.app, STYLE_GOOD, "saved the preset %s", self->saver.preset.name);
+    else
+        app_say(self->panel.app, STYLE_BAD, "%s was not saved: %s", self->saver.preset.name,
+                self->saver.error.message);
+}
+
+void preset_saver_finish(SliderPanel *self)
+{
+    static const char *const names[CURVE_COUNT] = {"recovered_alpha", "recovered_beta"};
+    PresetSaver *saver = &self->saver;
+    errand_collect(&saver->errand, -1);
+    for (int i = 0; self->panel.app->intent != QUIT && i < CURVE_COUNT; i++) {
+        const Curve *curve = sliders_curve(&self->sliders, i);
+        preset_set_weights(&saver->preset, &self->sliders.blocks, curve->values);
+        if (curve->edited && preset_set_name(&saver->preset, names[i], &saver->error))
+            write_preset(saver);
+    }
+}
+
+static void choose_whether_to_replace(Panel *panel, int item)
+{
+    if (item == 0)
+        start_saving((SliderPanel *)panel);
+}
+
+static bool accept_name(Panel *panel, int unused, const char *name, Error *error)
+{
+    (void)unused;
+    SliderPanel *self = (SliderPanel *)panel;
+    Presets presets;
+    if (self->saver.errand.busy)
+        return fail(error, "the last preset is still being saved; try again in a moment");
+    if (!preset_set_name(&self->saver.preset, name, error) || !presets_load(&presets, error))
+        return false;
+    preset_set_weights(&self->saver.preset, &self->sliders.blocks,
+                       sliders_curve(&self->sliders, self->sliders.active)->values);
+    const Preset *namesake = presets_find(&presets, name);
+    bool taken = namesake && !preset_equal(namesake, &self->saver.preset);
+    if (taken) {
+        Menu menu = {.title = "Save preset",
+                     .items = {{.label = "Replace", .detail = "save these weights under that name"},
+                               {.label = "Keep", .detail = "save nothing"}},
+                     .count = 2,
+                     .choose = choose_whether_to_replace};
+        append(menu.text, sizeof menu.text,
+               namesake->built_in ? "%s is built in; yours would hide it." : "You have a preset named %s.",
+               namesake->name);
+        menu_open(panel, &menu);
+    } else {
+        start_saving(self);
+    }
+    presets_free(&presets);
+    return true;
+}
+
+void preset_saver_ask(SliderPanel *self)
+{
+    prompt_open(&self->panel,
+                &(Question){.label = "save as preset:", .hint = "a name", .accept = accept_name});
+}
