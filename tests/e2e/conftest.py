@@ -75,7 +75,7 @@ class Window:
     def open(self, *args, size=(80, 24), env=None):
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
         self.shell("exec " + shlex.join(["env", *variables, str(PROGRAM), *map(str, args)]), size)
-        self.expect("Models")
+        self.expect("Models", "q quit", r"(?s)^(?!.*reading)")
         self.pid = int(self.send("display", "-p", "#{pane_pid}"))
 
     def press(self, *keys):

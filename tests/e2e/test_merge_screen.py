@@ -106,7 +106,9 @@ def test_the_verdict_comes_before_running(window, abc):
     window.expect("1130 merged", "warning.*v_pred")
     window.press("v", "Space")
     window.expect("Plan", r"IN03 +0\.5")
-    window.press("Escape", "b", "End", "Enter")
+    window.press("Escape", "b")
+    window.expect("Pick B", C)
+    window.press("End", "Enter")
     window.expect("refused.*a.safetensors is SD1")
 
 
@@ -123,7 +125,9 @@ def test_flux_scrolls_and_sd3_presets_keep_their_blocks(sdbench, window):
     window.press("End", "l")
     window.expect("S37", slider("OUT", "0.55"))
     save(B, models.model("sd3", 0))
-    window.press("a", "End", "Enter")
+    window.press("a")
+    window.expect(B)
+    window.press("End", "Enter")
     window.expect("J23")
     window.press("s", "three", "Enter")
     window.expect("saved")

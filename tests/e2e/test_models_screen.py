@@ -31,7 +31,7 @@ def test_browse_filter_and_pick(window, abc):
     window.press("/", "V1 pho")
     assert "photo v2" not in window.expect("1/1")
     window.press("Enter", "Enter", "Escape", "h")
-    window.expect("A photo v10", A)
+    window.expect("A photo v10", A + " +SD1")
     window.press("j", "Enter")
     window.expect("B a ", "ready", "OUT11")
 
