@@ -44,7 +44,7 @@ void job_view_announce(App *app, const Job *job)
     else if (job->warnings.count)
         app_say(app, STYLE_WARNING, "job %u done: %s, with %zu warning%s (see Jobs)", job->id,
                 job_view_name(job), job->warnings.count, PLURAL(job->warnings.count));
-    else
+    else if (!queue_count_unfinished(&app->queue)) /* or it would hide the next one's progress */
         app_say(app, STYLE_GOOD, "job %u done: %s, %s in %s on %s", job->id, job_view_name(job),
                 format_size(job->progress.total).text, format_duration(job->seconds).text,
                 job_status(job).device->id);

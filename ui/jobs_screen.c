@@ -127,7 +127,7 @@ static void draw_job(Pen *pen, const Job *job, int name_columns, int bar_columns
     pen_cell(pen, STYLE_PLAIN, -PERCENT_COLUMNS, "%d%%", (int)(100 * status.fraction));
     pen_cell(pen, STYLE_PLAIN, -RATE_COLUMNS, "%s/s", format_size((uint64_t)status.bytes_per_second).text);
     double seconds = status.state >= JOB_DONE ? job->seconds : status.seconds_left;
-    pen_cell(pen, STYLE_PLAIN, -TIME_COLUMNS, "%s%s", status.state < JOB_DONE && seconds >= 0 ? "-" : "",
+    pen_cell(pen, STYLE_PLAIN, -TIME_COLUMNS, "%s%s", status.state < JOB_DONE && seconds >= 0 ? "~" : "",
              seconds >= 0 ? format_duration(seconds).text : "");
     pen_put(pen, STYLE_PLAIN, "  %s", status.device->id);
 }

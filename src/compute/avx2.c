@@ -88,9 +88,10 @@ VECTOR static ALWAYS_INLINE size_t combine_runs(Combine step, size_t first)
 }
 
 /* Each call with constants becomes a loop with no test of dtype or form in it. */
-VECTOR static ALWAYS_INLINE size_t combine_runs_of(Combine step, Dtype dtype, size_t first)
+VECTOR static ALWAYS_INLINE size_t combine_runs_of(Combine step, Dtype in, Dtype out, size_t first)
 {
-    step.out.dtype = step.in[0].dtype = step.in[1].dtype = step.in[2].dtype = dtype;
+    step.in[0].dtype = step.in[1].dtype = step.in[2].dtype = in;
+    step.out.dtype = out;
     if (step.terms == 2) {
         step.difference = false;
         return combine_runs(step, first);
@@ -103,13 +104,16 @@ VECTOR static ALWAYS_INLINE size_t combine_runs_of(Combine step, Dtype dtype, si
 
 VECTOR static size_t combine_finite(const Combine *step, size_t first)
 {
+    Dtype in = step->in[0].dtype, out = step->out.dtype;
     bool uniform = step->terms > 1;
-    for (int term = 0; term < step->terms; term++)
-        uniform &= step->in[term].dtype == step->out.dtype;
-    if (uniform && step->out.dtype == DTYPE_F16)
-        return combine_runs_of(*step, DTYPE_F16, first);
-    if (uniform && step->out.dtype == DTYPE_BF16)
-        return combine_runs_of(*step, DTYPE_BF16, first);
+    for (int term = 1; term < step->terms; term++)
+        uniform &= step->in[term].dtype == in;
+    if (uniform && in == DTYPE_F16 && out == DTYPE_F16)
+        return combine_runs_of(*step, DTYPE_F16, DTYPE_F16, first);
+    if (uniform && in == DTYPE_F16 && out == DTYPE_F32)
+        return combine_runs_of(*step, DTYPE_F16, DTYPE_F32, first);
+    if (uniform && in == DTYPE_BF16 && out == DTYPE_BF16)
+        return combine_runs_of(*step, DTYPE_BF16, DTYPE_BF16, first);
     return combine_runs(*step, first);
 }
 
@@ -123,18 +127,18 @@ static void combine(const Combine *step, size_t first, Tally *tally)
     }
 }
 
-VECTOR static size_t clip_finite(Clip step, size_t first)
+VECTOR static ALWAYS_INLINE size_t clip_runs(Clip step, size_t first)
 {
     for (; first + RUN <= step.count; first += RUN) {
         __m256i peak = _mm256_setzero_si256();
+#pragma GCC unroll 4
         for (size_t i = first; i < first + RUN; i += LANES) {
             __m256 value = load(step.value, i), a = load(step.bound[0], i), b = load(step.bound[1], i);
-            __m256 below =
-                _mm256_and_ps(_mm256_cmp_ps(value, a, _CMP_LT_OQ), _mm256_cmp_ps(value, b, _CMP_LT_OQ));
-            __m256 above =
-                _mm256_and_ps(_mm256_cmp_ps(value, a, _CMP_GT_OQ), _mm256_cmp_ps(value, b, _CMP_GT_OQ));
-            value = _mm256_blendv_ps(value, _mm256_min_ps(a, b), below);
-            value = _mm256_blendv_ps(value, _mm256_max_ps(a, b), above);
+            /* min and max return their second operand on a tie or a NaN, and the mask makes both bounds NaN
+             * if one is. */
+            __m256 unordered = _mm256_cmp_ps(a, b, _CMP_UNORD_Q);
+            value = _mm256_max_ps(_mm256_or_ps(_mm256_min_ps(a, b), unordered), value);
+            value = _mm256_min_ps(_mm256_or_ps(_mm256_max_ps(a, b), unordered), value);
             peak = track_peak(peak, value);
             store(step.out, i, value);
         }
@@ -142,6 +146,15 @@ VECTOR static size_t clip_finite(Clip step, size_t first)
             break;
     }
     return first;
+}
+
+VECTOR static size_t clip_finite(Clip step, size_t first)
+{
+    if (step.value.dtype == DTYPE_F32 && step.bound[0].dtype == DTYPE_F16 &&
+        step.bound[1].dtype == DTYPE_F16 && step.out.dtype == DTYPE_F16)
+        return clip_runs(step,
+                         first); /* NOLINT(bugprone-branch-clone): a loop of its own for the usual case */
+    return clip_runs(step, first);
 }
 
 static void clip(const Clip *step, size_t first, Tally *tally)

@@ -112,9 +112,12 @@ static Case invent(Dice *dice, char *memory)
     Case c = {.count = roll(dice, MAX_COUNT), .terms = (int)roll(dice, MAX_TERMS + 1)};
     c.difference = c.terms == MAX_TERMS && roll(dice, 2);
     Dtype common = dtypes[roll(dice, COUNT_OF(dtypes))];
-    uint64_t mixed = roll(dice, 2), wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];
+    uint64_t mixed = roll(dice, 2), staged = roll(dice, 2),
+             wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];
     for (size_t i = 0; i < SLOTS; i++) {
         c.types[i] = mixed ? dtypes[roll(dice, COUNT_OF(dtypes))] : common;
+        if (!mixed && staged && i == (c.terms ? SLOTS - 1U : 0))
+            c.types[i] = DTYPE_F32; /* as between two stages */
         c.offsets[i] = i * SLOT + roll(dice, 32) * dtype_size(c.types[i]);
         fill(dice, (View){memory + c.offsets[i], c.types[i]}, c.count, wild_one_in);
     }
