@@ -40,7 +40,7 @@ static void draw(Panel *panel, Rect area)
     int width = 0;
     for (size_t i = 0; i < pager->lines.count; i++)
         width = GREATER(width, text_columns(pager->lines.items[i]));
-    width = width + 12 > area.width ? area.width : width + 4;
+    width = width + 20 > area.width ? area.width : width + 4;
     width = LESSER(width, MAX_WIDTH);
     int rows = draw_lines(pager, (Rect){.width = width - 4}, 0);
     Rect inside = draw_box(area, width, rows + 2, pager->title);

@@ -59,7 +59,7 @@ static ModelKind detect_kind(const Model *model)
     size_t factors = 0;
     for (size_t i = 0; i < model->count; i++)
         factors += name_is_lora_factor(model->entries[i].key);
-    /* Each pair of factors may come with an alpha, which is not counted. */
+    /* A majority, since a LoRA may hold alphas and embeddings, and a checkpoint leftover factors. */
     if (2 * factors > model->count)
         return KIND_LORA;
     return model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT : KIND_OTHER;

@@ -10,7 +10,7 @@
 const Operation *const operations[] = {&merge_operation, &demo_operation, NULL};
 
 static const Choice dtypes[] = {
-    {"keep", NULL, "no change: each tensor as the first model has it"},
+    {"keep", NULL, "each tensor as the first model has it"},
     {"f32", " fp32 float32 float single ", "32-bit floats"},
     {"f16", " fp16 float16 half ", "16-bit floats, up to 65504"},
     {"bf16", " bfloat16 ", "16-bit floats with the range of f32"},
