@@ -83,11 +83,21 @@ static bool read_preset(char *line, Presets *presets, Error *error)
     const char *name = take_name(&line);
     if (!line || !*(line = trim(line)))
         return fail(error, "\"%.40s\" is not a name, a tab or colon, and a list of weights", name);
+    if (parse_number(name, &(double){0}))
+        return fail(error, "it starts with the number %s, but the preset's name must come first", name);
     Preset preset = {0};
     separate_cells(line);
     return preset_set_name(&preset, name, error) &&
            (weights_parse_preset(line, NULL, &preset, error) || fail_within(error, "%s", name)) &&
            presets_append(presets, &preset, error);
+}
+
+static bool has_open_quote(const char *line)
+{
+    bool open = false;
+    for (; *line; line++)
+        open ^= *line == '"';
+    return open;
 }
 
 static bool read_line(const Reader *reader, char *line, Error *error)
@@ -100,6 +110,8 @@ static bool read_line(const Reader *reader, char *line, Error *error)
         *strstr(line, " #") = '\0';
     cut_padding(line);
 
+    if (has_open_quote(line))
+        return fail(error, "a quote is not closed; a cell must not hold a line break");
     bool numbers, placeholders;
     survey_cells(line, &numbers, &placeholders);
     if (!placeholders && (numbers || reader->presets->count || reader->line_number > MAX_HEADING_LINES))

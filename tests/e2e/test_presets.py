@@ -99,7 +99,14 @@ def test_import_of_lora_lists_and_known_presets(sdbench):
 
 
 @pytest.mark.parametrize(
-    "line, saying", [(b"bad\t1,2,3", "line 3.*3 values"), (b"stray words", "line 3"), (b"caf\xe9\t1", "line 3.*UTF-8")]
+    "line, saying",
+    [
+        (b"bad\t1,2,3", "line 3.*3 values"),
+        (b"stray words", "line 3"),
+        (b'"two\nlines"\t1', "line 3.*quote"),
+        (b"0.5\tname", "name must come first"),
+        (b"caf\xe9\t1", "line 3.*UTF-8"),
+    ],
 )
 def test_a_bad_line_imports_nothing(sdbench, line, saying):
     Path("p.tsv").write_bytes(MBW.encode() + line)
