@@ -40,8 +40,10 @@ static void draw_tabs(App *app, Rect row)
     }
     pen.selected = false;
     const Device *device = NULL;
-    for (const Job *job = app->queue.first; job; job = job->next)
-        device = job_status(job).device ? job_status(job).device : device;
+    for (const Job *job = app->queue.first; job; job = job->next) {
+        const Device *used = job_status(job).device;
+        device = used ? used : device;
+    }
     int room = pen.end - pen.x - 1;
     if (app->intent == QUIT_WHEN_IDLE)
         pen_cell(&pen, STYLE_WARNING, -room, "quitting after the jobs");

@@ -56,9 +56,12 @@ static void cancel(Panel *panel, int unused)
 static void describe_setting(const Setting *setting, Lines *lines)
 {
     char text[MAX_BLOCKS * sizeof(Label)] = "";
-    for (const char *next = *setting->text ? setting->text : "yes"; *next; next++)
-        append(text, sizeof text, *next == ',' && setting->option->type == OPTION_WEIGHTS ? "%c " : "%c",
-               *next);
+    size_t used = 0;
+    for (const char *next = *setting->text ? setting->text : "yes"; *next && used < sizeof text - 1; next++) {
+        text[used++] = *next;
+        if (*next == ',' && setting->option->type == OPTION_WEIGHTS && used < sizeof text - 1)
+            text[used++] = ' ';
+    }
     lines_add(lines, "%-8s %s", setting->option->name, text);
 }
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* "mix_v1.5" has no extension, but "mix.ckpt" asks for a format, and is left for the plan to judge. */
+/* "mix_v1.5" has no extension, but "mix.ckpt" asks for a format, and is left for the caller to judge. */
 static char *complete_name(const char *path, const char *name)
 {
     static const char *const formats[] = {SAFETENSORS_EXTENSION, ".ckpt", ".pt"};

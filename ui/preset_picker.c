@@ -29,14 +29,11 @@ typedef struct {
 /* False if it does not fit the blocks. */
 static bool spread(const Picker *picker, const Preset *preset, double *values, Lines *warnings)
 {
-    Lines unheard = {0};
     Error ignored;
-    WeightContext context = {.blocks = &picker->owner->sliders.blocks,
-                             .use = picker->owner->use,
-                             .warnings = warnings ? warnings : &unheard};
-    bool fits = preset->use == picker->owner->use && weights_from_preset(preset, &context, values, &ignored);
-    lines_free(&unheard);
-    return fits;
+    WeightContext context = {
+        .blocks = &picker->owner->sliders.blocks, .use = picker->owner->use, .warnings = warnings};
+    return preset_use(preset) == picker->owner->use &&
+           weights_from_preset(preset, &context, values, &ignored);
 }
 
 /* An exact name comes first, then names that start with the text, then those that hold it. */

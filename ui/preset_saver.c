@@ -8,9 +8,7 @@
 static void write_preset(void *data)
 {
     PresetSaver *saver = data;
-    Lines remarks = {0};
-    saver->ok = presets_save(&saver->preset, &remarks, &saver->error);
-    lines_free(&remarks);
+    saver->ok = presets_save(&saver->preset, NULL, &saver->error);
 }
 
 static void start_saving(SliderPanel *self)

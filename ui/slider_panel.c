@@ -54,17 +54,16 @@ static void mark_many(Panel *panel, int marking)
 {
     Sliders *sliders = sliders_of(panel);
     const char *current = sliders->blocks.items[sliders->cursor].name;
-    size_t stem = marking == MARK_GROUP ? strcspn(current, "0123456789") : 0;
-    bool missing = false;
-    for (int pass = 0; pass < 2; pass++) {
-        for (int i = 0; i < sliders->blocks.count; i++) {
-            if (strncmp(sliders->blocks.items[i].name, current, stem) != 0)
-                continue;
-            missing |= pass == 0 && !sliders->marked[i];
-            if (pass == 1)
-                sliders->marked[i] = missing && marking != MARK_NONE;
-        }
+    size_t stem = marking == MARK_GROUP ? block_stem_length(current) : 0;
+    bool in_group[MAX_BLOCKS], missing = false;
+    int count = sliders->blocks.count;
+    for (int i = 0; i < count; i++) {
+        in_group[i] = strncmp(sliders->blocks.items[i].name, current, stem) == 0;
+        missing |= in_group[i] && !sliders->marked[i];
     }
+    for (int i = 0; i < count; i++)
+        if (in_group[i])
+            sliders->marked[i] = missing && marking != MARK_NONE;
 }
 
 static bool read_number(const char *text, double *value, Error *error)

@@ -83,7 +83,7 @@ static void draw_axis(Rect row, const Blocks *blocks, int bars, int pitch)
     const char *previous = "";
     for (int bar = 0; bar < bars; bar++) {
         const char *name = blocks->items[bar * blocks->count / bars].name;
-        int stem = (int)strcspn(name, "0123456789"), x = row.x + bar * pitch;
+        int stem = (int)block_stem_length(name), x = row.x + bar * pitch;
         bool starts_group = strncmp(name, previous, (size_t)stem) != 0;
         previous = name;
         if (!starts_group || (bar && x <= pen.x))

@@ -13,7 +13,6 @@ enum {
 };
 
 static struct {
-    SCREEN *screen;
     bool mouse, modes, button_down;
 } terminal;
 
@@ -59,9 +58,9 @@ static void define_keys(void)
 bool terminal_open(bool mouse, Error *error)
 {
     const char *type = getenv("TERM");
-    terminal.screen = newterm(NULL, stdout, stdin);
-    if (!terminal.screen || !tigetstr("cup")) {
-        if (terminal.screen)
+    const SCREEN *screen = newterm(NULL, stdout, stdin);
+    if (!screen || !tigetstr("cup")) {
+        if (screen)
             endwin();
         return fail(error, "cannot draw on a terminal of type \"%s\"; try TERM=xterm-256color",
                     type ? type : "");

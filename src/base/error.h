@@ -25,8 +25,10 @@ void error_prefix(Error *error, const char *format, ...) PRINTF_LIKE(2);
 /* Puts ": " and the text of errno after the message. */
 void error_set_errno(Error *error, const char *format, ...) PRINTF_LIKE(2);
 
+#define error_set_memory(error) error_set(error, ERROR_FAILED, "out of memory")
+
 #define fail(error, ...) (error_set(error, ERROR_FAILED, __VA_ARGS__), false)
 #define fail_usage(error, ...) (error_set(error, ERROR_USAGE, __VA_ARGS__), false)
 #define fail_errno(error, ...) (error_set_errno(error, __VA_ARGS__), false)
 #define fail_within(error, ...) (error_prefix(error, __VA_ARGS__), false)
-#define fail_memory(error) fail(error, "out of memory")
+#define fail_memory(error) (error_set_memory(error), false)

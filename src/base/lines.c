@@ -8,7 +8,7 @@
 
 void lines_add(Lines *lines, const char *format, ...)
 {
-    if (!ARRAY_GROW(lines->items, lines->count))
+    if (!lines || !ARRAY_GROW(lines->items, lines->count))
         return;
     va_list arguments;
     va_start(arguments, format);

@@ -10,7 +10,8 @@ typedef struct {
     size_t count;
 } Lines;
 
-/* A line for which there is no memory is dropped: a remark is not worth failing a job for. */
+/* `lines` is NULL where nobody would read them. A line for which there is no memory is dropped too: a remark
+ * is not worth failing a job for. */
 void lines_add(Lines *lines, const char *format, ...) PRINTF_LIKE(2);
 void lines_extend(Lines *lines, const Lines *more);
 void lines_free(Lines *lines);

@@ -107,7 +107,7 @@ char *path_in_xdg(XdgKind kind, const char *name, Error *error)
     if (!root || !*root)
         error_set(error, ERROR_FAILED, "neither %s nor HOME is set", kinds[kind].variable);
     else if (asprintf(&path, "%s%s/sdbench/%s", root, under, name) < 0)
-        error_set(error, ERROR_FAILED, "out of memory");
+        error_set_memory(error);
     else
         return path;
     return NULL;

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WHITE_SPACE " \t\r\n"
-
 const char *after_prefix(const char *text, const char *prefix)
 {
     size_t length = strlen(prefix);
@@ -49,12 +47,21 @@ bool equals_any(const char *text, const char *const *choices)
     return *choices != NULL;
 }
 
+void trim_end(char *text, const char *characters)
+{
+    for (size_t end = strlen(text); end > 0 && strchr(characters, text[end - 1]); end--)
+        text[end - 1] = '\0';
+}
+
+char *trim_any(char *text, const char *characters)
+{
+    trim_end(text, characters);
+    return text + strspn(text, characters);
+}
+
 char *trim(char *text)
 {
-    text += strspn(text, WHITE_SPACE);
-    for (size_t end = strlen(text); end > 0 && strchr(WHITE_SPACE, text[end - 1]); end--)
-        text[end - 1] = '\0';
-    return text;
+    return trim_any(text, " \t\r\n");
 }
 
 void append(char *buffer, size_t size, const char *format, ...)

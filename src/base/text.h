@@ -18,8 +18,10 @@ const char *after_prefix(const char *text, const char *prefix);
 bool starts_with_any(const char *text, const char *const *prefixes);
 bool equals_any(const char *text, const char *const *choices);
 
-/* Cuts white space off both ends, in place. */
+/* In place: white space off both ends, any of `characters` off both ends, or those off the end alone. */
 char *trim(char *text);
+char *trim_any(char *text, const char *characters);
+void trim_end(char *text, const char *characters);
 
 /* Appends to the string in a buffer, cutting off what does not fit. */
 void append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3);

@@ -23,11 +23,8 @@ typedef struct {
 static bool spread(const Preset *preset, Blocks *blocks, double *weights, Error *error)
 {
     preset_blocks(preset, blocks);
-    Lines ignored = {0};
-    bool ok = weights_from_preset(
-        preset, &(WeightContext){.blocks = blocks, .use = preset->use, .warnings = &ignored}, weights, error);
-    lines_free(&ignored);
-    return ok;
+    return weights_from_preset(preset, &(WeightContext){.blocks = blocks, .use = preset_use(preset)}, weights,
+                               error);
 }
 
 static cJSON *describe(const Preset *preset, Error *error)
@@ -64,8 +61,8 @@ static bool list(Request *request, Error *error)
     for (const Preset *preset = presets->items; preset < presets->items + presets->count; preset++)
         print_line(stdout, "%-28s %-8s %3d value%s for %s%s%s%s", preset->name,
                    preset->built_in ? "built in" : "yours", preset->count, PLURAL(preset->count),
-                   audience(preset), preset->use == USE_LORA ? " LoRAs" : "", *preset->alias ? ", also " : "",
-                   preset->alias);
+                   audience(preset), preset_use(preset) == USE_LORA ? " LoRAs" : "",
+                   *preset->alias ? ", also " : "", preset->alias);
     return true;
 }
 

@@ -15,7 +15,8 @@ struct Lane {
 
 const CpuKernels *cpu_fastest_kernels(void)
 {
-    return avx2_kernels() ? avx2_kernels() : &portable_kernels;
+    const CpuKernels *avx2 = avx2_kernels();
+    return avx2 ? avx2 : &portable_kernels;
 }
 
 static bool probe_portable(int index, DeviceInfo *info, Error *error)
@@ -37,7 +38,7 @@ static Lane *open_lane(const CpuKernels *kernels, Error *error)
     if (lane)
         lane->kernels = kernels;
     else
-        error_set(error, ERROR_FAILED, "out of memory");
+        error_set_memory(error);
     return lane;
 }
 

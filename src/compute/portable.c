@@ -2,7 +2,7 @@
 #include "compute/cpu.h"
 #include "compute/element.h"
 
-/* Constant arguments let the compiler drop the tests of dtype and form from the loop. */
+/* Constant arguments let the compiler drop the tests of dtype from the loop. */
 static ALWAYS_INLINE void combine_all(Combine step, Dtype dtype, size_t first, Tally *tally)
 {
     step.out.dtype = step.in[0].dtype = step.in[1].dtype = step.in[2].dtype = dtype;

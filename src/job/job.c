@@ -18,7 +18,7 @@ Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
 {
     Job *job = calloc(1, sizeof *job);
     if (!job) {
-        error_set(error, ERROR_FAILED, "out of memory");
+        error_set_memory(error);
         return NULL;
     }
     job->recipe.operation = recipe->operation;

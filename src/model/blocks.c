@@ -227,15 +227,16 @@ bool blocks_of_model(Blocks *blocks, Family family, const Model *model, int *ass
     return true;
 }
 
-static size_t stem_length(const char *name)
+size_t block_stem_length(const char *name)
 {
     return strcspn(name, "0123456789");
 }
 
 static bool same_numbered_stem(const char *a, const char *b)
 {
-    size_t length = stem_length(a);
-    return a[length] && b[stem_length(b)] && length == stem_length(b) && strncasecmp(a, b, length) == 0;
+    size_t length = block_stem_length(a);
+    return a[length] && b[block_stem_length(b)] && length == block_stem_length(b) &&
+           strncasecmp(a, b, length) == 0;
 }
 
 int blocks_find(const Blocks *blocks, const char *name)
@@ -243,12 +244,12 @@ int blocks_find(const Blocks *blocks, const char *name)
     if (strcasecmp(name, "MID") == 0 || strcasecmp(name, "MID00") == 0)
         name = "M00";
     char *end;
-    long number = strtol(name + stem_length(name), &end, 10);
+    long number = strtol(name + block_stem_length(name), &end, 10);
     for (int i = 0; i < blocks->count; i++) {
         const char *candidate = blocks->items[i].name;
         if (strcasecmp(name, candidate) == 0 ||
             (!*end && same_numbered_stem(name, candidate) &&
-             number == strtol(candidate + stem_length(candidate), NULL, 10)))
+             number == strtol(candidate + block_stem_length(candidate), NULL, 10)))
             return i;
     }
     return NO_BLOCK;

@@ -29,6 +29,9 @@ void blocks_of_family(Blocks *blocks, Family family);
  * NO_BLOCK for a tensor that is never blended. */
 bool blocks_of_model(Blocks *blocks, Family family, const Model *model, int *assigned, Error *error);
 
+/* The length of a name before its number: 3 for "OUT04". */
+size_t block_stem_length(const char *name);
+
 /* Any letter case; "MID" is M00 and "IN4" is IN04. NO_BLOCK if there is none. */
 int blocks_find(const Blocks *blocks, const char *name);
 

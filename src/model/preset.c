@@ -27,14 +27,12 @@ void preset_set_list(Preset *preset, const double *values, int count)
 {
     preset->count = count;
     preset->named = false;
-    preset->use = count == 12 || count == 17 ? USE_LORA : USE_MERGE;
     memcpy(preset->values, values, (size_t)count * sizeof *values);
 }
 
 void preset_set_weights(Preset *preset, const Blocks *blocks, const double *weights)
 {
     preset_set_list(preset, weights, blocks->count);
-    preset->use = USE_MERGE;
     preset->named = blocks->family == FAMILY_SD3 || blocks->family == FAMILY_UNKNOWN;
     for (int i = 0; i < blocks->count; i++)
         memcpy(preset->block_names[i], blocks->items[i].name, sizeof preset->block_names[i]);
@@ -43,9 +41,13 @@ void preset_set_weights(Preset *preset, const Blocks *blocks, const double *weig
 void preset_copy_weights(Preset *preset, const Preset *from)
 {
     preset_set_list(preset, from->values, from->count);
-    preset->use = from->use;
     preset->named = from->named;
     memcpy(preset->block_names, from->block_names, sizeof preset->block_names);
+}
+
+WeightUse preset_use(const Preset *preset)
+{
+    return preset->named ? USE_MERGE : weight_list_use(preset->count);
 }
 
 void preset_blocks(const Preset *preset, Blocks *blocks)
@@ -124,8 +126,6 @@ static bool read_weights(Preset *preset, const cJSON *weights, Error *error)
     }
     preset_set_list(preset, values, count);
     preset->named = named;
-    if (named)
-        preset->use = USE_MERGE;
     return true;
 }
 

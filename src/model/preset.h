@@ -11,7 +11,6 @@ typedef struct {
     char name[PRESET_NAME_BYTES];
     char alias[32]; /* a built-in preset's other spelling */
     bool built_in;
-    WeightUse use;
     int count;
     double values[MAX_BLOCKS];
     bool named; /* for SD3 and unknown models, whose blocks a length does not tell */
@@ -24,6 +23,8 @@ bool preset_set_name(Preset *preset, const char *name, Error *error);
 void preset_set_list(Preset *preset, const double *values, int count);
 void preset_set_weights(Preset *preset, const Blocks *blocks, const double *weights);
 void preset_copy_weights(Preset *preset, const Preset *from);
+
+WeightUse preset_use(const Preset *preset);
 
 /* The blocks that it was written for. */
 void preset_blocks(const Preset *preset, Blocks *blocks);

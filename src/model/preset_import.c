@@ -40,12 +40,6 @@ static char *take_name(char **line)
     return trim(name);
 }
 
-static void cut_padding(char *line)
-{
-    for (size_t end = strlen(line); end > 0 && strchr(" \t,;", line[end - 1]); end--)
-        line[end - 1] = '\0';
-}
-
 /* A cell that holds a whole list is the weights, and any cells after it are notes. Otherwise each cell is a
  * value: an empty one counts, and a comma in one is a decimal. */
 static void separate_cells(char *values)
@@ -108,7 +102,7 @@ static bool read_line(const Reader *reader, char *line, Error *error)
     line += strspn(line, " \t,;");
     if (!strchr(line, '\t') && strstr(line, " #"))
         *strstr(line, " #") = '\0';
-    cut_padding(line);
+    trim_end(line, " \t,;");
 
     if (has_open_quote(line))
         return fail(error, "a quote is not closed; a cell must not hold a line break");

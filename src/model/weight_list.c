@@ -43,6 +43,12 @@ bool weight_list_family(int length, Family *family)
     return form || length == FLUX_LENGTH || length == 1;
 }
 
+WeightUse weight_list_use(int length)
+{
+    const Form *form = find_form(length);
+    return form && form->for_lora ? USE_LORA : USE_MERGE;
+}
+
 static bool form_fits(const Form *form, Family family)
 {
     if (blocks_unet_depth(form->family) == blocks_unet_depth(family))

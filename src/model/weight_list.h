@@ -13,6 +13,7 @@ typedef enum {
 
 /* The family that lists of this length are written for. One value fits all, and counts as SD1. */
 bool weight_list_family(int length, Family *family);
+WeightUse weight_list_use(int length);
 
 /* Spreads a list over the blocks, or fails saying which lengths would fit. */
 bool weight_list_apply(const double *list, int length, const Blocks *blocks, WeightUse use, double *weights,

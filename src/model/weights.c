@@ -58,14 +58,6 @@ static void copy_plain(char *out, const char *text)
     *out = '\0';
 }
 
-static char *strip_brackets(char *field)
-{
-    field += strspn(field, BLANKS BRACKETS);
-    for (size_t end = strlen(field); end > 0 && strchr(BLANKS BRACKETS, field[end - 1]); end--)
-        field[end - 1] = '\0';
-    return field;
-}
-
 static bool read_override(Phrase *phrase, char *field, Error *error)
 {
     if (phrase->override_count == MAX_OVERRIDES)
@@ -112,7 +104,7 @@ static bool read_preset_name(Phrase *phrase, char *field, const Presets *presets
     }
     phrase->preset = presets_find(presets, field);
     if (!phrase->preset)
-        phrase->preset = presets_find(presets, field = strip_brackets(field));
+        phrase->preset = presets_find(presets, field = trim_any(field, BLANKS BRACKETS));
     if (phrase->preset)
         return true;
     const char *last = strrchr(field, strchr(field, ':') ? ':' : ' ');
@@ -129,7 +121,7 @@ static bool read_fields(Phrase *phrase, char *rest, const Presets *presets, Erro
         bool ok;
         if (position == 1 && presets && (is_name(field) || presets_find(presets, field)))
             ok = read_preset_name(phrase, field, presets, error);
-        else if (!*(field = strip_brackets(field)) && position == 1 && !rest)
+        else if (!*(field = trim_any(field, BLANKS BRACKETS)) && position == 1 && !rest)
             ok = fail(error, "no weights given");
         else if (!*field)
             ok = !rest || fail(error, "field %d is empty", position);
@@ -252,10 +244,8 @@ bool weights_parse_preset(const char *text, const Presets *presets, Preset *pres
         preset_blocks(phrase.preset, &blocks);
     else
         blocks_of_family(&blocks, guess_family(&phrase, phrase.length));
-    Lines ignored = {0};
     double weights[MAX_BLOCKS];
-    bool ok = apply(&phrase, &(WeightContext){.blocks = &blocks, .warnings = &ignored}, weights, error);
-    lines_free(&ignored);
+    bool ok = apply(&phrase, &(WeightContext){.blocks = &blocks}, weights, error);
     if (ok)
         preset_set_weights(preset, &blocks, weights);
     else if (strchr("JjLl", phrase.overrides[0].first[0]))

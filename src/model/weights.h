@@ -8,7 +8,7 @@ typedef struct {
     const Presets *presets;
     WeightUse use;
     const double *start; /* one per block: kept where the text has nothing but BLOCK=VALUE; may be NULL */
-    Lines *warnings;
+    Lines *warnings;     /* may be NULL */
 } WeightContext;
 
 /* Gives one weight per block. */

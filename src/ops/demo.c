@@ -58,7 +58,7 @@ char *demo_folder(const Settings *settings, Error *error)
         return path_in_xdg(XDG_DATA, "demo", error);
     char *folder = strdup(settings->operands.items[0]);
     if (!folder)
-        error_set(error, ERROR_FAILED, "out of memory");
+        error_set_memory(error);
     return folder;
 }
 

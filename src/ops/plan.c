@@ -19,7 +19,7 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
 {
     Model *model = arena_alloc(&plan->stream.arena, 1, sizeof *model);
     if (!model || !ARRAY_GROW(plan->inputs, plan->input_count)) {
-        error_set(error, ERROR_FAILED, "out of memory");
+        error_set_memory(error);
         return NULL;
     }
     if (!model_open(model, path, error))

@@ -9,6 +9,7 @@
 #include "ui/screens.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define DEFAULT_NAME "mix" SAFETENSORS_EXTENSION
 
@@ -33,9 +34,11 @@ static void mark_stale(Panel *panel)
 static char *wanted_output(const MergeScreen *screen)
 {
     const char *chosen = settings_text(&screen->settings, "output");
+    if (chosen)
+        return strdup(chosen);
     const char *a = screen->base.panel.app->picks.slots[0].path;
-    char *folder = path_folder(chosen ? chosen : a ? a : ".");
-    char *path = folder ? path_join(folder, chosen ? path_name(chosen) : DEFAULT_NAME) : NULL;
+    char *folder = path_folder(a ? a : ".");
+    char *path = folder ? path_join(folder, DEFAULT_NAME) : NULL;
     free(folder);
     return path;
 }
@@ -75,7 +78,6 @@ static bool fill_recipe(const MergeScreen *screen, Settings *settings, Error *er
     }
     return (screen->next_output ? settings_set(settings, "output", screen->next_output, error)
                                 : fail_memory(error)) &&
-           settings_set(settings, "method", method->choice.name, error) &&
            set_weights(settings, "alpha", &screen->base.sliders, CURVE_ALPHA, error) &&
            (!method->uses_beta || set_weights(settings, "beta", &screen->base.sliders, CURVE_BETA, error));
 }
