@@ -20,37 +20,58 @@ libengine_a_SOURCES = \
 	src/base/json.c src/base/json.h \
 	src/base/lines.c src/base/lines.h \
 	src/base/macros.h \
+	src/base/parallel.c src/base/parallel.h \
 	src/base/path.c src/base/path.h \
 	src/base/random.h \
 	src/base/signals.c src/base/signals.h \
 	src/base/text.c src/base/text.h \
 	src/base/thread.c src/base/thread.h \
 	src/base/unicode.c src/base/unicode.h \
+	src/base/yaml_json.c src/base/yaml_json.h \
+	src/compute/algebra.c src/compute/algebra.h \
 	src/compute/avx2.c \
 	src/compute/backend.h \
+	src/compute/blas.c src/compute/blas.h \
 	src/compute/cpu.c src/compute/cpu.h \
 	src/compute/cuda_loader.c src/compute/cuda_loader.h \
 	src/compute/device.c src/compute/device.h \
 	src/compute/element.h \
 	src/compute/portable.c \
+	src/compute/product.c \
 	src/compute/self_test.c src/compute/self_test.h \
+	src/compute/spectrum.c src/compute/spectrum.h \
 	src/format/dtype.c src/format/dtype.h \
 	src/format/fingerprint.c src/format/fingerprint.h \
+	src/format/hashes.c src/format/hashes.h \
 	src/format/metadata.c src/format/metadata.h \
+	src/format/model_files.c src/format/model_files.h \
 	src/format/output.c src/format/output.h \
 	src/format/safetensors.h \
 	src/format/safetensors_read.c \
+	src/format/safetensors_scan.c src/format/safetensors_scan.h \
 	src/format/safetensors_write.c \
 	src/format/sniff.c src/format/sniff.h \
 	src/format/tensor.c src/format/tensor.h \
 	src/format/tensor_file.c src/format/tensor_file.h \
 	src/job/job.c src/job/job.h \
+	src/job/job_file.c src/job/job_file.h \
 	src/job/plan_report.c src/job/plan_report.h \
 	src/job/prepare.c src/job/prepare.h \
 	src/job/queue.c src/job/queue.h \
 	src/job/recipe.c src/job/recipe.h \
+	src/model/alias.c src/model/alias.h \
+	src/model/alias_rules.c src/model/alias_rules.h \
 	src/model/blocks.c src/model/blocks.h \
+	src/model/card.c src/model/card.h \
 	src/model/family.c src/model/family.h \
+	src/model/lora/evidence.c \
+	src/model/lora/indexed.c \
+	src/model/lora/keys.c src/model/lora/keys.h \
+	src/model/lora/lora.c src/model/lora/lora.h \
+	src/model/lora/module.c src/model/lora/module.h \
+	src/model/lora/peft.c \
+	src/model/lora/reading.h \
+	src/model/lora/targets.c \
 	src/model/model.c src/model/model.h \
 	src/model/names.c src/model/names.h \
 	src/model/preset.c src/model/preset.h \
@@ -58,7 +79,20 @@ libengine_a_SOURCES = \
 	src/model/presets.c src/model/presets.h \
 	src/model/weight_list.c src/model/weight_list.h \
 	src/model/weights.c src/model/weights.h \
-	src/ops/demo.c src/ops/demo.h \
+	src/ops/demo/checkpoints.c \
+	src/ops/demo/demo.c src/ops/demo/demo.h \
+	src/ops/demo/loras.c \
+	src/ops/demo/maker.h \
+	src/ops/inspect/census.c src/ops/inspect/census.h \
+	src/ops/inspect/describe.c src/ops/inspect/describe.h \
+	src/ops/inspect/inspection.c src/ops/inspect/inspection.h \
+	src/ops/inspect/report.c src/ops/inspect/report.h \
+	src/ops/inspect/tables.c src/ops/inspect/tables.h \
+	src/ops/lora/measure.c src/ops/lora/measure.h \
+	src/ops/lora/rescale.c \
+	src/ops/lora/scaling.c src/ops/lora/scaling.h \
+	src/ops/lora/strength.c src/ops/lora/strength.h \
+	src/ops/lora/written.c src/ops/lora/written.h \
 	src/ops/merge/flows.c \
 	src/ops/merge/markers.c \
 	src/ops/merge/merge.c \
@@ -72,6 +106,7 @@ libengine_a_SOURCES = \
 	src/ops/settings.c src/ops/settings.h \
 	src/stream/budget.c src/stream/budget.h \
 	src/stream/linear.c src/stream/linear.h \
+	src/stream/seal.c src/stream/seal.h \
 	src/stream/source.c src/stream/source.h \
 	src/stream/stage.h \
 	src/stream/stream.c src/stream/stream.h \
@@ -119,16 +154,18 @@ sdbench_SOURCES = \
 	src/cli/arguments.c src/cli/arguments.h \
 	src/cli/commands.h \
 	src/cli/doctor.c \
+	src/cli/inspect.c \
 	src/cli/main.c \
 	src/cli/presets.c \
 	src/cli/print.c src/cli/print.h \
+	src/cli/run.c \
 	src/cli/run_recipe.c
 
 # These files are embedded by the assembler, which the compiler's dependency list does not see.
 src/model/presets.$(OBJEXT): data/presets.tsv
-src/ops/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
+src/ops/demo/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
 
-MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh src/compute/element.h src/compute/backend.h \
+MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh gpu/cublas.cuh src/compute/element.h src/compute/backend.h \
 	src/base/error.h src/base/macros.h src/format/dtype.h
 CLEANFILES = sdbench-cuda.so
 
@@ -136,7 +173,7 @@ if HAVE_CUDA
 module_DATA = sdbench-cuda.so
 sdbench-cuda.so: $(MODULE_SOURCE_FILES) Makefile
 	$(AM_V_GEN)$(NVCC) -std=c++20 -O2 --fmad=false --threads 0 $(CUDA_GENCODE) -shared -cudart static \
-		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL \
+		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL -Xlinker -rpath,$(CUDA_LIBRARY_DIR) -ldl \
 		$(NVCC_WERROR) $(NVCCFLAGS) -I$(srcdir)/src -o $@ $(srcdir)/gpu/module.cu
 endif
 

@@ -1,5 +1,6 @@
 /* The CUDA back end. A lane is a stream with pinned memory; each worker thread has one, so one lane's read
  * or write overlaps the others' copies and kernels. */
+#include "cublas.cuh"
 #include "kernels.cuh"
 
 #include <stdarg.h>
@@ -17,7 +18,8 @@ enum {
 struct Lane {
     cudaStream_t stream;
     cudaEvent_t done;
-    Buffer tally; /* a running total, never reset */
+    cublasHandle_t cublas; /* made on first need */
+    Buffer tally;          /* a running total, never reset */
     Tally reported;
     cudaError_t status; /* the first failure of a queued step */
 };
@@ -109,6 +111,8 @@ static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
 static void lane_close(Lane *lane)
 {
     buffer_free(lane, &lane->tally);
+    if (lane->cublas)
+        cublas_load()->destroy(lane->cublas);
     if (lane->done)
         cudaEventDestroy(lane->done);
     if (lane->stream)
@@ -166,6 +170,29 @@ static void clip(Lane *lane, const Clip *step)
     launch(lane, clip_kernel, step);
 }
 
+static bool check_cublas(cublasStatus_t status, Error *error)
+{
+    return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
+}
+
+/* cuBLAS stores by columns, so it is asked for the transpose: b' a'. */
+static bool multiply(Lane *lane, const Product *step, Error *error)
+{
+    const Cublas *cublas = cublas_load();
+    if (!cublas)
+        return refuse(error, "cuBLAS is not installed: " CUBLAS_LIBRARY " cannot be loaded");
+    if (!lane->cublas && !(check_cublas(cublas->create(&lane->cublas), error) &&
+                           check_cublas(cublas->set_stream(lane->cublas, lane->stream), error)))
+        return false;
+    const double one = 1, zero = 0;
+    return check_cublas(cublas->dgemm(lane->cublas, step->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                                      step->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)step->columns,
+                                      (int)step->rows, (int)step->depth, &one, step->b.data,
+                                      (int)step->b.stride, step->a.data, (int)step->a.stride, &zero,
+                                      step->out, (int)step->columns),
+                        error);
+}
+
 static bool finish(Lane *lane, Tally *tally, Error *error)
 {
     download(lane, &lane->tally, 0, sizeof(Tally));
@@ -193,5 +220,6 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .download = download,
     .combine = combine,
     .clip = clip,
+    .multiply = multiply,
     .finish = finish,
 };

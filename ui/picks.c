@@ -28,7 +28,7 @@ static void find_blocks(Picks *picks)
     for (int i = 1; i < PICK_COUNT; i++)
         if (picks->slots[i].path && shared & picks->slots[i].families)
             shared &= picks->slots[i].families;
-    blocks_of_model(&picks->blocks, family_first(shared), &a, NULL, &ignored);
+    model_blocks(&a, family_first(shared), &picks->blocks, NULL, &ignored);
     model_close(&a);
 }
 

@@ -1,7 +1,7 @@
 /* The models picked as A, B and C, and the blocks that they have. */
 #pragma once
 
-#include "model/blocks.h"
+#include "model/model.h"
 
 enum {
     PICK_COUNT = 3

@@ -16,3 +16,13 @@ bool array_grow(void *items, size_t count, size_t item_size)
     memcpy(items, &array, sizeof array);
     return true;
 }
+
+void sort_unless_sorted(void *items, size_t count, size_t size, int (*compare)(const void *, const void *))
+{
+    for (size_t i = 1; i < count; i++) {
+        if (compare((char *)items + (i - 1) * size, (char *)items + i * size) > 0) {
+            qsort(items, count, size, compare);
+            return;
+        }
+    }
+}

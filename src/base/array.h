@@ -8,3 +8,6 @@
 bool array_grow(void *items, size_t count, size_t item_size);
 
 #define ARRAY_GROW(items, count) array_grow(&(items), count, sizeof(__typeof__(*(items))))
+
+/* qsort, but quick for what is in order already, as most files' headers are. */
+void sort_unless_sorted(void *items, size_t count, size_t size, int (*compare)(const void *, const void *));

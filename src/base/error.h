@@ -9,7 +9,8 @@ typedef enum {
     ERROR_FAILED,
     ERROR_USAGE,
     ERROR_CANCELLED,
-    ERROR_DEVICE, /* the same job may still succeed on the CPU */
+    ERROR_DEVICE,   /* the same job may still succeed on the CPU */
+    ERROR_REPORTED, /* a front end has shown it already */
 } ErrorKind;
 
 typedef struct {

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -51,36 +52,35 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
     return json;
 }
 
-static void write_escaped(FILE *out, const char *text)
+static void write_escaped(FILE *out, const char *text, bool plain)
 {
     while (*text) {
         /* cJSON has escaped the C0 controls inside strings; those left are its own indentation. */
-        if ((unsigned char)*text < 0x7F) {
-            putc_unlocked(*text++, out);
-            continue;
-        }
+        const char *start = text;
+        while (*text && (unsigned char)*text < 0x7F)
+            text++;
+        fwrite_unlocked(start, 1, (size_t)(text - start), out);
         if (starts_with(text, HELD_NUL)) {
             fputs(ESCAPED_NUL, out);
             text += strlen(HELD_NUL);
-            continue;
+        } else if (*(start = text)) {
+            uint32_t character = utf8_next(&text);
+            if (unicode_is_safe(character) || (plain && character != UNICODE_INVALID))
+                fwrite_unlocked(start, 1, (size_t)(text - start), out);
+            else
+                fprintf(out, "\\u%04x", character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character);
         }
-        const char *start = text;
-        uint32_t character = utf8_next(&text);
-        if (unicode_is_safe(character))
-            fwrite(start, 1, (size_t)(text - start), out);
-        else
-            fprintf(out, "\\u%04x", character == UNICODE_INVALID ? UNICODE_REPLACEMENT : character);
     }
 }
 
-char *json_print(const cJSON *json, bool indented)
+/* Takes over what cJSON printed. */
+static char *escape(char *raw, bool plain)
 {
-    char *raw = indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json);
     char *text = NULL;
     size_t size;
     FILE *out = raw ? open_memstream(&text, &size) : NULL;
     if (out) {
-        write_escaped(out, raw);
+        write_escaped(out, raw, plain);
         bool failed = ferror(out);
         if (fclose(out) != 0 || failed) {
             free(text);
@@ -89,6 +89,16 @@ char *json_print(const cJSON *json, bool indented)
     }
     cJSON_free(raw);
     return text;
+}
+
+char *json_print(const cJSON *json, bool indented)
+{
+    return escape(indented ? cJSON_Print(json) : cJSON_PrintUnformatted(json), false);
+}
+
+char *json_print_plain(const cJSON *json)
+{
+    return escape(cJSON_PrintUnformatted(json), true);
 }
 
 cJSON *json_finish(cJSON *json, bool complete)
@@ -111,7 +121,7 @@ bool json_push(cJSON *array, cJSON *item)
 
 cJSON *json_exact_number(double value)
 {
-    return cJSON_CreateRaw(format_exact(value).text);
+    return !isfinite(value) ? cJSON_CreateNull() : cJSON_CreateRaw(format_exact(value).text);
 }
 
 cJSON *json_from_lines(const Lines *lines)

@@ -14,11 +14,14 @@ cJSON *json_parse(char *text, size_t max_values, Error *error);
 /* Valid UTF-8 with nothing that a terminal would act on, to be freed; NULL when memory runs out. */
 char *json_print(const cJSON *json, bool indented);
 
+/* On one line, escaping only what JSON demands. */
+char *json_print_plain(const cJSON *json);
+
 /* These take over `item`, which may be NULL from a failed cJSON_Create. */
 bool json_put(cJSON *object, const char *key, cJSON *item);
 bool json_push(cJSON *array, cJSON *item);
 
-/* cJSON's own numbers may lose the last bit, which would change a replayed merge. */
+/* cJSON's own numbers may lose the last bit, which would change a replayed merge. NaN is null. */
 cJSON *json_exact_number(double value);
 cJSON *json_from_lines(const Lines *lines);
 

@@ -1,10 +1,13 @@
 #include "base/path.h"
 
+#include "base/text.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 const char *path_name(const char *path)
 {
@@ -71,7 +74,7 @@ bool path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
-bool path_make_folders(const char *path, Error *error)
+bool path_make_folders(const char *path, int *made, Error *error)
 {
     char *partial = strdup(path);
     if (!partial)
@@ -81,12 +84,27 @@ bool path_make_folders(const char *path, Error *error)
         if (path[end] && path[end] != '/')
             continue;
         partial[end] = '\0';
-        if (!path_is_folder(partial) && mkdir(partial, 0777) != 0 && errno != EEXIST)
+        bool missing = !path_is_folder(partial);
+        if (missing && mkdir(partial, 0777) != 0 && errno != EEXIST)
             ok = fail_errno(error, "cannot create the folder %s", partial);
+        if (made)
+            *made += missing;
         partial[end] = path[end];
     }
     free(partial);
     return ok;
+}
+
+void path_remove_folders(const char *path, int count)
+{
+    char *partial = strdup(path);
+    for (; partial && count > 0; count--) {
+        trim_end(partial, "/");
+        if (rmdir(partial) != 0)
+            break;
+        partial[path_name(partial) - partial] = '\0';
+    }
+    free(partial);
 }
 
 char *path_in_xdg(XdgKind kind, const char *name, Error *error)

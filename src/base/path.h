@@ -21,7 +21,12 @@ char *path_expand_home(const char *path);
 /* True for a dangling link too, since its name is taken. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
-bool path_make_folders(const char *path, Error *error);
+
+/* If given, `made` goes up by the number that were missing. */
+bool path_make_folders(const char *path, int *made, Error *error);
+
+/* Takes back the last `count` folders of a path, as far as they are empty. */
+void path_remove_folders(const char *path, int count);
 
 typedef enum {
     XDG_CONFIG,

@@ -73,6 +73,32 @@ void append(char *buffer, size_t size, const char *format, ...)
     va_end(arguments);
 }
 
+size_t text_cut(const char *text, size_t limit)
+{
+    size_t length = strnlen(text, limit);
+    while (length && ((unsigned char)text[length] & 0xC0) == 0x80)
+        length--;
+    return length;
+}
+
+Excerpt text_excerpt(const char *text, size_t limit)
+{
+    Excerpt excerpt;
+    size_t length = text_cut(text, LESSER(limit, sizeof excerpt.text - sizeof "..."));
+    stpcpy(mempcpy(excerpt.text, text, length), text[length] ? "..." : "");
+    return excerpt;
+}
+
+bool has_all_words(const char *text, const char *filter)
+{
+    Excerpt words = text_excerpt(filter, sizeof words.text);
+    char *rest;
+    for (char *word = strtok_r(words.text, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
+        if (!strcasestr(text, word))
+            return false;
+    return true;
+}
+
 bool parse_number(const char *text, double *value)
 {
     char digits[64], *end;
@@ -119,8 +145,26 @@ Label format_duration(double seconds)
     return label;
 }
 
+/* Most numbers in a report have few decimals, and for those this is ten times faster than printf. */
+static Label format_millionths(int64_t millionths)
+{
+    char digits[sizeof(Label)] = "", *start = digits + sizeof digits - 1;
+    for (int64_t rest = llabs(millionths), place = 0; rest || place <= 6; rest /= 10, place++) {
+        if (place == 6 && *start)
+            *--start = '.';
+        if (rest % 10 || *start || place >= 6)
+            *--start = (char)('0' + rest % 10);
+    }
+    Label label = {"-"};
+    stpcpy(label.text + (millionths < 0), start);
+    return label;
+}
+
 Label format_exact(double value)
 {
+    bool plain = fabs(value) < 1e9 && (fabs(value) >= 1e-4 || (value == 0 && !signbit(value)));
+    if (plain && round(value * 1e6) / 1e6 == value)
+        return format_millionths(llround(value * 1e6));
     Label label;
     for (int digits = 15; digits <= 17; digits++) {
         snprintf(label.text, sizeof label.text, "%.*g", digits, value);

@@ -26,6 +26,19 @@ void trim_end(char *text, const char *characters);
 /* Appends to the string in a buffer, cutting off what does not fit. */
 void append(char *buffer, size_t size, const char *format, ...) PRINTF_LIKE(3);
 
+/* The length of the longest start of at most `limit` bytes that ends between characters. */
+size_t text_cut(const char *text, size_t limit);
+
+/* That start, with "..." if there is more. */
+typedef struct {
+    char text[404];
+} Excerpt;
+
+Excerpt text_excerpt(const char *text, size_t limit);
+
+/* Whether every word of the filter occurs in the text, in any letter case. */
+bool has_all_words(const char *text, const char *filter);
+
 /* One finite number, with a decimal point or comma, and nothing else: no hexadecimal, nan or inf. */
 bool parse_number(const char *text, double *value);
 

@@ -1,5 +1,8 @@
 #include "base/unicode.h"
 
+#include <stddef.h>
+#include <string.h>
+
 uint32_t utf8_next(const char **cursor)
 {
     static const uint32_t smallest[] = {0, 0x80, 0x800, 0x10000};
@@ -34,9 +37,13 @@ void utf8_encode(uint32_t character, char out[5])
 
 bool utf8_is_valid(const char *text)
 {
-    while (*text) {
-        if ((unsigned char)*text < 0x80)
-            text++;
+    /* Headers are long and nearly all ASCII, which is passed over eight bytes at a time. */
+    for (const char *end = text + strlen(text); text < end;) {
+        uint64_t word = 0x80;
+        if (end - text >= (ptrdiff_t)sizeof word)
+            memcpy(&word, text, sizeof word);
+        if (!(word & 0x8080808080808080U))
+            text += sizeof word;
         else if (utf8_next(&text) == UNICODE_INVALID)
             return false;
     }

@@ -9,7 +9,7 @@ typedef struct {
     bool (*run)(const Settings *settings, Error *error);
 } Command;
 
-extern const Command presets_command, doctor_command;
+extern const Command inspect_command, run_command, presets_command, doctor_command;
 
 /* Prints the plan with --dry-run; otherwise runs the job with a progress bar, until it ends or Ctrl-C. */
 bool command_run_recipe(const Recipe *recipe, Error *error);

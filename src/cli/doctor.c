@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "compute/blas.h"
 #include "compute/cuda_loader.h"
 #include "compute/device.h"
 #include "compute/self_test.h"
@@ -40,6 +41,16 @@ static void examine_cpu(Findings *findings)
     note(findings, "CPU", "cpu", *text ? text : error.message);
 }
 
+static void examine_blas(Findings *findings)
+{
+    Device device;
+    Error error;
+    char text[sizeof error.message] = "";
+    if (device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error) && self_test_products(&device, &error))
+        append(text, sizeof text, "%s; test passed", blas_load(&error)->library);
+    note(findings, "BLAS", "blas", *text ? text : error.message);
+}
+
 /* Returns false once there is no such GPU. */
 static bool examine_gpu(Findings *findings, int index, cJSON *usable)
 {
@@ -48,6 +59,8 @@ static bool examine_gpu(Findings *findings, int index, cJSON *usable)
     if (device_open(&device, (DeviceChoice){DEVICE_CUDA, index}, &error)) {
         lines_add(&findings->lines, "%-12s %s, %s free of %s; test passed", device.id, device.info.name,
                   format_size(device.info.memory_free).text, format_size(device.info.memory_total).text);
+        lines_add(&findings->lines, "%-12s %s", "  cuBLAS",
+                  self_test_products(&device, &error) ? "test passed" : error.message);
         findings->complete &= json_push(usable, cJSON_CreateString(device.id));
         return true;
     }
@@ -93,6 +106,7 @@ static bool run(const Settings *settings, Error *error)
     Findings findings = {.json = cJSON_CreateObject(), .complete = true};
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
+    examine_blas(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
 

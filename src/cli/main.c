@@ -1,9 +1,10 @@
 #include "base/path.h"
+#include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "config.h"
-#include "ops/demo.h"
+#include "ops/demo/demo.h"
 #include "ui/workbench.h"
 
 #include <locale.h>
@@ -12,7 +13,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&presets_command, &doctor_command, NULL};
+static const Command *const commands[] = {&inspect_command, &run_command, &presets_command, &doctor_command,
+                                          NULL};
 
 static const Option workbench_options[] = {
     {.name = "no-mouse", .type = OPTION_FLAG, .help = "leave the mouse to the terminal, for selecting text"},
@@ -58,13 +60,13 @@ static bool open_demo(const Settings *settings, Error *error)
 
 static void print_overview(void)
 {
-    puts("Usage: sdbench [DIR | A [B [C]]]   open the workbench on a folder or on models\n"
-         "       sdbench COMMAND ...         see `sdbench COMMAND --help`\n\n"
+    puts("Usage: sdbench [DIR | A [B [C]] | LORA]   open the workbench on a folder or on models\n"
+         "       sdbench COMMAND ...                see `sdbench COMMAND --help`\n\n"
          "A terminal workbench for Stable Diffusion weights.\n\nCommands:");
     for (const Operation *const *operation = operations; *operation; operation++)
-        print_line(stdout, "  %-10s%s", (*operation)->name, (*operation)->summary);
+        print_line(stdout, "  %-14s%s", (*operation)->name, (*operation)->summary);
     for (const Command *const *command = commands; *command; command++)
-        print_line(stdout, "  %-10s%s", (*command)->name, (*command)->summary);
+        print_line(stdout, "  %-14s%s", (*command)->name, (*command)->summary);
 }
 
 static void print_help(const Command *command)
@@ -80,21 +82,51 @@ static void print_help(const Command *command)
     arguments_print_help(command->tables);
 }
 
-/* An operation is a command whose run is the common road. */
-static Command find_command(const char *word, const Operation **found)
+/* How many of the words spell the name, which may have two; 0 if they do not. */
+static int words_in_name(const char *name, char **words)
+{
+    const char *rest = *words ? after_prefix(name, words[0]) : NULL;
+    if (rest && !*rest)
+        return 1;
+    return rest && *rest == ' ' && words[1] && strcmp(rest + 1, words[1]) == 0 ? 2 : 0;
+}
+
+/* Steps over the command's name. An operation is a command whose run is the common road. */
+static Command find_command(char ***words, const Operation **found)
 {
     *found = NULL;
-    for (const Operation *const *next = operations; word && *next; next++) {
-        if (strcmp(word, (*next)->name) == 0) {
-            const Operation *operation = *found = *next;
+    for (const Operation *const *next = operations; *next; next++) {
+        const Operation *operation = *next;
+        int length = words_in_name(operation->name, *words);
+        if (length) {
+            *words += length;
+            *found = operation;
             return (Command){operation->name, operation->operands, operation->summary, operation->tables,
                              NULL};
         }
     }
-    for (const Command *const *command = commands; word && *command; command++)
-        if (strcmp(word, (*command)->name) == 0)
+    for (const Command *const *command = commands; *command; command++) {
+        if (words_in_name((*command)->name, *words)) {
+            ++*words;
             return **command;
+        }
+    }
     return workbench_command;
+}
+
+/* A first word such as "lora" is not a command by itself, and many people have a folder of that name. */
+static bool check_group(char **words, Error *error)
+{
+    char members[256] = "";
+    for (const Operation *const *operation = operations; *words && *operation; operation++) {
+        const char *rest = after_prefix((*operation)->name, words[0]);
+        if (rest && *rest == ' ')
+            append(members, sizeof members, "%s%s", *members ? "," : "", rest);
+    }
+    if (!*members || (words[1] ? words[1][0] == '-' && (path_exists(words[0]) || strstr(words[1], "-h"))
+                               : path_exists(words[0])))
+        return true;
+    return fail_usage(error, "%s takes one of:%s; see `sdbench --help`", words[0], members);
 }
 
 static bool run(const Command *command, const Operation *operation, const Settings *settings, Error *error)
@@ -112,11 +144,13 @@ int main(int argc, char **argv)
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
 
     const Operation *operation;
-    Command command = find_command(argc > 1 ? argv[1] : NULL, &operation);
+    char **words = argv + (argc > 0);
+    Command command = find_command(&words, &operation);
     Settings settings = {.tables = command.tables};
     Error error;
-    bool help;
-    bool ok = arguments_parse(argv + (argc > 0) + (command.name != NULL), &settings, &help, &error);
+    bool help = false;
+    bool ok =
+        (command.name || check_group(words, &error)) && arguments_parse(words, &settings, &help, &error);
     if (ok && help)
         print_help(&command);
     else

@@ -57,6 +57,8 @@ bool print_json(cJSON *json, Error *error)
 
 int print_failure(const Error *error, bool as_json)
 {
+    if (error->kind == ERROR_REPORTED)
+        return EXIT_FAILED;
     print_line(stderr, "sdbench: %s", error->message);
     if (as_json) {
         Error ignored;

@@ -1,5 +1,5 @@
 /* AVX2, F16C and FMA kernels. They handle runs of finite results; a run with anything else in it, the last
- * few elements, and F64 go to the portable kernels, so those rules exist once. */
+ * few elements, and arithmetic in F64 go to the portable kernels, so those rules exist once. */
 #include "compute/cpu.h"
 
 #ifdef __x86_64__
@@ -117,9 +117,29 @@ VECTOR static size_t combine_finite(const Combine *step, size_t first)
     return combine_runs(*step, first);
 }
 
+/* The cast that feeds matrix products. */
+VECTOR static size_t widen_finite(Combine step, size_t first)
+{
+    for (; first + RUN <= step.count; first += RUN) {
+        __m256i peak = _mm256_setzero_si256();
+        for (size_t i = first; i < first + RUN; i += LANES) {
+            __m256 value = load(step.in[0], i);
+            peak = track_peak(peak, value);
+            _mm256_storeu_pd((double *)step.out.data + i, _mm256_cvtps_pd(_mm256_castps256_ps128(value)));
+            _mm256_storeu_pd((double *)step.out.data + i + 4,
+                             _mm256_cvtps_pd(_mm256_extractf128_ps(value, 1)));
+        }
+        if (!stays_finite(peak, DTYPE_F32))
+            break;
+    }
+    return first;
+}
+
 static void combine(const Combine *step, size_t first, Tally *tally)
 {
     bool wide = combine_is_wide(step);
+    if (wide && step->terms == 1 && step->weight[0] == 1 && step->in[0].dtype != DTYPE_F64)
+        first = widen_finite(*step, first);
     for (Combine rest = *step; first < step->count; first = rest.count) {
         first = wide ? first : combine_finite(step, first);
         rest.count = wide ? step->count : LESSER(first + RUN, step->count);

@@ -10,7 +10,7 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 1,
+    BACKEND_ABI = 2,
     MAX_TERMS = 3
 };
 #define BACKEND_MODULE_SYMBOL "sdbench_backend"
@@ -59,6 +59,21 @@ typedef struct {
     bool tallied;
 } Clip;
 
+/* Doubles in the back end's memory, by rows that start `stride` elements apart. */
+typedef struct {
+    const double *data;
+    size_t stride;
+    bool transposed; /* the operand is the transpose of what is stored */
+} Operand;
+
+/* out [rows x columns] = a [rows x depth] times b [depth x columns]. Every size is positive and fits an int.
+ * Back ends sum in different orders, so they agree only within rounding. */
+typedef struct {
+    size_t rows, columns, depth;
+    Operand a, b;
+    double *out;
+} Product;
+
 /* One worker's queue of steps. They run in order, perhaps later, and report failure in finish(). */
 typedef struct Lane Lane;
 
@@ -85,6 +100,9 @@ typedef struct {
     void (*download)(Lane *lane, const Buffer *buffer, size_t offset, size_t size);
     void (*combine)(Lane *lane, const Combine *step);
     void (*clip)(Lane *lane, const Clip *step);
+
+    /* Fails at once if the library that multiplies cannot be loaded. */
+    bool (*multiply)(Lane *lane, const Product *step, Error *error);
 
     /* Waits for the steps so far, and adds what the tallied ones wrote to `tally`. */
     bool (*finish)(Lane *lane, Tally *tally, Error *error);

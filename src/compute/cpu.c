@@ -101,13 +101,13 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
     return true;
 }
 
-#define CPU_BACKEND(kernels)                                                                                 \
+#define CPU_BACKEND(kernels, products)                                                                       \
     {                                                                                                        \
         .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .default_lanes = 1, .probe = probe_##kernels,        \
         .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
         .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
-        .combine = combine, .clip = clip, .finish = finish,                                                  \
+        .combine = combine, .clip = clip, .multiply = (products), .finish = finish,                          \
     }
 
-const Backend portable_backend = CPU_BACKEND(portable);
-const Backend cpu_backend = CPU_BACKEND(fastest);
+const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);
+const Backend cpu_backend = CPU_BACKEND(fastest, blas_multiply);

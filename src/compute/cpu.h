@@ -19,3 +19,7 @@ const CpuKernels *cpu_fastest_kernels(void);
 
 extern const Backend portable_backend;
 extern const Backend cpu_backend; /* with the fastest kernels */
+
+/* product.c */
+bool portable_multiply(Lane *lane, const Product *step, Error *error);
+bool blas_multiply(Lane *lane, const Product *step, Error *error);

@@ -38,3 +38,14 @@ bool device_open(Device *device, DeviceChoice choice, Error *error)
     return device->backend && device->backend->probe(choice.index, &device->info, error) &&
            (choice.kind != DEVICE_CUDA || self_test(device, error));
 }
+
+bool device_is_gpu(const Device *device)
+{
+    return device->backend != &cpu_backend && device->backend != &portable_backend;
+}
+
+void device_add_advice(Error *error)
+{
+    if (error->kind == ERROR_DEVICE)
+        append(error->message, sizeof error->message, " (--device cpu needs no GPU; see `sdbench doctor`)");
+}

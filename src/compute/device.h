@@ -27,3 +27,8 @@ bool device_parse(const char *text, DeviceChoice *choice, Error *error);
 
 /* Loads the CUDA module on first need. Here `auto` is the CPU: the caller knows when to try the GPU. */
 bool device_open(Device *device, DeviceChoice choice, Error *error);
+
+bool device_is_gpu(const Device *device);
+
+/* Adds the way out to a device's failure. */
+void device_add_advice(Error *error);

@@ -1,6 +1,7 @@
 #include "compute/self_test.h"
 
 #include "base/random.h"
+#include "compute/algebra.h"
 #include "compute/cpu.h"
 
 #include <string.h>
@@ -78,5 +79,49 @@ bool self_test(const Device *device, Error *error)
     portable_backend.lane_close(reference);
     backend->buffer_free(lane, &buffer);
     backend->lane_close(lane);
+    return ok;
+}
+
+/* Small whole numbers, whose products are exact in any order. */
+static Matrix random_matrix(Algebra *algebra, size_t rows, size_t columns, bool transposed)
+{
+    Matrix matrix = matrix_new(algebra, transposed ? columns : rows, transposed ? rows : columns);
+    double *values = matrix_fetch(algebra, matrix);
+    for (size_t i = 0; values && i < rows * columns; i++)
+        values[i] = (double)(random_bits(columns, i) % 100);
+    matrix_send(algebra, matrix);
+    return transposed ? matrix_transposed(matrix) : matrix;
+}
+
+/* Bits 0 and 1 of the form transpose the operands, and bit 2 multiplies the first by its own transpose. */
+static const double *trial_product(Algebra *algebra, int form, size_t *count)
+{
+    algebra_reset(algebra);
+    Matrix a = matrix_rows(random_matrix(algebra, 41, 67, form & 1), 3, 37);
+    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, 67, 29, form & 2);
+    *count = a.rows * b.columns;
+    return matrix_fetch(algebra, matrix_multiply(algebra, a, b));
+}
+
+bool self_test_products(const Device *device, Error *error)
+{
+    Algebra tested, reference;
+    algebra_open(&tested, device);
+    algebra_open(&reference, &(Device){.backend = &portable_backend});
+    bool ok = true;
+    for (int form = 0; ok && form < 6; form++) {
+        size_t count;
+        const double *got = trial_product(&tested, form, &count),
+                     *wanted = trial_product(&reference, form, &count);
+        ok = got && wanted;
+        if (!ok)
+            *error = got ? reference.error : tested.error;
+        for (size_t i = 0; ok && i < count; i++)
+            if (!(ok = got[i] == wanted[i]))
+                error_set(error, ERROR_DEVICE, "%s computes other products than the portable code",
+                          device->info.name);
+    }
+    algebra_close(&tested);
+    algebra_close(&reference);
     return ok;
 }

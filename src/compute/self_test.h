@@ -4,3 +4,6 @@
 
 /* Runs every kernel on random bits of every dtype, and compares the bytes with the portable code's. */
 bool self_test(const Device *device, Error *error);
+
+/* The same for matrix products, apart because it loads the library that multiplies. */
+bool self_test_products(const Device *device, Error *error);

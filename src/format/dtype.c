@@ -1,5 +1,8 @@
 #include "format/dtype.h"
 
+#include "base/macros.h"
+
+#include <math.h>
 #include <string.h>
 
 typedef enum {
@@ -71,4 +74,30 @@ bool dtype_is_computed(Dtype dtype)
 bool dtype_is_integer(Dtype dtype)
 {
     return dtypes[dtype].treatment == INTEGER;
+}
+
+/* E4M3 has no infinities, and spends only its last code on NaN. */
+static double decode_float(uint64_t bits, int exponent_bits, int fraction_bits, bool has_infinity)
+{
+    uint64_t one = UINT64_C(1) << fraction_bits, fraction = bits % one;
+    int top = (1 << exponent_bits) - 1, exponent = (int)(bits >> fraction_bits) & top;
+    double sign = bits >> (exponent_bits + fraction_bits) ? -1 : 1;
+    if (exponent == top && (has_infinity || fraction == one - 1))
+        return fraction ? NAN : sign * INFINITY;
+    return sign * ldexp((double)(exponent ? one + fraction : fraction),
+                        GREATER(exponent, 1) - top / 2 - fraction_bits);
+}
+
+bool dtype_decode(Dtype dtype, uint64_t bits, double *value)
+{
+    static const int exponent_bits[DTYPE_COUNT] = {
+        [DTYPE_F8_E4M3] = 4, [DTYPE_F8_E5M2] = 5, [DTYPE_F16] = 5,
+        [DTYPE_BF16] = 8,    [DTYPE_F32] = 8,     [DTYPE_F64] = 11};
+    int width = (int)dtype_bits(dtype), exponent = exponent_bits[dtype];
+    bool negative = *dtype_name(dtype) == 'I' && bits >> (width - 1);
+    if (exponent)
+        *value = decode_float(bits, exponent, width - 1 - exponent, dtype != DTYPE_F8_E4M3);
+    else
+        *value = negative ? -(double)(-bits & (UINT64_MAX >> (64 - width))) : (double)bits;
+    return exponent || dtype_is_integer(dtype);
 }

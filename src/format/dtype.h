@@ -2,6 +2,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* In the order of the safetensors library, whose writer stores later types first. */
 typedef enum {
@@ -40,3 +41,6 @@ size_t dtype_size(Dtype dtype);
 /* F16, BF16, F32 and F64. Every other type is carried through unchanged. */
 bool dtype_is_computed(Dtype dtype);
 bool dtype_is_integer(Dtype dtype);
+
+/* One element from its bits, for the odd scalar. False for complex numbers and the rarer 8-bit floats. */
+bool dtype_decode(Dtype dtype, uint64_t bits, double *value);

@@ -68,10 +68,10 @@ static Label descriptor_path(int fd)
 static bool create(Output *output)
 {
     if (access(descriptor_path(output->folder_fd).text, F_OK) == 0)
-        output->fd = openat(output->folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+        output->fd = openat(output->folder_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
     if (output->fd < 0 && invent_name(output))
         output->fd =
-            openat(output->folder_fd, output->temporary, O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0666);
+            openat(output->folder_fd, output->temporary, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666);
     return output->fd >= 0;
 }
 

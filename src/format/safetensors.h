@@ -26,3 +26,7 @@ typedef struct {
  * array's own order stays. */
 bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena, Layout *layout,
                          Error *error);
+
+/* The same to the byte as the reference writer's, which leaves unescaped what a terminal would act on. */
+bool safetensors_lay_out_as_reference(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena,
+                                      Layout *layout, Error *error);

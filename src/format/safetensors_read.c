@@ -1,5 +1,8 @@
 #include "format/safetensors.h"
 
+#include "base/array.h"
+#include "format/safetensors_scan.h"
+
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -117,7 +120,7 @@ static int compare_names(const void *a, const void *b)
 /* Sorts by name. The reference reader accepts an entry that is repeated exactly, so this does too. */
 static bool index_names(TensorFile *file, Error *error)
 {
-    qsort(file->tensors, file->count, sizeof *file->tensors, compare_names);
+    sort_unless_sorted(file->tensors, file->count, sizeof *file->tensors, compare_names);
     size_t kept = LESSER(file->count, 1);
     for (size_t i = 1; i < file->count; i++) {
         const Tensor *tensor = &file->tensors[i], *last = &file->tensors[kept - 1];
@@ -144,7 +147,7 @@ static bool check_offsets(TensorFile *file, Error *error)
         return fail_memory(error);
     for (size_t i = 0; i < file->count; i++)
         order[i] = &file->tensors[i];
-    qsort(order, file->count, sizeof(Tensor *), compare_offsets);
+    sort_unless_sorted(order, file->count, sizeof(Tensor *), compare_offsets);
 
     uint64_t end = file->header_size, gaps = 0;
     const char *previous = "the header";
@@ -174,13 +177,29 @@ static bool check_offsets(TensorFile *file, Error *error)
     return true;
 }
 
+static bool parse_part(TensorFile *file, char *text, bool (*read)(TensorFile *, const cJSON *, Error *),
+                       Error *error)
+{
+    cJSON *json = json_parse(text, MAX_JSON_VALUES, error);
+    if (!json)
+        return fail_within(error, "unreadable header");
+    bool ok = read(file, json, error);
+    cJSON_Delete(json);
+    return ok;
+}
+
 static bool parse_header(TensorFile *file, char *text, Error *error)
 {
-    cJSON *header = json_parse(text, MAX_JSON_VALUES, error);
-    if (!header)
-        return fail_within(error, "unreadable header");
-    bool ok = read_entries(file, header, error);
-    cJSON_Delete(header);
+    const char *metadata;
+    size_t length;
+    bool ok = true;
+    if (!safetensors_scan(file, text, &metadata, &length)) {
+        ok = parse_part(file, text, read_entries, error);
+    } else if (metadata) {
+        text += metadata - text;
+        text[length] = '\0';
+        ok = parse_part(file, text, read_metadata, error);
+    }
     return ok && index_names(file, error) && check_offsets(file, error);
 }
 

@@ -33,13 +33,13 @@ static cJSON *describe(const Tensor *tensor)
                                   json_put(entry, "data_offsets", integer_list(offsets, 2)));
 }
 
-static char *print_header(Tensor *const *order, size_t count, const cJSON *metadata)
+static char *print_header(Tensor *const *order, size_t count, const cJSON *metadata, bool plain)
 {
     cJSON *header = cJSON_CreateObject();
     bool ok = json_put(header, SAFETENSORS_METADATA_KEY, cJSON_Duplicate(metadata, true));
     for (size_t i = 0; ok && i < count; i++)
         ok = json_put(header, order[i]->name, describe(order[i]));
-    char *text = ok ? json_print(header, false) : NULL;
+    char *text = !ok ? NULL : plain ? json_print_plain(header) : json_print(header, false);
     cJSON_Delete(header);
     return text;
 }
@@ -60,8 +60,8 @@ static bool frame_header(const char *text, Arena *arena, Layout *layout, Error *
     return true;
 }
 
-bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena, Layout *layout,
-                         Error *error)
+static bool lay_out(Tensor *tensors, size_t count, const cJSON *metadata, bool plain, Arena *arena,
+                    Layout *layout, Error *error)
 {
     if (count > MAX_TENSORS)
         return fail(error, "the output would have %zu tensors, over the limit of 200,000", count);
@@ -77,7 +77,7 @@ bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, A
         order[i]->offset = data_size;
         data_size += order[i]->bytes;
     }
-    char *text = print_header(order, count, metadata);
+    char *text = print_header(order, count, metadata, plain);
     bool ok = text ? frame_header(text, arena, layout, error) : fail_memory(error);
     free(text);
     if (!ok)
@@ -86,4 +86,16 @@ bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, A
         tensors[i].offset += layout->header_size;
     layout->file_size = layout->header_size + data_size;
     return true;
+}
+
+bool safetensors_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena, Layout *layout,
+                         Error *error)
+{
+    return lay_out(tensors, count, metadata, false, arena, layout, error);
+}
+
+bool safetensors_lay_out_as_reference(Tensor *tensors, size_t count, const cJSON *metadata, Arena *arena,
+                                      Layout *layout, Error *error)
+{
+    return lay_out(tensors, count, metadata, true, arena, layout, error);
 }

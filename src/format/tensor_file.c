@@ -59,6 +59,16 @@ bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_
     return file_read_at(file->fd, file->path, offset, data, size, error);
 }
 
+bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error)
+{
+    uint64_t bits = 0;
+    if (tensor->elements != 1)
+        return fail(error, "the shape is %s, where one number belongs", tensor_shape_label(tensor).text);
+    return tensor_file_read(file, tensor->offset, &bits, tensor->bytes, error) &&
+           (dtype_decode(tensor->dtype, bits, value) ||
+            fail(error, "%s cannot be read as a number", dtype_name(tensor->dtype)));
+}
+
 bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
 {
     struct stat now;

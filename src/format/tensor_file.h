@@ -28,5 +28,8 @@ void tensor_file_close(TensorFile *file);
 const Tensor *tensor_file_find(const TensorFile *file, const char *name);
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error);
 
+/* The value of a tensor that has one element. */
+bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error);
+
 /* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
 bool tensor_file_check_unchanged(const TensorFile *file, Error *error);

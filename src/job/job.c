@@ -77,8 +77,7 @@ static bool write_somewhere(Job *job, Stream *stream, Error *error)
     }
     if (device_open(&device, choice, error) && write_on(job, stream, &device, error))
         return true;
-    if (error->kind == ERROR_DEVICE)
-        append(error->message, sizeof error->message, " (--device cpu needs no GPU; see `sdbench doctor`)");
+    device_add_advice(error);
     return false;
 }
 
@@ -115,12 +114,27 @@ static void warn_of_non_finite(Job *job, const Sink *sink)
 
 static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
 {
-    bool ok = !plan->new_folder || path_make_folders(plan->new_folder, error);
+    bool ok = !plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error);
     for (size_t i = 0; ok && i < plan->stream.sink_count; i++) {
         Sink *sink = &plan->stream.sinks[i];
         ok = output_open(&sink->output, sink->path, sink->layout.file_size, policy, error);
     }
     return ok;
+}
+
+static bool check_overflow(const Plan *plan, Error *error)
+{
+    for (const Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + plan->stream.sink_count; sink++) {
+        for (size_t i = 0; plan->refuses_overflow && i < sink->count; i++) {
+            Dtype dtype = sink->tensors[i].dtype;
+            if (sink->tallies[i].overflow)
+                return fail(error, "%s is not written: %.200s overflows %s%s", sink->path,
+                            sink->tensors[i].name, dtype_name(dtype),
+                            dtype == DTYPE_F16 ? ", which ends at 65504; --dtype bf16 or f32 would hold it"
+                                               : "");
+        }
+    }
+    return true;
 }
 
 /* Everything that can still fail comes before the first name is taken. */
@@ -159,8 +173,14 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     if (!(job->report = plan_report_json(&job->recipe, plan)))
         return fail_memory(error);
     OutputPolicy policy = policy_of(&job->recipe.settings);
-    return open_outputs(plan, policy, error) && write_somewhere(job, &plan->stream, error) &&
-           commit(job, plan, policy, error);
+    if (open_outputs(plan, policy, error) && write_somewhere(job, &plan->stream, error) &&
+        check_overflow(plan, error) && commit(job, plan, policy, error))
+        return true;
+    for (size_t i = 0; i < plan->stream.sink_count; i++)
+        output_close(&plan->stream.sinks[i].output);
+    if (plan->folders_made)
+        path_remove_folders(plan->new_folder, plan->folders_made);
+    return false;
 }
 
 void job_run(Job *job)

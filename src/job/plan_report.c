@@ -12,6 +12,9 @@ static const struct {
     [FATE_ONLY_A] = {"one_sided_a", "one-sided from A"},
     [FATE_ONLY_B] = {"one_sided_b", "one-sided from B"},
     [FATE_REPLACED] = {"replaced", "taken by --vae"},
+    [FATE_SCALED] = {"scaled", "scaled"},
+    [FATE_ADDED] = {"added", "added"},
+    [FATE_UNCHANGED] = {"unchanged", "unchanged"},
     [FATE_LEFT_OUT] = {"left_out", "left out"},
     [FATE_PRUNED] = {"pruned", "pruned"},
 };
@@ -32,7 +35,10 @@ static void report_inputs(const Plan *plan, Lines *lines)
     for (size_t i = 0; i < plan->input_count; i++) {
         const Model *model = plan->inputs[i].model;
         char letter[] = {(char)('A' + i), '\0'};
-        lines_add(lines, "%-8s %s (%s %s, %s)", plan->inputs[i].option ? plan->inputs[i].option : letter,
+        lines_add(lines, "%-8s %s (%s %s, %s)",
+                  plan->inputs[i].option  ? plan->inputs[i].option
+                  : plan->input_count > 1 ? letter
+                                          : "input",
                   model->file.path, family_label(family_first(model->families)),
                   dtype_name(model_main_dtype(model)), format_size(model->file.size).text);
     }
@@ -73,7 +79,9 @@ static void report_settings(const Recipe *recipe, Lines *lines)
         if (!(option->flags & OPTION_STORED) || option->type == OPTION_WEIGHTS)
             continue;
         const char *text;
-        if (option->type == OPTION_CHOICE)
+        if (option->type == OPTION_NUMBER)
+            lines_add(lines, "%-8s %s", option->name, settings_text(settings, option->name));
+        else if (option->type == OPTION_CHOICE)
             lines_add(lines, "%-8s %s: %s", option->name, settings_text(settings, option->name),
                       settings_choice(settings, option->name)->help);
         else

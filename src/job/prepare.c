@@ -22,16 +22,19 @@ static bool check_usage(const Recipe *recipe, Error *error)
     return true;
 }
 
-/* A broad --drop-meta is aimed at what the input brought along, so only a glob that starts with "sdbench"
- * reaches the recipe. `format` stays because loaders insist on it. */
-static bool edit_metadata(cJSON *metadata, const Settings *settings, const char *recipe)
+/* A broad --drop-meta is aimed at what the input brought along, so the recipe and the fresh hashes go only
+ * by a glob that starts with their prefix. `format` stays because loaders insist on it. */
+static bool edit_metadata(const Sink *sink, const Settings *settings, const char *recipe)
 {
+    cJSON *metadata = sink->metadata;
     const char *text;
     for (size_t i = 0; (text = settings_nth(settings, "drop-meta", i)); i++)
         metadata_drop(metadata, text);
     bool ok = metadata_set(metadata, "format", "pt") && metadata_set(metadata, RECIPE_METADATA_KEY, recipe);
+    for (const cJSON *item = sink->essential->child; ok && item; item = item->next)
+        ok = metadata_set(metadata, item->string, item->valuestring);
     for (size_t i = 0; (text = settings_nth(settings, "drop-meta", i)); i++)
-        if (starts_with(text, "sdbench"))
+        if (starts_with(text, "sdbench") || starts_with(text, "sshs"))
             metadata_drop(metadata, text);
 
     for (size_t i = 0; ok && (text = settings_nth(settings, "set-meta", i)); i++) {
@@ -53,7 +56,7 @@ static bool lay_out(const Recipe *recipe, Plan *plan, Error *error)
     Stream *stream = &plan->stream;
     for (size_t i = 0; ok && i < stream->sink_count; i++) {
         Sink *sink = &stream->sinks[i];
-        ok = (edit_metadata(sink->metadata, &recipe->settings, text) || fail_memory(error)) &&
+        ok = (edit_metadata(sink, &recipe->settings, text) || fail_memory(error)) &&
              safetensors_lay_out(sink->tensors, sink->count, sink->metadata, &stream->arena, &sink->layout,
                                  error);
     }
@@ -71,10 +74,20 @@ static bool check_outputs(const Plan *plan, bool replace, Error *error)
     return !plan->companion.path || output_check(plan->companion.path, plan->companion.size, replace, error);
 }
 
+static bool note_new_folder(const Settings *settings, Plan *plan, Error *error)
+{
+    if (!settings_given(settings, "parents"))
+        return true;
+    char *folder = path_folder(settings_text(settings, "output"));
+    plan->new_folder = folder ? arena_printf(&plan->stream.arena, "%s", folder) : NULL;
+    free(folder);
+    return plan->new_folder || fail_memory(error);
+}
+
 bool job_prepare(const Recipe *recipe, Plan *plan, Error *error)
 {
     *plan = (Plan){0};
     return check_usage(recipe, error) && recipe->operation->plan(&recipe->settings, plan, error) &&
-           lay_out(recipe, plan, error) &&
+           note_new_folder(&recipe->settings, plan, error) && lay_out(recipe, plan, error) &&
            check_outputs(plan, settings_given(&recipe->settings, "force"), error);
 }

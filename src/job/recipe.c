@@ -52,6 +52,8 @@ static bool put_option(cJSON *options, const Option *option, const Settings *set
         return json_put(options, name, cJSON_CreateBool(settings_given(settings, name)));
     case OPTION_INTEGER:
         return json_put(options, name, json_exact_number((double)settings_integer(settings, name)));
+    case OPTION_NUMBER:
+        return json_put(options, name, json_exact_number(settings_number(settings, name)));
     case OPTION_WEIGHTS:
         for (size_t i = 0; i < plan->weights_count; i++)
             if (strcmp(plan->weights[i].option, name) == 0)

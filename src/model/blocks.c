@@ -152,14 +152,14 @@ static int compare_layers(const void *a, const void *b)
     return order ? order : ((const Layer *)a)->number - ((const Layer *)b)->number;
 }
 
-static bool add_layers(Blocks *blocks, const Model *model, Layers *layers)
+static bool add_layers(Blocks *blocks, const Entry *entries, size_t count, Layers *layers)
 {
-    Layer *items = layers->items = calloc(model->count + 1, sizeof *items);
+    Layer *items = layers->items = calloc(count + 1, sizeof *items);
     if (!items)
         return false;
     size_t found = 0;
-    for (size_t i = 0; i < model->count; i++)
-        found += find_layer(&model->entries[i], &items[found]);
+    for (size_t i = 0; i < count; i++)
+        found += find_layer(&entries[i], &items[found]);
     qsort(items, found, sizeof *items, compare_layers);
     for (size_t i = 0; i < found && layers->count < MAX_BLOCKS - 1; i++)
         if (i == 0 || compare_layers(&items[layers->count - 1], &items[i]) != 0)
@@ -201,24 +201,24 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
     return block == NO_BLOCK ? rest : block;
 }
 
-bool blocks_of_model(Blocks *blocks, Family family, const Model *model, int *assigned, Error *error)
+bool blocks_of_entries(Blocks *blocks, Family family, const Entry *entries, size_t count, int *assigned)
 {
     int joint_blocks = 0;
-    for (size_t i = 0; family == FAMILY_SD3 && i < model->count; i++) {
-        int number = number_after(model->entries[i].key, DENOISER_PREFIX "joint_blocks.", MAX_BLOCKS - 3);
+    for (size_t i = 0; family == FAMILY_SD3 && i < count; i++) {
+        int number = number_after(entries[i].key, DENOISER_PREFIX "joint_blocks.", MAX_BLOCKS - 3);
         joint_blocks = GREATER(joint_blocks, number + 1);
     }
     start(blocks, family, joint_blocks);
     Layers layers = {0};
-    if (family == FAMILY_UNKNOWN && !add_layers(blocks, model, &layers))
-        return fail_memory(error);
+    if (family == FAMILY_UNKNOWN && !add_layers(blocks, entries, count, &layers))
+        return false;
 
-    for (size_t i = 0; i < model->count; i++) {
-        const Entry *entry = &model->entries[i];
+    for (size_t i = 0; i < count; i++) {
+        const Entry *entry = &entries[i];
         int block = assign(blocks, &layers, entry);
         if (assigned)
             assigned[i] = block;
-        if (block != NO_BLOCK && dtype_is_computed(entry->tensor->dtype)) {
+        if (block != NO_BLOCK && entry->tensor && dtype_is_computed(entry->tensor->dtype)) {
             blocks->items[block].tensors++;
             blocks->items[block].values += entry->tensor->elements;
         }
@@ -255,15 +255,30 @@ int blocks_find(const Blocks *blocks, const char *name)
     return NO_BLOCK;
 }
 
-void blocks_describe(const Blocks *blocks, char *text, size_t size)
+static void describe(const Blocks *blocks, bool all, char *text, size_t size)
 {
+    const char *separator = "";
     for (int first = 0, last; first < blocks->count; first = last + 1) {
         const char *name = blocks->items[first].name;
         last = first;
-        while (last + 1 < blocks->count && same_numbered_stem(name, blocks->items[last + 1].name))
+        if (!all && !blocks->items[first].tensors)
+            continue;
+        while (last + 1 < blocks->count && (all || blocks->items[last + 1].tensors) &&
+               same_numbered_stem(name, blocks->items[last + 1].name))
             last++;
-        append(text, size, "%s%s", first ? ", " : "", name);
+        append(text, size, "%s%s", separator, name);
         if (last > first)
             append(text, size, "-%s", blocks->items[last].name);
+        separator = ", ";
     }
+}
+
+void blocks_describe(const Blocks *blocks, char *text, size_t size)
+{
+    describe(blocks, true, text, size);
+}
+
+void blocks_describe_used(const Blocks *blocks, char *text, size_t size)
+{
+    describe(blocks, false, text, size);
 }

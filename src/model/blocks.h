@@ -1,7 +1,9 @@
 /* The blocks of a model: what the sliders stand for, and which tensors follow each. */
 #pragma once
 
-#include "model/model.h"
+#include "base/macros.h"
+#include "model/family.h"
+#include "model/names.h"
 
 enum {
     MAX_BLOCKS = 256,
@@ -22,12 +24,17 @@ typedef struct {
     size_t strays; /* tensors that look like a block's but fit none, and so follow BASE or stay as they are */
 } Blocks;
 
-/* The blocks that every model of a family has. SD3 and unknown models add theirs in blocks_of_model(). */
+/* The blocks that every model of a family has. SD3 and unknown models add theirs in blocks_of_entries(). */
 void blocks_of_family(Blocks *blocks, Family family);
 
-/* Also counts each block's float tensors. If given, `assigned` receives the block of each entry, or
- * NO_BLOCK for a tensor that is never blended. */
-bool blocks_of_model(Blocks *blocks, Family family, const Model *model, int *assigned, Error *error);
+typedef struct {
+    const char *key;      /* the name as a full checkpoint spells it; models are matched by this */
+    const Tensor *tensor; /* NULL where only the name is known */
+    Part part;
+} Entry;
+
+/* What model_blocks() does, for any names. False when memory runs out. */
+bool blocks_of_entries(Blocks *blocks, Family family, const Entry *entries, size_t count, int *assigned);
 
 /* The length of a name before its number: 3 for "OUT04". */
 size_t block_stem_length(const char *name);
@@ -37,6 +44,9 @@ int blocks_find(const Blocks *blocks, const char *name);
 
 /* Appends "BASE, IN00-IN11, M00, OUT00-OUT11". */
 void blocks_describe(const Blocks *blocks, char *text, size_t size);
+
+/* The same for those that have tensors. */
+void blocks_describe_used(const Blocks *blocks, char *text, size_t size);
 
 /* How many blocks each side of a UNet has, or 0 for another architecture. */
 int blocks_unet_depth(Family family);

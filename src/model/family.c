@@ -6,16 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    SD1 = FAMILY_BIT(FAMILY_SD1),
-    SD2 = FAMILY_BIT(FAMILY_SD2),
-    SDXL = FAMILY_BIT(FAMILY_SDXL),
-    SD3 = FAMILY_BIT(FAMILY_SD3),
-    FLUX = FAMILY_BIT(FAMILY_FLUX),
-    UNET = SD1 | SD2 | SDXL,
-    UNKNOWN = FAMILY_BIT(FAMILY_UNKNOWN),
-};
-
 static const struct {
     const char *id, *label, *vae_prefix;
 } families[FAMILY_COUNT] = {
@@ -34,38 +24,38 @@ typedef struct {
 } NameRule;
 
 static const NameRule denoiser_rules[] = {
-    {"input_blocks.", UNET, true},
-    {"middle_block.", UNET, true},
-    {"output_blocks.", UNET, true},
-    {"time_embed.", UNET, false},
-    {"out.", UNET, false},
-    {"label_emb.", SD2 | SDXL, false},
-    {"joint_blocks.", SD3, true},
-    {"x_embedder.", SD3, false},
-    {"t_embedder.", SD3, false},
-    {"y_embedder.", SD3, false},
-    {"pos_embed", SD3, false},
-    {"context_embedder.", SD3, false},
-    {"double_blocks.", FLUX, true},
-    {"single_blocks.", FLUX, true},
-    {"img_in.", FLUX, false},
-    {"txt_in.", FLUX, false},
-    {"time_in.", FLUX, false},
-    {"vector_in.", FLUX, false},
-    {"guidance_in.", FLUX, false},
-    {"final_layer.", SD3 | FLUX, false},
+    {"input_blocks.", FITS_UNET, true},
+    {"middle_block.", FITS_UNET, true},
+    {"output_blocks.", FITS_UNET, true},
+    {"time_embed.", FITS_UNET, false},
+    {"out.", FITS_UNET, false},
+    {"label_emb.", FITS_SD2 | FITS_SDXL, false},
+    {"joint_blocks.", FITS_SD3, true},
+    {"x_embedder.", FITS_SD3, false},
+    {"t_embedder.", FITS_SD3, false},
+    {"y_embedder.", FITS_SD3, false},
+    {"pos_embed", FITS_SD3, false},
+    {"context_embedder.", FITS_SD3, false},
+    {"double_blocks.", FITS_FLUX, true},
+    {"single_blocks.", FITS_FLUX, true},
+    {"img_in.", FITS_FLUX, false},
+    {"txt_in.", FITS_FLUX, false},
+    {"time_in.", FITS_FLUX, false},
+    {"vector_in.", FITS_FLUX, false},
+    {"guidance_in.", FITS_FLUX, false},
+    {"final_layer.", FITS_SD3 | FITS_FLUX, false},
     {0},
 };
 
 static const NameRule other_rules[] = {
-    {"cond_stage_model.transformer.", SD1, true},
-    {"cond_stage_model.model.", SD2, true},
-    {"conditioner.embedders.0.model.", SD2 | SDXL, true},
-    {"conditioner.", SDXL, true},
-    {"text_encoders.clip_g.", SD3, true},
-    {"text_encoders.clip_l.", SD3 | FLUX, true},
-    {"text_encoders.t5xxl.", SD3 | FLUX, true},
-    {"first_stage_model.", UNET | SD3 | FLUX, true},
+    {"cond_stage_model.transformer.", FITS_SD1, true},
+    {"cond_stage_model.model.", FITS_SD2, true},
+    {"conditioner.embedders.0.model.", FITS_SD2 | FITS_SDXL, true},
+    {"conditioner.", FITS_SDXL, true},
+    {"text_encoders.clip_g.", FITS_SD3, true},
+    {"text_encoders.clip_l.", FITS_SD3 | FITS_FLUX, true},
+    {"text_encoders.t5xxl.", FITS_SD3 | FITS_FLUX, true},
+    {"first_stage_model.", FITS_ANY, true},
     {0},
 };
 
@@ -82,24 +72,24 @@ static FamilySet narrow_unet(const char *name, const Tensor *tensor)
 {
     const char *depth = strstr(name, ".transformer_blocks.");
     if (depth && !starts_with(depth, ".transformer_blocks.0."))
-        return SDXL;
-    FamilySet fits = UNET;
+        return FITS_SDXL;
+    FamilySet fits = FITS_UNET;
     if (!starts_with(name, "middle_block.") && strtol(strchr(name, '.') + 1, NULL, 10) >= 9)
-        fits = SD1 | SD2;
+        fits = FITS_SD1 | FITS_SD2;
     if (starts_with(name, "input_blocks.1.1.") || starts_with(name, "input_blocks.2.1."))
-        fits = SD1 | SD2;
+        fits = FITS_SD1 | FITS_SD2;
     if (tensor->rank == 2 && ends_with(name, ".proj_in.weight"))
-        fits &= SD2 | SDXL;
+        fits &= FITS_SD2 | FITS_SDXL;
     return fits;
 }
 
-static void vote(size_t votes[FAMILY_COUNT], FamilySet fits)
+void family_vote(size_t votes[FAMILY_COUNT], FamilySet fits)
 {
     for (Family family = 0; family < FAMILY_COUNT; family++)
         votes[family] += (fits & FAMILY_BIT(family)) != 0;
 }
 
-static FamilySet most_voted(const size_t votes[FAMILY_COUNT], FamilySet among)
+FamilySet family_most_voted(const size_t votes[FAMILY_COUNT], FamilySet among)
 {
     FamilySet winners = 0;
     size_t most = 0;
@@ -112,7 +102,7 @@ static FamilySet most_voted(const size_t votes[FAMILY_COUNT], FamilySet among)
     return winners;
 }
 
-/* Voting lets missing and stray tensors pass. The denoiser decides; the other parts break its ties. */
+/* The denoiser decides; the other parts break its ties. */
 FamilySet family_detect(const Tensor *tensors, size_t count)
 {
     size_t denoiser_votes[FAMILY_COUNT] = {0}, other_votes[FAMILY_COUNT] = {0};
@@ -121,18 +111,18 @@ FamilySet family_detect(const Tensor *tensors, size_t count)
         const char *inner = after_prefix(tensors[i].name, DENOISER_PREFIX);
         const char *name = inner ? inner : tensors[i].name;
         const NameRule *rule = find_rule(denoiser_rules, name);
-        vote(denoiser_votes,
-             rule->telling && rule->fits == UNET ? narrow_unet(name, &tensors[i]) : rule->fits);
+        family_vote(denoiser_votes,
+                    rule->telling && rule->fits == FITS_UNET ? narrow_unet(name, &tensors[i]) : rule->fits);
         known_denoiser |= rule->telling;
         strange_denoiser |= inner && !rule->fits;
 
         rule = find_rule(other_rules, tensors[i].name);
-        vote(other_votes, rule->fits);
+        family_vote(other_votes, rule->fits);
         known_other |= rule->telling;
     }
     if (!known_denoiser && (strange_denoiser || !known_other))
-        return UNKNOWN;
-    return most_voted(other_votes, most_voted(denoiser_votes, UNKNOWN - 1));
+        return FITS_UNKNOWN;
+    return family_most_voted(other_votes, family_most_voted(denoiser_votes, FITS_ANY));
 }
 
 Family family_first(FamilySet set)

@@ -17,6 +17,21 @@ typedef enum {
 typedef unsigned FamilySet;
 #define FAMILY_BIT(family) (1U << (family))
 
+enum {
+    FITS_SD1 = FAMILY_BIT(FAMILY_SD1),
+    FITS_SD2 = FAMILY_BIT(FAMILY_SD2),
+    FITS_SDXL = FAMILY_BIT(FAMILY_SDXL),
+    FITS_SD3 = FAMILY_BIT(FAMILY_SD3),
+    FITS_FLUX = FAMILY_BIT(FAMILY_FLUX),
+    FITS_UNKNOWN = FAMILY_BIT(FAMILY_UNKNOWN),
+    FITS_UNET = FITS_SD1 | FITS_SD2 | FITS_SDXL,
+    FITS_ANY = FITS_UNKNOWN - 1,
+};
+
+/* Voting lets missing and stray names pass. */
+void family_vote(size_t votes[FAMILY_COUNT], FamilySet fits);
+FamilySet family_most_voted(const size_t votes[FAMILY_COUNT], FamilySet among);
+
 /* The families that most of the names fit. Never empty. */
 FamilySet family_detect(const Tensor *tensors, size_t count);
 Family family_first(FamilySet families);

@@ -54,15 +54,16 @@ static bool index_entries(Model *model)
     return true;
 }
 
-static ModelKind detect_kind(const Model *model)
+static bool index_lora(Model *model)
 {
-    size_t factors = 0;
-    for (size_t i = 0; i < model->count; i++)
-        factors += name_is_lora_factor(model->entries[i].key);
-    /* A majority, since a LoRA may hold alphas and embeddings, and a checkpoint leftover factors. */
-    if (2 * factors > model->count)
-        return KIND_LORA;
-    return model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT : KIND_OTHER;
+    model->count = model->file.count;
+    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
+    for (size_t i = 0; model->entries && i < model->count; i++) {
+        const LoraModule *module = model->lora->members[i].module;
+        const Tensor *tensor = &model->file.tensors[i];
+        model->entries[i] = (Entry){tensor->name, tensor, module ? module->part : PART_OTHER};
+    }
+    return model->entries != NULL;
 }
 
 bool model_open(Model *model, const char *path, Error *error)
@@ -70,12 +71,16 @@ bool model_open(Model *model, const char *path, Error *error)
     *model = (Model){0};
     if (!tensor_file_open(&model->file, path, error))
         return false;
-    model->families = family_detect(model->file.tensors, model->file.count);
-    if (!index_entries(model)) {
+    bool ok = lora_read(&model->file, &model->lora, error);
+    model->families =
+        model->lora ? FAMILY_BIT(model->lora->family) : family_detect(model->file.tensors, model->file.count);
+    if (!ok || !(model->lora ? index_lora(model) : index_entries(model))) {
         model_close(model);
         return fail_memory(error);
     }
-    model->kind = detect_kind(model);
+    model->kind = model->lora                              ? KIND_LORA
+                  : model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT
+                                                           : KIND_OTHER;
     return true;
 }
 
@@ -124,4 +129,29 @@ bool model_shared_family(const Model *const *models, size_t count, Family *famil
         append(error->message, sizeof error->message, "%s %s is %s", i ? "," : "",
                path_name(models[i]->file.path), family_label(family_first(models[i]->families)));
     return false;
+}
+
+bool model_blocks(const Model *model, Family family, Blocks *blocks, int *assigned, Error *error)
+{
+    if (!model->lora)
+        return blocks_of_entries(blocks, family, model->entries, model->count, assigned) ||
+               fail_memory(error);
+    *blocks = model->lora->blocks;
+    for (size_t i = 0; assigned && i < model->count; i++)
+        assigned[i] = model->lora->members[i].module ? model->lora->members[i].module->block : NO_BLOCK;
+    return true;
+}
+
+const char *model_kind_id(ModelKind kind)
+{
+    return kind == KIND_CHECKPOINT ? "checkpoint" : kind == KIND_LORA ? "lora" : "other";
+}
+
+const Lora *model_as_lora(const Model *model, Error *error)
+{
+    if (!model->lora)
+        error_set(error, ERROR_FAILED, "%s is %s", model->file.path,
+                  model->kind == KIND_CHECKPOINT ? "a checkpoint, not a LoRA"
+                                                 : "not a LoRA: its tensors are not named like a LoRA's");
+    return model->lora;
 }

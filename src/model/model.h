@@ -1,9 +1,7 @@
 /* A tensor file seen as a model: its kind, its family, and one spelling for each tensor's name. */
 #pragma once
 
-#include "format/tensor_file.h"
-#include "model/family.h"
-#include "model/names.h"
+#include "model/lora/lora.h"
 
 typedef enum {
     KIND_CHECKPOINT,
@@ -12,21 +10,17 @@ typedef enum {
 } ModelKind;
 
 typedef struct {
-    const char *key; /* the name as a full checkpoint spells it; models are matched by this */
-    const Tensor *tensor;
-    Part part;
-} Entry;
-
-typedef struct {
     TensorFile file;
     ModelKind kind;
     FamilySet families;
     bool bare;      /* its denoiser's names lack "model.diffusion_model." */
     Entry *entries; /* sorted by key */
     size_t count;
+    const Lora *lora; /* NULL for the other kinds */
 } Model;
 
-/* Reads the header only. After a failure there is nothing to close. */
+/* Reads the header, and a LoRA's scalars. The model must not be moved. After a failure there is nothing to
+ * close. */
 bool model_open(Model *model, const char *path, Error *error);
 void model_close(Model *model);
 
@@ -38,3 +32,13 @@ Dtype model_main_dtype(const Model *model);
 
 /* The first family that all the models fit. Fails, naming each one's, if there is none. */
 bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error);
+
+/* Also counts each block's float tensors. If given, `assigned` receives the block of each entry, or
+ * NO_BLOCK for a tensor that is never blended. */
+bool model_blocks(const Model *model, Family family, Blocks *blocks, int *assigned, Error *error);
+
+/* "checkpoint", "lora" or "other". */
+const char *model_kind_id(ModelKind kind);
+
+/* Fails, saying what the file is instead. */
+const Lora *model_as_lora(const Model *model, Error *error);

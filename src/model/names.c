@@ -86,15 +86,6 @@ bool name_is_first_convolution(const char *name)
                                  "model_ema.diffusion_modelinput_blocks00weight", "conv_in.weight"));
 }
 
-bool name_is_lora_factor(const char *name)
-{
-    static const char *const marks[] = {"lora_", ".lora.", "_lora", "lycoris_", ".hada_", ".lokr_"};
-    for (size_t i = 0; i < COUNT_OF(marks); i++)
-        if (strstr(name, marks[i]))
-            return true;
-    return ends_with(name, ":up") || ends_with(name, ":down");
-}
-
 /* As ComfyUI, kohya, bitsandbytes, GPTQ and SVDQuant name them. */
 bool name_is_quantisation_scale(const char *name)
 {

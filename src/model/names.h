@@ -29,7 +29,6 @@ const char *name_within_vae(const char *name);
 const char *name_after_missing_text_model(const char *name);
 #define TEXT_MODEL_PREFIX "cond_stage_model.transformer.text_model."
 
-bool name_is_lora_factor(const char *name);
 bool name_is_quantisation_scale(const char *name);
 
 /* CLIP's position_ids, and what they must hold. */

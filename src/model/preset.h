@@ -1,6 +1,7 @@
 /* One named set of block weights, as a plain value. */
 #pragma once
 
+#include "base/json.h"
 #include "model/weight_list.h"
 
 enum {

@@ -158,7 +158,7 @@ static bool store_open(Store *store, Error *error)
     if (!store->path)
         return false;
     char *folder = path_folder(store->path), *lock_path = path_with_extension(store->path, ".lock");
-    bool ok = folder && lock_path ? path_make_folders(folder, error) : fail_memory(error);
+    bool ok = folder && lock_path ? path_make_folders(folder, NULL, error) : fail_memory(error);
     if (ok) {
         store->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
         ok = (store->lock >= 0 && flock(store->lock, LOCK_EX) == 0) ||

@@ -105,3 +105,20 @@ bool weight_list_apply(const double *list, int length, const Blocks *blocks, Wei
         lines_add(warnings, "%d values are meant for a LoRA; the blocks that they leave out get 0", length);
     return true;
 }
+
+void weight_list_warn_of_gaps(int length, const Blocks *blocks, const double *weights, Lines *warnings)
+{
+    const Form *form = find_form(length);
+    int depth = blocks_unet_depth(blocks->family);
+    char names[128] = "";
+    for (int i = 0; form && i < 2 * depth; i++) {
+        int block = 1 + i + i / depth;
+        bool named = (i < depth ? form->inputs : form->outputs) >> i % depth & 1;
+        if (!named && blocks->items[block].tensors && weights[block] == 0)
+            append(names, sizeof names, "%s%s", *names ? ", " : "", blocks->items[block].name);
+    }
+    if (*names)
+        lines_add(warnings,
+                  "%d values do not name %s, so the LoRA's modules there get 0; %d values name every block",
+                  length, names, blocks->count);
+}

@@ -1,6 +1,8 @@
 /* The lists of block weights that other tools exchange. A list's length says which blocks it means. */
 #pragma once
 
+#include "base/error.h"
+#include "base/lines.h"
 #include "model/blocks.h"
 
 /* What the weights are for, which settles BASE where a list leaves it out. */
@@ -18,3 +20,6 @@ WeightUse weight_list_use(int length);
 /* Spreads a list over the blocks, or fails saying which lengths would fit. */
 bool weight_list_apply(const double *list, int length, const Blocks *blocks, WeightUse use, double *weights,
                        Lines *warnings, Error *error);
+
+/* Warns if a list of this length left blocks at 0 in which the LoRA has modules. */
+void weight_list_warn_of_gaps(int length, const Blocks *blocks, const double *weights, Lines *warnings);

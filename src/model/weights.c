@@ -160,7 +160,7 @@ static bool find_block(const Blocks *blocks, const char *name, int *index, Error
     return false;
 }
 
-bool weights_from_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
+static bool spread_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
 {
     const Blocks *blocks = context->blocks;
     /* Only models with a fixed set of blocks give a list's length a meaning. */
@@ -173,10 +173,24 @@ bool weights_from_preset(const Preset *preset, const WeightContext *context, dou
            fail_within(error, "preset %s", preset->name);
 }
 
+static void warn_of_gaps(int length, const WeightContext *context, const double *weights)
+{
+    if (context->use == USE_LORA)
+        weight_list_warn_of_gaps(length, context->blocks, weights, context->warnings);
+}
+
+bool weights_from_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
+{
+    bool ok = spread_preset(preset, context, weights, error);
+    if (ok)
+        warn_of_gaps(preset->count, context, weights);
+    return ok;
+}
+
 static bool apply_start(const Phrase *phrase, const WeightContext *context, double *weights, Error *error)
 {
     if (phrase->preset)
-        return weights_from_preset(phrase->preset, context, weights, error);
+        return spread_preset(phrase->preset, context, weights, error);
     if (phrase->length)
         return weight_list_apply(phrase->list, phrase->length, context->blocks, context->use, weights,
                                  context->warnings, error);
@@ -202,8 +216,10 @@ static bool apply(const Phrase *phrase, const WeightContext *context, double *we
         if (isnan(weights[i]))
             return fail(
                 error,
-                "%s has no weight; start with a number, preset or list for the other blocks, as in 0.5,%s=%g",
-                context->blocks->items[i].name, phrase->overrides[0].first, phrase->overrides[0].value);
+                "%s has no weight; start with a number, preset or list for the other blocks, as in %s,%s=%g",
+                context->blocks->items[i].name, context->use == USE_LORA ? "1" : "0.5",
+                phrase->overrides[0].first, phrase->overrides[0].value);
+    warn_of_gaps(phrase->preset ? phrase->preset->count : phrase->length, context, weights);
     return true;
 }
 

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-const Operation *const operations[] = {&merge_operation, &demo_operation, NULL};
+const Operation *const operations[] = {&merge_operation, &rescale_operation, &demo_operation, NULL};
 
 static const Choice dtypes[] = {
     {"keep", NULL, "each tensor as the first model has it"},
@@ -45,17 +45,14 @@ const Option output_options[] = {
      .value_name = "OUT",
      .help = "the .safetensors file to write",
      .check = check_format},
+    {.name = "parents",
+     .type = OPTION_FLAG,
+     .flags = OPTION_SCRIPTS_ONLY,
+     .help = "create the output's folder if it is missing"},
     {0},
 };
 
-const Option common_options[] = {
-    {.name = "dtype",
-     .type = OPTION_CHOICE,
-     .flags = OPTION_STORED,
-     .value_name = "TYPE",
-     .fallback = "keep",
-     .help = "type of the output's float tensors",
-     .choices = dtypes},
+const Option device_options[] = {
     {.name = "device",
      .type = OPTION_TEXT,
      .value_name = "NAME",
@@ -68,6 +65,17 @@ const Option common_options[] = {
      .fallback = "0",
      .help = "worker threads; 0 chooses",
      .highest = 1024},
+    {0},
+};
+
+const Option common_options[] = {
+    {.name = "dtype",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED,
+     .value_name = "TYPE",
+     .fallback = "keep",
+     .help = "type of the output's float tensors",
+     .choices = dtypes},
     {.name = "force", .type = OPTION_FLAG, .help = "replace an existing output"},
     {.name = "no-sync", .type = OPTION_FLAG, .help = "do not wait for the disk; for scratch output"},
     {.name = "set-meta",

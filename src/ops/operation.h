@@ -15,10 +15,13 @@ typedef struct {
     bool (*plan)(const Settings *settings, Plan *plan, Error *error);
 } Operation;
 
-extern const Operation merge_operation, demo_operation;
+extern const Operation merge_operation, rescale_operation, demo_operation;
 
 /* Ends with NULL. */
 extern const Operation *const operations[];
+
+/* Accepted wherever weights are computed on. */
+extern const Option device_options[];
 
 /* Accepted by every operation that writes a model. */
 extern const Option common_options[];

@@ -55,6 +55,8 @@ static bool check_value(const Option *option, const char *text, Error *error)
         return refuse_choice(option, text, error);
     if (option->type == OPTION_INTEGER)
         return check_integer(option, text, error);
+    if (option->type == OPTION_NUMBER && !parse_number(text, &(double){0}))
+        return fail_usage(error, "\"%.40s\" is not a finite number", text);
     if (option->type != OPTION_FLAG && !*text)
         return fail_usage(error, "the value is empty");
     return !option->check || option->check(text, error);

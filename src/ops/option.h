@@ -11,6 +11,7 @@ typedef enum {
     OPTION_FLAG,
     OPTION_CHOICE,
     OPTION_INTEGER,
+    OPTION_NUMBER,
     OPTION_TEXT,
     OPTION_MODEL,   /* one of the choices, or else a model file */
     OPTION_WEIGHTS, /* checked by the plan, which knows the blocks */

@@ -1,6 +1,7 @@
 /* Everything that an operation decided from the headers: what to write, and what to tell the user. */
 #pragma once
 
+#include "model/model.h"
 #include "model/weight_list.h"
 #include "ops/settings.h"
 #include "stream/stream.h"
@@ -12,6 +13,9 @@ typedef enum {
     FATE_ONLY_A, /* some input lacks it */
     FATE_ONLY_B,
     FATE_REPLACED,
+    FATE_SCALED,
+    FATE_ADDED,
+    FATE_UNCHANGED,
     FATE_LEFT_OUT,
     FATE_PRUNED,
     FATE_COUNT,
@@ -44,6 +48,9 @@ typedef struct {
     Lines pruned, warnings;
     Companion companion;
     const char *new_folder; /* to be created for the outputs, if not NULL */
+    int folders_made;
+    bool refuses_overflow; /* a value that its dtype cannot hold fails the job, rather than drawing a warning
+                            */
     Stream stream;
 } Plan;
 

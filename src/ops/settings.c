@@ -1,6 +1,7 @@
 #include "ops/settings.h"
 
 #include "base/array.h"
+#include "base/text.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,6 +66,13 @@ int64_t settings_integer(const Settings *settings, const char *name)
 {
     const char *text = settings_text(settings, name);
     return text ? strtoll(text, NULL, 10) : 0;
+}
+
+double settings_number(const Settings *settings, const char *name)
+{
+    const char *text = settings_text(settings, name);
+    double value;
+    return text && parse_number(text, &value) ? value : 0;
 }
 
 const Choice *settings_choice(const Settings *settings, const char *name)

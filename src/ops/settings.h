@@ -28,6 +28,7 @@ bool settings_given(const Settings *settings, const char *name);
 /* The value, or else the option's fallback, which may be NULL. */
 const char *settings_text(const Settings *settings, const char *name);
 int64_t settings_integer(const Settings *settings, const char *name);
+double settings_number(const Settings *settings, const char *name);
 const Choice *settings_choice(const Settings *settings, const char *name);
 
 /* The nth value of a repeated option; NULL past the last. */

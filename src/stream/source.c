@@ -37,14 +37,23 @@ Source source_from_file(const TensorFile *file, const Tensor *tensor, Window win
     return (Source){read_file, stream_unit(tensor->dtype), file, tensor->offset, window};
 }
 
-static bool read_bytes(const Source *source, uint64_t first, size_t count, void *out, Error *error)
+static bool read_memory(const Source *source, uint64_t first, size_t count, void *out, Error *error)
 {
     (void)error;
-    memcpy(out, (const char *)source->origin + first, count);
+    size_t size = dtype_size(source->dtype);
+    if (source->origin)
+        memcpy(out, (const char *)source->origin + first * size, count * size);
+    else
+        memset(out, 0, count * size);
     return true;
 }
 
-Source source_from_bytes(const void *bytes)
+Source source_from_memory(const void *elements, Dtype dtype)
 {
-    return (Source){.read = read_bytes, .dtype = DTYPE_U8, .origin = bytes};
+    return (Source){.read = read_memory, .dtype = dtype, .origin = elements};
+}
+
+Source source_of_zeros(Dtype dtype)
+{
+    return source_from_memory(NULL, dtype);
 }

@@ -26,8 +26,9 @@ struct Source {
 /* A dtype that is not computed on is delivered as bytes. */
 Source source_from_file(const TensorFile *file, const Tensor *tensor, Window window);
 
-/* Bytes that outlive the job. */
-Source source_from_bytes(const void *bytes);
+/* Elements that outlive the job. */
+Source source_from_memory(const void *elements, Dtype dtype);
+Source source_of_zeros(Dtype dtype);
 
 /* A tensor streams in units of this type, and has this many. */
 Dtype stream_unit(Dtype dtype);

@@ -10,8 +10,9 @@ bool stream_add_sink(Stream *stream, const char *path, cJSON *metadata, Error *e
     const char *copy = arena_printf(&stream->arena, "%s", path);
     if (!json_finish(metadata, copy && ARRAY_GROW(stream->sinks, stream->sink_count)))
         return fail_memory(error);
-    stream->sinks[stream->sink_count++] = (Sink){.path = copy, .metadata = metadata};
-    return true;
+    Sink *sink = &stream->sinks[stream->sink_count++];
+    *sink = (Sink){.path = copy, .metadata = metadata, .essential = cJSON_CreateObject()};
+    return sink->essential || fail_memory(error);
 }
 
 bool stream_add_tensor(Stream *stream, size_t sink, const char *name, const Tensor *like, Dtype dtype,
@@ -66,6 +67,7 @@ void stream_free(Stream *stream)
     for (size_t i = 0; i < stream->sink_count; i++) {
         output_close(&stream->sinks[i].output);
         cJSON_Delete(stream->sinks[i].metadata);
+        cJSON_Delete(stream->sinks[i].essential);
         free(stream->sinks[i].tensors);
     }
     free(stream->sinks);

@@ -15,6 +15,8 @@ enum {
 typedef struct {
     const char *path;
     cJSON *metadata;
+    cJSON *essential; /* more metadata, which a broad --drop-meta does not reach */
+    bool sealed;      /* its header holds its own hashes */
     Tensor *tensors;
     size_t count;
     Layout layout;  /* set when the plan is complete */

@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "stream/budget.h"
+#include "stream/seal.h"
 #include "stream/workspace.h"
 
 #include <stdlib.h>
@@ -34,7 +35,13 @@ typedef struct {
     Budget spare;
     _Atomic uint64_t *written_back; /* per sink: the offset up to which write-back has begun */
 
+    Seal *seals;               /* per sink */
+    bool following;            /* the only sink is hashed while it is written */
+    _Atomic uint64_t frontier; /* and this is the offset below which all is written */
+
     pthread_mutex_t lock; /* over what follows, and the sinks' tallies */
+    unsigned arrived;
+    uint64_t *working_at; /* per worker: where its task starts in the output */
     size_t next_item;
     uint64_t next_element;
     bool failed;
@@ -86,7 +93,24 @@ static void stop(Writer *writer, const Error *error)
     pthread_mutex_unlock(&writer->lock);
 }
 
-static bool take_task(Writer *writer, Task *task)
+/* Tasks go out in the order of their starts, but the next flow may lie between a strided one's runs. */
+static void move_frontier(Writer *writer, unsigned worker, const Task *task)
+{
+    const Stream *stream = writer->stream;
+    writer->working_at[worker] =
+        task ? file_offset(stream, task->item->flow->routes, task->first, &(size_t){1}) : UINT64_MAX;
+    size_t untouched = writer->next_item + (writer->next_element > 0);
+    uint64_t frontier =
+        untouched < stream->flow_count ? writer->items[untouched].offset : stream->sinks[0].layout.file_size;
+    if (writer->next_element > 0)
+        frontier = LESSER(frontier, file_offset(stream, writer->items[writer->next_item].flow->routes,
+                                                writer->next_element, &(size_t){1}));
+    for (unsigned i = 0; i < writer->arrived; i++)
+        frontier = LESSER(frontier, writer->working_at[i]);
+    writer->frontier = frontier;
+}
+
+static bool take_task(Writer *writer, unsigned worker, Task *task)
 {
     pthread_mutex_lock(&writer->lock);
     bool found = !writer->failed && writer->next_item < writer->stream->flow_count;
@@ -101,8 +125,20 @@ static bool take_task(Writer *writer, Task *task)
             writer->next_element = 0;
         }
     }
+    if (writer->following)
+        move_frontier(writer, worker, found ? task : NULL);
     pthread_mutex_unlock(&writer->lock);
     return found;
+}
+
+static bool follow(Writer *writer, unsigned worker, Error *error)
+{
+    if (!writer->following)
+        return true;
+    pthread_mutex_lock(&writer->lock);
+    move_frontier(writer, worker, NULL);
+    pthread_mutex_unlock(&writer->lock);
+    return seal_follow(writer->seals, &writer->frontier, &writer->progress->cancel, error);
 }
 
 /* Write-back stays a step behind, where the other workers have filled their gaps. */
@@ -230,8 +266,11 @@ static void *work(void *argument)
                            .lane = lane,
                            .buffer = &buffer};
     bool ok = lane && backend->buffer_alloc(lane, writer->buffer_size, &buffer, &error);
-    for (Task task; ok && take_task(writer, &task);)
-        ok = run_task(writer, &workspace, &task, &error);
+    pthread_mutex_lock(&writer->lock);
+    unsigned worker = writer->arrived++;
+    pthread_mutex_unlock(&writer->lock);
+    for (Task task; ok && take_task(writer, worker, &task);)
+        ok = run_task(writer, &workspace, &task, &error) && follow(writer, worker, &error);
     if (!ok)
         stop(writer, &error);
     if (lane) {
@@ -284,10 +323,42 @@ static bool start_sinks(Writer *writer, Error *error)
         Sink *sink = &stream->sinks[i];
         if (!(sink->tallies = arena_alloc(&stream->arena, sink->count, sizeof *sink->tallies)))
             return fail_memory(error);
-        if (!write_bytes(writer, i, 0, sink->layout.header, sink->layout.header_size, error))
+        if (!write_bytes(writer, i, 0, sink->layout.header, sink->layout.header_size, error) ||
+            !seal_open(&writer->seals[i], sink, error))
             return false;
     }
     return true;
+}
+
+static bool finish_sinks(Writer *writer, Error *error)
+{
+    Stream *stream = writer->stream;
+    for (size_t i = 0; i < stream->sink_count; i++) {
+        writer->frontier = stream->sinks[i].layout.file_size;
+        if (!seal_follow(&writer->seals[i], &writer->frontier, &writer->progress->cancel, error) ||
+            !progress_check(writer->progress, error) ||
+            !seal_finish(&writer->seals[i], &stream->arena, error))
+            return false;
+    }
+    return true;
+}
+
+/* This thread is a worker too, so a helper that cannot start only costs time. */
+static bool run_workers(Writer *writer, unsigned *threads, Error *error)
+{
+    unsigned workers = share_budget(writer, *threads), started = 0;
+    pthread_t *helpers = arena_alloc(&writer->stream->arena, workers, sizeof *helpers);
+    writer->working_at = arena_alloc(&writer->stream->arena, workers, sizeof *writer->working_at);
+    if (!helpers || !writer->working_at)
+        return fail_memory(error);
+    Error ignored;
+    while (started + 1 < workers && thread_start(&helpers[started], work, writer, &ignored))
+        started++;
+    work(writer);
+    for (unsigned i = 0; i < started; i++)
+        pthread_join(helpers[i], NULL);
+    *threads = started + 1;
+    return !writer->failed;
 }
 
 bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progress *progress, Error *error)
@@ -299,29 +370,18 @@ bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progr
         .progress = progress,
         .items = arena_alloc(&stream->arena, stream->flow_count, sizeof(Item)),
         .buffer_size = 1,
-
         .written_back = arena_alloc(&stream->arena, stream->sink_count, sizeof(uint64_t)),
+        .seals = arena_alloc(&stream->arena, stream->sink_count, sizeof(Seal)),
+        .following = stream->sink_count == 1 && stream->sinks[0].sealed,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .error = error,
     };
-    if (!writer.items || !writer.written_back)
+    if (!writer.items || !writer.written_back || !writer.seals)
         return fail_memory(error);
     list_items(&writer);
-    unsigned workers = share_budget(&writer, *threads);
-    pthread_t *helpers = arena_alloc(&stream->arena, workers, sizeof *helpers);
-    if (!helpers)
-        return fail_memory(error);
-    if (!start_sinks(&writer, error))
-        return false;
-
-    /* This thread is a worker too, so a helper that cannot start only costs time. */
-    Error ignored;
-    unsigned started = 0;
-    while (started + 1 < workers && thread_start(&helpers[started], work, &writer, &ignored))
-        started++;
-    work(&writer);
-    for (unsigned i = 0; i < started; i++)
-        pthread_join(helpers[i], NULL);
-    *threads = started + 1;
-    return !writer.failed;
+    bool ok =
+        start_sinks(&writer, error) && run_workers(&writer, threads, error) && finish_sinks(&writer, error);
+    for (size_t i = 0; i < stream->sink_count; i++)
+        seal_close(&writer.seals[i]);
+    return ok;
 }

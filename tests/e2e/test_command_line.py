@@ -46,9 +46,9 @@ def test_a_failure_is_json_too(sdbench):
     assert sdbench.out == '{"error":"a.safetensors: No such file or directory"}\n'
 
 
-@pytest.mark.parametrize("command", [[], ["merge"], ["demo"], ["presets"], ["doctor"]])
+@pytest.mark.parametrize("command", ["", "merge", "demo", "presets", "doctor", "inspect", "lora rescale", "run"])
 def test_the_manual_has_every_option(sdbench, command):
-    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", sdbench.ok(*command, "--help"), re.M)
+    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)
     manual = (ROOT / "man" / "sdbench.1").read_text().replace("\\-", "-")
     assert options and [option for option in options if option not in manual] == []
 
@@ -93,7 +93,7 @@ def test_memory_does_not_grow_with_the_model():
 def test_demo_models(sdbench, family):
     paths = [output["path"] for output in sdbench.json("demo", "new/folder", "--family", family)["outputs"]]
     base, tuned = models.load(paths[0]), models.load(paths[1])
-    assert len(paths) == 3 and base.keys() == models.model(family, 0).keys()
+    assert len(paths) == 8 and base.keys() == models.model(family, 0).keys()
     assert all("Synthetic" in models.metadata(path)["sdbench_synthetic"] for path in paths)
     a, b = (
         np.concatenate([m[name].ravel() for name in base if name.startswith(models.UNET)]).astype(float)

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "format/model_files.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,15 +17,6 @@ enum {
     QUICK_MILLISECONDS = 30
 };
 #define BATCH_SECONDS 0.1
-
-static bool is_model_name(const char *name)
-{
-    static const char *const extensions[] = {".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf"};
-    for (size_t i = 0; i < COUNT_OF(extensions); i++)
-        if (ends_with_any_case(name, extensions[i]))
-            return true;
-    return false;
-}
 
 static int rank(const FolderItem *item)
 {
@@ -57,7 +49,7 @@ static bool add_item(Listing *listing, int folder_fd, const char *name, bool sho
         return true;
     struct stat status = {0}; /* a dangling link is listed, and its summary says what is wrong */
     fstatat(folder_fd, name, &status, 0);
-    if (!S_ISDIR(status.st_mode) && !show_all && !is_model_name(name))
+    if (!S_ISDIR(status.st_mode) && !show_all && !is_model_file_name(name))
         return true;
     FolderItem item = {
         .is_folder = S_ISDIR(status.st_mode), .size = (uint64_t)status.st_size, .modified = status.st_mtim};

@@ -20,17 +20,6 @@ static void select_later(ModelsScreen *screen, const char *name)
     append(screen->select_next, sizeof screen->select_next, "%s", name);
 }
 
-/* Every word of the filter must occur in the name. */
-static bool passes(const char *name, const char *filter)
-{
-    char words[sizeof((ModelsScreen){0}).filter] = "", *rest;
-    append(words, sizeof words, "%s", filter);
-    for (char *word = strtok_r(words, " ", &rest); word; word = strtok_r(NULL, " ", &rest))
-        if (!strcasestr(name, word))
-            return false;
-    return true;
-}
-
 /* The cursor goes to the item with this name, or else to the first that is not "..". */
 static void show_items(ModelsScreen *screen, const char *name)
 {
@@ -40,7 +29,7 @@ static void show_items(ModelsScreen *screen, const char *name)
     List *list = &screen->list;
     list->count = list->cursor = 0;
     for (size_t i = 0; screen->shown && i < listing->count; i++) {
-        if (!passes(listing->items[i].name, screen->filter))
+        if (!has_all_words(listing->items[i].name, screen->filter))
             continue;
         if (strcmp(listing->items[i].name, name) == 0 ||
             (list->count == 1 && strcmp(name, "..") != 0 &&

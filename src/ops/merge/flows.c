@@ -33,7 +33,8 @@ bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *ent
                   path_name(from->file.path), tensor->name);
     Route route;
     return stream_add_tensor(stream, 0, entry->key, tensor, DTYPE_I64, &route, error) &&
-           stream_add_copy(stream, source_from_bytes(clip_position_ids), sizeof stored, route, error);
+           stream_add_copy(stream, source_from_memory(clip_position_ids, DTYPE_U8), sizeof stored, route,
+                           error);
 }
 
 static bool is_widened(const Tensor *plain, const Tensor *wide)

@@ -99,7 +99,7 @@ static bool find_blocks(Merger *merger, Error *error)
     merger->block_of = assigned;
     Family family;
     if (!model_shared_family(merger->models, (size_t)merger->count, &family, error) ||
-        !blocks_of_model(&plan->blocks, family, merger->models[0], assigned, error))
+        !model_blocks(merger->models[0], family, &plan->blocks, assigned, error))
         return false;
     if (plan->blocks.strays)
         lines_add(&plan->warnings, "tensors of A that fit no block of %s models %s: %zu",
@@ -189,6 +189,6 @@ const Operation merge_operation = {
     .operands = "A B [C]",
     .min_operands = 2,
     .max_operands = 3,
-    .tables = (const Option *const[]){output_options, options, common_options, NULL},
+    .tables = (const Option *const[]){output_options, options, device_options, common_options, NULL},
     .plan = plan_merge,
 };

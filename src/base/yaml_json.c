@@ -1,0 +1,167 @@
+#include "base/yaml_json.h"
+
+#include "base/text.h"
+
+#include <math.h>
+#include <string.h>
+#include <yaml.h>
+
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+enum {
+    MAX_DEPTH = 64,
+    MAX_TEXT_BYTES = 32 << 20
+};
+
+typedef struct {
+    yaml_document_t document;
+    size_t values_left, bytes;
+    Error *error;
+} Converter;
+
+static bool is_json_number(const char *text)
+{
+    const char *digits = text + (*text == '-'), *point = strchr(text, '.');
+    return *digits >= '0' && *digits <= '9' && !(digits[0] == '0' && digits[1] >= '0' && digits[1] <= '9') &&
+           (!point || (point[1] >= '0' && point[1] <= '9')) && !strchr(text, ',') &&
+           parse_number(text, &(double){0});
+}
+
+static cJSON *convert_scalar(const yaml_node_t *node)
+{
+    const char *text = (const char *)node->data.scalar.value;
+    if (node->data.scalar.style != YAML_PLAIN_SCALAR_STYLE)
+        return cJSON_CreateString(text);
+    if (equals_any(text, LIST("", "~", "null", "Null", "NULL")))
+        return cJSON_CreateNull();
+    if (equals_any(text, LIST("true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON")))
+        return cJSON_CreateTrue();
+    if (equals_any(text, LIST("false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF")))
+        return cJSON_CreateFalse();
+    return is_json_number(text) ? cJSON_CreateRaw(text) : cJSON_CreateString(text);
+}
+
+/* "<<" brings in the keys of a map, or of a list of maps, that this one lacks. */
+static bool merge_into(cJSON *object, const cJSON *source)
+{
+    for (const cJSON *map = cJSON_IsArray(source) ? source->child : source; map;
+         map = cJSON_IsArray(source) ? map->next : NULL)
+        for (const cJSON *item = cJSON_IsObject(map) ? map->child : NULL; item; item = item->next)
+            if (!json_get(object, item->string) &&
+                !json_put(object, item->string, cJSON_Duplicate(item, true)))
+                return false;
+    return true;
+}
+
+static cJSON *convert(Converter *converter, int index, int depth);
+
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it */
+static bool fill_object(Converter *converter, const yaml_node_t *node, cJSON *object, int depth)
+{
+    for (const yaml_node_pair_t *pair = node->data.mapping.pairs.start; pair < node->data.mapping.pairs.top;
+         pair++) {
+        const yaml_node_t *key = yaml_document_get_node(&converter->document, pair->key);
+        if (key->type != YAML_SCALAR_NODE)
+            return fail(converter->error, "line %zu: a key must be text", key->start_mark.line + 1);
+        converter->bytes += key->data.scalar.length;
+        cJSON *value = convert(converter, pair->value, depth + 1);
+        if (!value ||
+            !(json_put(object, (const char *)key->data.scalar.value, value) || fail_memory(converter->error)))
+            return false;
+    }
+    cJSON *source = cJSON_DetachItemFromObjectCaseSensitive(object, "<<");
+    bool ok = merge_into(object, source) || fail_memory(converter->error);
+    cJSON_Delete(source);
+    return ok;
+}
+
+static bool fill_array(Converter *converter, const yaml_node_t *node, cJSON *array, int depth)
+{
+    for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
+         item++) {
+        cJSON *value = convert(converter, *item, depth + 1);
+        if (!value || !(json_push(array, value) || fail_memory(converter->error)))
+            return false;
+    }
+    return true;
+}
+
+static cJSON *convert(Converter *converter, int index, int depth)
+{
+    const yaml_node_t *node = yaml_document_get_node(&converter->document, index);
+    bool scalar = node->type == YAML_SCALAR_NODE, map = node->type == YAML_MAPPING_NODE;
+    converter->bytes += scalar ? node->data.scalar.length : 0;
+    if (depth > MAX_DEPTH || converter->values_left-- == 0 || converter->bytes > MAX_TEXT_BYTES) {
+        error_set(converter->error, ERROR_FAILED, "line %zu: over the limit of %s", node->start_mark.line + 1,
+                  depth > MAX_DEPTH ? "64 levels" : "values, with its aliases spelt out");
+        return NULL;
+    }
+    cJSON *json = scalar ? convert_scalar(node) : map ? cJSON_CreateObject() : cJSON_CreateArray();
+    if (!json)
+        error_set_memory(converter->error);
+    return json_finish(json,
+                       json && (scalar || (map ? fill_object : fill_array)(converter, node, json, depth)));
+}
+/* NOLINTEND(misc-no-recursion) */
+
+static bool refuse(const yaml_parser_t *parser, Error *error)
+{
+    const char *problem = parser->problem ? parser->problem : "out of memory";
+    return fail(error, "line %zu is not valid YAML: %s%s", parser->problem_mark.line + 1, problem,
+                strstr(problem, "escape") || strstr(problem, "hexdecimal")
+                    ? "; put a path with backslashes in single quotes"
+                : strstr(problem, "cannot start any token") ? "; indent with spaces, not tabs"
+                                                            : "");
+}
+
+/* libyaml takes quadratic time over deep nesting, so that is refused before a document is built. */
+static bool check_size(const char *text, size_t max_values, Error *error)
+{
+    yaml_parser_t parser;
+    if (!yaml_parser_initialize(&parser))
+        return fail_memory(error);
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
+    bool ok = true;
+    size_t values = 0, depth = 0;
+    for (yaml_event_type_t type = YAML_NO_EVENT; ok && type != YAML_STREAM_END_EVENT;) {
+        yaml_event_t event;
+        ok = yaml_parser_parse(&parser, &event) || refuse(&parser, error);
+        type = event.type;
+        depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
+        depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
+        if (ok && (depth > MAX_DEPTH || ++values > 3 * max_values))
+            ok = fail(error, "line %zu: over the limit of %d levels or %zu values", event.start_mark.line + 1,
+                      MAX_DEPTH, max_values);
+        yaml_event_delete(&event);
+    }
+    yaml_parser_delete(&parser);
+    return ok;
+}
+
+static bool is_blank(yaml_document_t *document)
+{
+    const yaml_node_t *root = yaml_document_get_root_node(document);
+    return !root || (root->type == YAML_SCALAR_NODE && root->data.scalar.length == 0);
+}
+
+cJSON *yaml_to_json(const char *text, size_t max_values, Error *error)
+{
+    yaml_parser_t parser;
+    if (!check_size(text, max_values, error) || !(yaml_parser_initialize(&parser) || fail_memory(error)))
+        return NULL;
+    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
+    Converter converter = {.values_left = max_values, .error = error};
+    cJSON *json = NULL;
+    bool ok = true;
+    for (bool more = true; ok && more;) {
+        if (!(ok = yaml_parser_load(&parser, &converter.document) || refuse(&parser, error)))
+            break;
+        more = yaml_document_get_root_node(&converter.document) != NULL;
+        if (!is_blank(&converter.document))
+            ok = json ? fail(error, "it holds several YAML documents; give each a file of its own")
+                      : (json = convert(&converter, 1, 0)) != NULL;
+        yaml_document_delete(&converter.document);
+    }
+    yaml_parser_delete(&parser);
+    return json_finish(json, ok && (json || fail(error, "it is empty")));
+}

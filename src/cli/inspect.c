@@ -1,0 +1,303 @@
+/* sdbench inspect: files are read side by side, and reported in order as soon as they can be. */
+#include "base/parallel.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/thread.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "compute/self_test.h"
+#include "format/model_files.h"
+#include "ops/inspect/describe.h"
+#include "ops/inspect/report.h"
+#include "ops/inspect/tables.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum {
+    TRIGGERS_REPORTED = 50,
+    MAX_READERS = 16,
+    KEPT_HEAP_BYTES = 8 << 20
+};
+
+static const Option options[] = {
+    {.name = "stats", .type = OPTION_FLAG, .help = "a LoRA's norms and singular values, by module and block"},
+    {.name = "spectra",
+     .type = OPTION_FLAG,
+     .help = "--stats, with the singular values that are slow to find"},
+    {.name = "hash", .type = OPTION_FLAG, .help = "AutoV1, V2 and V3, stale stored hashes, and duplicates"},
+    {.name = "modules", .type = OPTION_FLAG, .help = "list a LoRA's modules"},
+    {.name = "tensors", .type = OPTION_FLAG, .help = "list the tensors"},
+    {.name = "metadata", .type = OPTION_FLAG, .help = "print all the metadata"},
+    {.name = "long",
+     .letter = 'l',
+     .type = OPTION_FLAG,
+     .help = "describe a folder's files in full, not on a line each"},
+    {.name = "json", .type = OPTION_FLAG, .help = "report each file as one line of JSON"},
+    {0},
+};
+
+/* What is to be printed of one file. */
+typedef struct {
+    bool ready;
+    char *error, *json;
+    Lines lines, warnings;
+    Hash data; /* empty unless it was hashed */
+} Result;
+
+typedef struct {
+    const Settings *settings;
+    Lines paths;
+    bool as_json, brief, stats;
+    Device device;
+    Effort effort;
+    Result *results;
+
+    pthread_mutex_t lock; /* over what follows, and printing */
+    size_t printed, failed, duplicates;
+} Inspector;
+
+static bool given(const Inspector *inspector, const char *option)
+{
+    return settings_given(inspector->settings, option);
+}
+
+static void add_table(const Inspection *inspection, void (*table)(const Inspection *, Lines *), Lines *lines)
+{
+    lines_add(lines, "%s", "");
+    table(inspection, lines);
+}
+
+static void describe_in_full(const Inspector *inspector, const Inspection *inspection, Lines *lines)
+{
+    const Model *model = &inspection->model;
+    char notes[128] = "";
+    describe_notes(model, notes, sizeof notes);
+    lines_add(lines, "%-8s %s", "file", model->file.path);
+    lines_add(lines, "%-8s %s, family %s, %s%s%s", "kind", model->lora ? "LoRA" : model_kind_id(model->kind),
+              family_label(family_first(model->families)), format_size(model->file.size).text,
+              *notes ? ", " : "", notes);
+    describe_summary(inspection, lines);
+    describe_card(model->file.metadata, lines);
+    if (inspection->hashed)
+        describe_hashes(&inspection->hashes, lines);
+    int entries = cJSON_GetArraySize(model->file.metadata);
+    if (given(inspector, "metadata"))
+        describe_metadata(model->file.metadata, SIZE_MAX, SIZE_MAX, lines);
+    else if (entries)
+        lines_add(lines, "%-8s %d key%s, which --metadata prints", "metadata", entries, PLURAL(entries));
+    if (model->lora && inspector->stats)
+        add_table(inspection, table_of_blocks, lines);
+    if (model->lora && (inspector->stats || given(inspector, "modules")))
+        add_table(inspection, table_of_modules, lines);
+    if (given(inspector, "tensors"))
+        add_table(inspection, table_of_tensors, lines);
+}
+
+static bool examine(const Inspector *inspector, Inspection *inspection, Result *result, Error *error)
+{
+    if ((given(inspector, "hash") && !inspection_hash(inspection, error)) ||
+        (inspector->stats && !inspection_measure(inspection, &inspector->effort, error)))
+        return false;
+    if (inspector->stats && !inspection->model.lora && !inspector->brief)
+        lines_add(&inspection->warnings, "%s: --stats measures LoRAs, and this is none",
+                  inspection->model.file.path);
+    lines_extend(&result->warnings, &inspection->warnings);
+    result->data = inspection->hashes.data;
+    if (inspector->as_json) {
+        cJSON *json = inspection_to_json(inspection, given(inspector, "tensors"));
+        bool ok =
+            !inspection->strength.count || json_put(json, "device", cJSON_CreateString(inspector->device.id));
+        result->json = json && ok ? json_print(json, false) : NULL;
+        cJSON_Delete(json);
+        return result->json || fail_memory(error);
+    }
+    if (inspector->brief)
+        table_of_files_row(inspection, inspector->stats, &result->lines);
+    else
+        describe_in_full(inspector, inspection, &result->lines);
+    return true;
+}
+
+static const char *find_twin(const Inspector *inspector, size_t index)
+{
+    const char *hash = inspector->results[index].data.text;
+    for (size_t i = 0; *hash && i < index; i++)
+        if (strcmp(inspector->results[i].data.text, hash) == 0)
+            return inspector->paths.items[i];
+    return NULL;
+}
+
+/* A twin is known only once the earlier files are, so its field joins an object that is printed already. */
+static void print_object(const char *object, const char *twin)
+{
+    cJSON *name = twin ? cJSON_CreateStringReference(twin) : NULL;
+    char *text = name ? json_print(name, false) : NULL;
+    if (text)
+        printf("%.*s,\"duplicate_of\":%s}\n", (int)strlen(object) - 1, object, text);
+    else
+        puts(object);
+    free(text);
+    cJSON_Delete(name);
+}
+
+static void print_bad_file(const Inspector *inspector, const char *path, const char *message)
+{
+    print_line(stderr, "sdbench: %s", message);
+    Error ignored;
+    cJSON *json = inspector->as_json ? cJSON_CreateObject() : NULL;
+    if (json)
+        print_json(json_finish(json, json_put(json, "path", cJSON_CreateString(path)) &&
+                                         json_put(json, "error", cJSON_CreateString(message))),
+                   &ignored);
+}
+
+static void print_result(Inspector *inspector, size_t index)
+{
+    Result *result = &inspector->results[index];
+    const char *path = inspector->paths.items[index], *twin = find_twin(inspector, index);
+    bool good = result->json || result->lines.count;
+    if (!inspector->as_json && !inspector->brief && good && index > inspector->failed)
+        putchar('\n');
+    if (result->json)
+        print_object(result->json, twin);
+    print_lines(&result->lines);
+    if (!good || twin || result->warnings.count)
+        fflush(stdout);
+    print_warnings(&result->warnings);
+    if (twin)
+        print_line(stderr, "sdbench: warning: %s: a duplicate of %s: the same tensor data", path, twin);
+    if (!good)
+        print_bad_file(inspector, path, result->error ? result->error : "out of memory");
+    inspector->failed += !good;
+    inspector->duplicates += twin != NULL;
+    free(result->error);
+    free(result->json);
+    lines_free(&result->lines);
+    lines_free(&result->warnings);
+}
+
+static bool inspect_file(void *context, size_t index)
+{
+    Inspector *inspector = context;
+    Result *result = &inspector->results[index];
+    Inspection inspection;
+    Error error;
+    bool ok = inspection_open(&inspection, inspector->paths.items[index], TRIGGERS_REPORTED, &error);
+    if (ok) {
+        ok = examine(inspector, &inspection, result, &error);
+        inspection_close(&inspection);
+    }
+    if (!ok)
+        result->error = strdup(error.message);
+    pthread_mutex_lock(&inspector->lock);
+    result->ready = true;
+    for (; inspector->printed < inspector->paths.count && inspector->results[inspector->printed].ready;
+         inspector->printed++)
+        print_result(inspector, inspector->printed);
+    pthread_mutex_unlock(&inspector->lock);
+    return !ferror(stdout);
+}
+
+static bool list_files(Inspector *inspector, Error *error)
+{
+    const Lines *operands = &inspector->settings->operands;
+    if (!operands->count)
+        return fail_usage(error, "inspect takes files or folders");
+    for (size_t i = 0; i < operands->count; i++) {
+        const char *path = operands->items[i];
+        size_t before = inspector->paths.count;
+        bool folder = path_is_folder(path);
+        inspector->brief |= folder;
+        if (!folder)
+            lines_add(&inspector->paths, "%s", path);
+        else if (!model_files_list(path, &inspector->paths, error))
+            return false;
+        if (inspector->paths.count == before)
+            print_line(stderr, "sdbench: warning: %s: no model files are in it", path);
+    }
+    static const char *const details[] = {"long", "modules", "tensors", "metadata"};
+    for (size_t i = 0; i < COUNT_OF(details); i++)
+        inspector->brief &= !given(inspector, details[i]);
+    return true;
+}
+
+/* `auto` is the CPU, which is done before cuBLAS has loaded. */
+static bool open_device(Inspector *inspector, Error *error)
+{
+    DeviceChoice choice;
+    if (!device_parse(settings_text(inspector->settings, "device"), &choice, error))
+        return false;
+    bool ok = device_open(&inspector->device, choice, error) && self_test_products(&inspector->device, error);
+    if (!ok)
+        device_add_advice(error);
+    return ok;
+}
+
+static void print_totals(const Inspector *inspector)
+{
+    char text[128] = "";
+    append(text, sizeof text, "%zu file%s", inspector->paths.count, PLURAL(inspector->paths.count));
+    if (given(inspector, "hash"))
+        append(text, sizeof text, ", %zu duplicate%s", inspector->duplicates, PLURAL(inspector->duplicates));
+    if (inspector->failed)
+        append(text, sizeof text, ", %zu unreadable", inspector->failed);
+    puts(text);
+}
+
+static bool inspect_all(Inspector *inspector, Error *error)
+{
+    if (!(inspector->results = calloc(inspector->paths.count + 1, sizeof(Result))))
+        return fail_memory(error);
+    bool table = inspector->brief && !inspector->as_json && inspector->paths.count;
+    Lines heading = {0};
+    if (table)
+        table_of_files_heading(given(inspector, "hash"), inspector->stats, &heading);
+    print_lines(&heading);
+    lines_free(&heading);
+    /* Measuring has threads of its own. */
+    unsigned threads =
+        inspector->effort.threads ? inspector->effort.threads : LESSER(thread_processors(), MAX_READERS);
+    parallel_for(inspector->paths.count, inspector->stats ? 1 : threads, inspect_file, inspector);
+    if (table)
+        print_totals(inspector);
+    free(inspector->results);
+    if (inspector->failed)
+        error_set(error, ERROR_REPORTED, "%s", "");
+    return !inspector->failed;
+}
+
+static void interrupted(int number)
+{
+    (void)number;
+    _exit(EXIT_INTERRUPTED);
+}
+
+static bool run(const Settings *settings, Error *error)
+{
+    signal(SIGINT, interrupted);
+    mallopt(M_TRIM_THRESHOLD, KEPT_HEAP_BYTES); /* or each file's memory would be faulted in afresh */
+    mallopt(M_MMAP_THRESHOLD, KEPT_HEAP_BYTES / 2);
+    Inspector inspector = {.settings = settings,
+                           .as_json = settings_given(settings, "json"),
+                           .stats = settings_given(settings, "stats") || settings_given(settings, "spectra"),
+                           .effort = {.device = &inspector.device,
+                                      .threads = (unsigned)settings_integer(settings, "threads"),
+                                      .thorough = settings_given(settings, "spectra")},
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool ok = list_files(&inspector, error) && (!inspector.stats || open_device(&inspector, error)) &&
+              inspect_all(&inspector, error);
+    lines_free(&inspector.paths);
+    return ok;
+}
+
+const Command inspect_command = {
+    .name = "inspect",
+    .operands = "FILE|DIR...",
+    .summary = "say what files are, what triggers a LoRA, and where it acts",
+    .tables = (const Option *const[]){options, device_options, NULL},
+    .run = run,
+};

@@ -1,0 +1,57 @@
+/* sdbench run: every file is read before the first job starts, and the first failure stops the rest. */
+#include "cli/commands.h"
+#include "cli/print.h"
+#include "job/job_file.h"
+
+static const Option options[] = {
+    {.name = "output",
+     .letter = 'o',
+     .type = OPTION_TEXT,
+     .value_name = "OUT",
+     .help = "write here instead, if there is one job"},
+    {0},
+};
+
+static bool apply_overrides(Recipe *recipe, const Settings *overrides, Error *error)
+{
+    /* The file's leave to replace was for its own output. */
+    if (settings_given(overrides, "output"))
+        settings_unset(&recipe->settings, "force");
+    for (size_t i = 0; i < overrides->count; i++)
+        if (!settings_set(&recipe->settings, overrides->items[i].option->name, overrides->items[i].text,
+                          error))
+            return false;
+    return true;
+}
+
+static bool run(const Settings *settings, Error *error)
+{
+    Recipes recipes = {0};
+    Lines warnings = {0};
+    bool ok = settings->operands.count || fail_usage(error, "run takes one or more job files");
+    for (size_t i = 0; ok && i < settings->operands.count; i++)
+        ok = job_file_read(settings->operands.items[i], &recipes, &warnings, error);
+    print_warnings(&warnings);
+    if (ok && recipes.count > 1 && settings_given(settings, "output"))
+        ok = fail_usage(error, "-o names one output, but there are %zu jobs", recipes.count);
+    for (size_t i = 0; ok && i < recipes.count; i++) {
+        if (i && !settings_given(settings, "json"))
+            putchar('\n');
+        ok = apply_overrides(&recipes.items[i], settings, error) &&
+             command_run_recipe(&recipes.items[i], error);
+        fflush(stdout);
+        if (!ok && recipes.count > 1)
+            error_prefix(error, "job %zu of %zu", i + 1, recipes.count);
+    }
+    lines_free(&warnings);
+    recipes_free(&recipes);
+    return ok;
+}
+
+const Command run_command = {
+    .name = "run",
+    .operands = "FILE...",
+    .summary = "run ai-toolkit's rescale jobs, from YAML or JSON",
+    .tables = (const Option *const[]){options, device_options, common_options, NULL},
+    .run = run,
+};

@@ -1,0 +1,163 @@
+#include "format/hashes.h"
+
+#include "base/file.h"
+#include "base/parallel.h"
+#include "base/text.h"
+#include "format/safetensors.h"
+
+#include <openssl/evp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    BUFFER_BYTES = 128 << 10,
+    SAMPLE_START = 0x100000,
+    SAMPLE_END = 0x110000
+};
+
+static bool check(int status, Error *error)
+{
+    return status == 1 || fail(error, "cannot compute SHA-256");
+}
+
+bool hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from, Error *error)
+{
+    *hasher = (Hasher){fd, path, from, EVP_MD_CTX_new(), malloc(BUFFER_BYTES)};
+    return hasher->context && hasher->buffer
+               ? check(EVP_DigestInit_ex(hasher->context, EVP_sha256(), NULL), error)
+               : fail_memory(error);
+}
+
+bool hasher_advance(Hasher *hasher, uint64_t to, Error *error)
+{
+    for (size_t size; hasher->position < to; hasher->position += size) {
+        size = LESSER(to - hasher->position, (uint64_t)BUFFER_BYTES);
+        if (!file_read_at(hasher->fd, hasher->path, hasher->position, hasher->buffer, size, error) ||
+            !check(EVP_DigestUpdate(hasher->context, hasher->buffer, size), error))
+            return false;
+    }
+    return true;
+}
+
+bool hasher_finish(Hasher *hasher, Hash *hash, Error *error)
+{
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    if (!check(EVP_DigestFinal_ex(hasher->context, digest, NULL), error))
+        return false;
+    for (size_t i = 0; i < sizeof hash->text / 2; i++)
+        snprintf(hash->text + 2 * i, 3, "%02x", digest[i]);
+    return true;
+}
+
+void hasher_close(Hasher *hasher)
+{
+    EVP_MD_CTX_free(hasher->context);
+    free(hasher->buffer);
+    *hasher = (Hasher){0};
+}
+
+static cJSON *training_metadata(const cJSON *metadata)
+{
+    cJSON *kept = cJSON_CreateObject();
+    bool ok = kept != NULL;
+    for (const cJSON *item = metadata->child; ok && item; item = item->next)
+        ok = !starts_with(item->string, "ss_") ||
+             json_put(kept, item->string, cJSON_CreateStringReference(item->valuestring));
+    return json_finish(kept, ok);
+}
+
+/* `moved` are the tensors at their offsets in the imagined file. */
+static bool hash_imagined_sample(Hasher *hasher, const Tensor *tensors, const Tensor *moved, size_t count,
+                                 const Layout *layout, Error *error)
+{
+    uint64_t position = CLAMP(layout->header_size, SAMPLE_START, SAMPLE_END);
+    if (position > SAMPLE_START &&
+        !check(EVP_DigestUpdate(hasher->context, layout->header + SAMPLE_START, position - SAMPLE_START),
+               error))
+        return false;
+    for (size_t i = 0; position < LESSER(layout->file_size, SAMPLE_END); i = (i + 1) % count) {
+        if (position < moved[i].offset || position >= moved[i].offset + moved[i].bytes)
+            continue;
+        uint64_t size = LESSER(moved[i].offset + moved[i].bytes, SAMPLE_END) - position;
+        hasher->position = tensors[i].offset + (position - moved[i].offset);
+        if (!hasher_advance(hasher, hasher->position + size, error))
+            return false;
+        position += size;
+    }
+    return true;
+}
+
+bool hash_legacy(int fd, const char *path, const Tensor *tensors, size_t count, const cJSON *metadata,
+                 Hash *hash, Error *error)
+{
+    Arena arena = {0};
+    Hasher hasher = {0};
+    Layout layout;
+    Tensor *moved = arena_copy(&arena, tensors, count * sizeof *tensors);
+    cJSON *training = training_metadata(metadata);
+    bool ok = ((moved && training) || fail_memory(error)) &&
+              safetensors_lay_out_as_reference(moved, count, training, &arena, &layout, error) &&
+              hasher_open(&hasher, fd, path, 0, error) &&
+              hash_imagined_sample(&hasher, tensors, moved, count, &layout, error) &&
+              hasher_finish(&hasher, hash, error);
+    hash->text[AUTO_V1_DIGITS] = '\0';
+    hasher_close(&hasher);
+    cJSON_Delete(training);
+    arena_free(&arena);
+    return ok;
+}
+
+typedef struct {
+    const TensorFile *file;
+    uint64_t from, to;
+    Hash *hash;
+    bool failed;
+    Error error;
+} Range;
+
+static bool hash_range(void *context, size_t index)
+{
+    Range *range = (Range *)context + index;
+    Hasher hasher;
+    range->failed = !hasher_open(&hasher, range->file->fd, range->file->path, range->from, &range->error) ||
+                    !hasher_advance(&hasher, range->to, &range->error) ||
+                    !hasher_finish(&hasher, range->hash, &range->error);
+    hasher_close(&hasher);
+    return !range->failed;
+}
+
+static void find_stale(const TensorFile *file, FileHashes *hashes)
+{
+    const char *const keys[] = {DATA_HASH_KEY, LEGACY_HASH_KEY, MODELSPEC_HASH_KEY};
+    const Hash *const actual[] = {&hashes->data, &hashes->legacy, &hashes->data};
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        const char *stored = cJSON_GetStringValue(json_get(file->metadata, keys[i]));
+        if (stored && strcasecmp(stored + (starts_with(stored, "0x") ? 2 : 0), actual[i]->text) != 0)
+            hashes->stale[count++] = keys[i];
+    }
+}
+
+bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
+{
+    *hashes = (FileHashes){0};
+    /* The two long ones run side by side, so a cold file is read from the disk once. */
+    Range ranges[] = {
+        {.file = file, .to = file->size, .hash = &hashes->whole},
+        {.file = file, .from = file->header_size, .to = file->size, .hash = &hashes->data},
+        {.file = file, .from = SAMPLE_START, .to = LESSER(file->size, SAMPLE_END), .hash = &hashes->sample}};
+    parallel_for(COUNT_OF(ranges), 2, hash_range, ranges);
+    for (size_t i = 0; i < COUNT_OF(ranges); i++) {
+        if (ranges[i].failed) {
+            *error = ranges[i].error;
+            return false;
+        }
+    }
+    hashes->sample.text[AUTO_V1_DIGITS] = '\0';
+    if (!hash_legacy(file->fd, file->path, file->tensors, file->count, file->metadata, &hashes->legacy,
+                     error))
+        return false;
+    find_stale(file, hashes);
+    return true;
+}

@@ -1,0 +1,48 @@
+#include "format/model_files.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <string.h>
+
+bool is_model_file_name(const char *name)
+{
+    static const char *const extensions[] = {".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf"};
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (ends_with_any_case(name, extensions[i]))
+            return true;
+    return false;
+}
+
+static int compare_names(const FTSENT **a, const FTSENT **b)
+{
+    return strverscmp((*a)->fts_name, (*b)->fts_name);
+}
+
+static bool is_wanted(const FTSENT *entry)
+{
+    if (entry->fts_info == FTS_D || entry->fts_info == FTS_DP || entry->fts_info == FTS_DC)
+        return false;
+    return entry->fts_info == FTS_DNR || is_model_file_name(entry->fts_name);
+}
+
+bool model_files_list(const char *folder, Lines *paths, Error *error)
+{
+    FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, compare_names);
+    if (!tree)
+        return fail_errno(error, "%s", folder);
+    bool ok = true;
+    for (FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));) {
+        size_t before = paths->count;
+        if (entry->fts_level > 0 && entry->fts_name[0] == '.') {
+            fts_set(tree, entry, FTS_SKIP);
+        } else if (is_wanted(entry)) {
+            lines_add(paths, "%s", entry->fts_path);
+            ok = paths->count > before || fail_memory(error);
+        }
+    }
+    ok = ok && (errno == 0 || fail_errno(error, "%s", folder));
+    fts_close(tree);
+    return ok;
+}

@@ -1,0 +1,297 @@
+#include "job/job_file.h"
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/unicode.h"
+#include "base/yaml_json.h"
+#include "format/model_files.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+enum {
+    MAX_FILE_BYTES = 1 << 20,
+    MAX_VALUES = 20000,
+    MAX_NAME_BYTES = 255
+};
+
+typedef struct {
+    const char *path;
+    const cJSON *job;
+    const char *name; /* stands for "[name]" */
+    Lines *warnings;
+    Arena arena;
+} Reader;
+
+/* Python would silently take the last of two values. */
+static bool find(const cJSON *map, const char *key, const cJSON **found, Error *error)
+{
+    *found = NULL;
+    for (const cJSON *item = cJSON_IsObject(map) ? map->child : NULL; item; item = item->next) {
+        if (strcmp(item->string, key) != 0)
+            continue;
+        if (*found && !cJSON_Compare(*found, item, true))
+            return fail(error, "%s is given twice, with different values", key);
+        *found = item;
+    }
+    if (cJSON_IsNull(*found))
+        *found = NULL;
+    return true;
+}
+
+static bool write_variable(FILE *out, const char *name, size_t length, Error *error)
+{
+    char *copy = strndup(name, length);
+    const char *value = copy ? getenv(copy) : NULL;
+    free(copy);
+    if (value)
+        fputs(value, out);
+    return value || fail(error, "the environment variable %.*s is not set", (int)LESSER(length, 80), name);
+}
+
+/* Replaces ${VARIABLE} and [name], within a value, so that neither can change the file's structure. */
+static char *expand(const Reader *reader, const char *text, Error *error)
+{
+    char *expanded = NULL;
+    size_t size;
+    FILE *out = open_memstream(&expanded, &size);
+    bool ok = out || fail_memory(error);
+    for (const char *end = text; ok && *text; text = end + 1) {
+        if (starts_with(text, "${") && (end = strchrnul(text, '}'), *end)) {
+            ok = write_variable(out, text + 2, (size_t)(end - text) - 2, error);
+        } else if (reader->name && starts_with(text, "[name]")) {
+            fputs(reader->name, out);
+            end = strchr(text, ']');
+        } else {
+            fputc(*(end = text), out);
+        }
+    }
+    if (out && fclose(out) != 0)
+        ok = fail_memory(error);
+    if (!ok)
+        free(expanded);
+    return ok ? expanded : NULL;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the parsers limit the depth */
+static bool expand_tree(const Reader *reader, cJSON *json, Error *error)
+{
+    char *text = cJSON_IsString(json) ? expand(reader, json->valuestring, error) : NULL;
+    bool ok = !cJSON_IsString(json) || (text && (cJSON_SetValuestring(json, text) || fail_memory(error)));
+    free(text);
+    for (cJSON *item = json->child; ok && item; item = item->next)
+        ok = expand_tree(reader, item, error);
+    return ok;
+}
+
+/* A string as it is, and anything else as JSON. */
+static const char *text_of(Reader *reader, const cJSON *value, Error *error)
+{
+    char *printed = cJSON_IsString(value) ? NULL : json_print(value, false);
+    const char *text = cJSON_IsString(value) ? value->valuestring
+                       : printed             ? arena_printf(&reader->arena, "%s", printed)
+                                             : NULL;
+    free(printed);
+    if (!text)
+        error_set_memory(error);
+    return text;
+}
+
+/* Without a fallback the key is required. */
+static const char *get_text(Reader *reader, const cJSON *map, const char *key, const char *fallback,
+                            Error *error)
+{
+    const cJSON *value;
+    if (!find(map, key, &value, error))
+        return NULL;
+    if (!value && !fallback)
+        error_set(error, ERROR_FAILED, "%s is missing", key);
+    else if (cJSON_IsArray(value) || cJSON_IsObject(value))
+        error_set(error, ERROR_FAILED,
+                  "%s must be one value, not a list or map; text that starts with [ or { needs quotes", key);
+    else
+        return value ? text_of(reader, value, error) : fallback;
+    return NULL;
+}
+
+static bool get_flag(Reader *reader, const cJSON *map, const char *key, bool *flag, Error *error)
+{
+    const char *text = get_text(reader, map, key, "false", error);
+    if (!text)
+        return false;
+    *flag = equals_any(text, LIST("true", "True", "TRUE", "yes", "1"));
+    return *flag || equals_any(text, LIST("false", "False", "FALSE", "no", "0")) ||
+           fail(error, "%s is \"%.40s\", not true or false", key, text);
+}
+
+static bool add_meta(Reader *reader, Settings *settings, const char *key, const char *value, Error *error)
+{
+    if (!*key || strchr(key, '='))
+        return fail(error, "the meta key \"%.40s\" is empty or holds \"=\"", key);
+    const char *entry = arena_printf(&reader->arena, "%s=%s", key, value);
+    return entry ? settings_set(settings, "set-meta", entry, error) : fail_memory(error);
+}
+
+static bool set_metadata(Reader *reader, const cJSON *process, Settings *settings, Error *error)
+{
+    bool replace, xl, v2;
+    const cJSON *meta;
+    if (!get_flag(reader, process, "replace_meta", &replace, error) ||
+        !get_flag(reader, process, "is_xl", &xl, error) || !get_flag(reader, process, "is_v2", &v2, error) ||
+        !find(reader->job, "meta", &meta, error))
+        return false;
+    if (!replace)
+        return true;
+    if (meta && !cJSON_IsObject(meta))
+        return fail(error, "meta must be a map");
+    for (const cJSON *item = meta ? meta->child : NULL; item; item = item->next) {
+        const char *value = text_of(reader, item, error);
+        /* Hashes pasted from the old file would be stale. */
+        bool stale = starts_with(item->string, "sshs_") || starts_with(item->string, "modelspec.hash_");
+        if (!value || (!stale && !add_meta(reader, settings, item->string, value, error)))
+            return false;
+    }
+    return settings_set(settings, "replace-meta", "", error) &&
+           (!v2 || add_meta(reader, settings, "ss_v2", "true", error)) &&
+           add_meta(reader, settings, "ss_base_model_version",
+                    v2   ? "sd_2.1"
+                    : xl ? "sdxl_1.0"
+                         : "sd_1.5",
+                    error);
+}
+
+/* A message about an option is about the key that stands for it. */
+static bool set_option(Settings *settings, const char *option, const char *key, const char *text,
+                       Error *error)
+{
+    if (settings_set(settings, option, text, error))
+        return true;
+    Error cause = *error;
+    const char *colon = strstr(cause.message, ": ");
+    return fail(error, "%s: %.4000s", key, colon ? colon + 2 : cause.message);
+}
+
+static bool is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static bool set_paths(Reader *reader, const cJSON *process, Settings *settings, Error *error)
+{
+    const char *input = get_text(reader, process, "input_path", NULL, error);
+    const char *output = input ? get_text(reader, process, "output_path", NULL, error) : NULL;
+    if (!output)
+        return false;
+    if (!utf8_is_safe(input) || !utf8_is_safe(output) || strchr(output, '\\'))
+        return fail(error, "%s holds a backslash or control character; write its folders with /",
+                    utf8_is_safe(input) ? "output_path" : "input_path");
+    char *from = path_expand_home(input), *to = path_expand_home(output);
+    /* Naming the input as the output can only mean replacing it. */
+    bool ok = ((from && to) || fail_memory(error)) && settings_add_operand(settings, from, error) &&
+              set_option(settings, "output", "output_path", to, error) &&
+              settings_set(settings, "parents", "", error) &&
+              (!is_same_file(from, to) || settings_set(settings, "force", "", error));
+    free(from);
+    free(to);
+    return ok;
+}
+
+static bool read_process(Reader *reader, const cJSON *process, Settings *settings, Error *error)
+{
+    static const struct {
+        const char *key, *option, *fallback;
+    } values[] = {{"current_weight", "current", NULL},
+                  {"target_weight", "target", NULL},
+                  {"scale_target", "scale-target", "up_down"},
+                  {"save_dtype", "dtype", "fp16"}};
+    const char *type = get_text(reader, process, "type", NULL, error);
+    if (!type || strcmp(type, "rescale_lora") != 0)
+        return type && fail(error, "its type is \"%.40s\", but only rescale_lora can be run", type);
+    for (const cJSON *item = process->child; item; item = item->next)
+        if (!equals_any(item->string,
+                        LIST("type", "name", "input_path", "output_path", "current_weight", "target_weight",
+                             "scale_target", "save_dtype", "replace_meta", "is_xl", "is_v2")))
+            lines_add(reader->warnings, "%s: the key \"%.40s\" means nothing to rescale_lora, and is ignored",
+                      reader->path, item->string);
+    for (size_t i = 0; i < COUNT_OF(values); i++) {
+        const char *text = get_text(reader, process, values[i].key, values[i].fallback, error);
+        if (!text || !set_option(settings, values[i].option, values[i].key, text, error))
+            return false;
+    }
+    return set_paths(reader, process, settings, error) && set_metadata(reader, process, settings, error);
+}
+
+static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
+{
+    const cJSON *config, *processes;
+    if (!cJSON_IsObject(job) || !json_get(job, "job"))
+        return fail(error, "not an ai-toolkit job: it has no \"job: mod\"");
+    const char *kind = get_text(reader, job, "job", NULL, error);
+    if (!kind || strcmp(kind, "mod") != 0)
+        return kind &&
+               fail(error, "its job is \"%.40s\", but only \"mod\", with rescale_lora, can be run", kind);
+    if (!find(job, "config", &config, error) || !find(config, "process", &processes, error))
+        return false;
+    if (!cJSON_IsArray(processes) || !processes->child)
+        return fail(error, "config needs a process list, each item starting with \"- type: rescale_lora\"");
+    const char *written = get_text(reader, config, "name", NULL, error);
+    char *name = written ? expand(reader, written, error) : NULL;
+    if (!name)
+        return fail_within(error, "config");
+    reader->name = name;
+    bool ok = (strlen(name) <= MAX_NAME_BYTES || fail(error, "the name is over the limit of 255 bytes")) &&
+              expand_tree(reader, job, error);
+    int number = 1;
+    for (const cJSON *process = processes->child; ok && process; process = process->next, number++) {
+        if (!(ok = ARRAY_GROW(recipes->items, recipes->count) || fail_memory(error)))
+            break;
+        Recipe *recipe = &recipes->items[recipes->count++];
+        *recipe = recipe_for(&rescale_operation);
+        ok = read_process(reader, process, &recipe->settings, error) ||
+             fail_within(error, "process %d", number);
+    }
+    free(name);
+    return ok;
+}
+
+/* YAML takes in nearly all JSON, but not the escapes that Python writes for emoji. */
+static cJSON *parse(const char *path, char *text, Error *error)
+{
+    if (!ends_with_any_case(path, ".json") && !ends_with_any_case(path, ".jsonc"))
+        return yaml_to_json(text, MAX_VALUES, error);
+    return json_parse(text, MAX_VALUES, error);
+}
+
+bool job_file_read(const char *path, Recipes *recipes, Lines *warnings, Error *error)
+{
+    if (is_model_file_name(path))
+        return fail(error, "%s: a model, not a job file", path);
+    char *text = file_read_text(path, MAX_FILE_BYTES, error);
+    if (!text)
+        return false;
+    cJSON *job = parse(path, text, error);
+    Reader reader = {.path = path, .job = job, .warnings = warnings};
+    bool ok = job && read_job(&reader, job, recipes, error);
+    arena_free(&reader.arena);
+    cJSON_Delete(job);
+    free(text);
+    if (!ok)
+        error->kind = ERROR_FAILED;
+    return ok || fail_within(error, "%s", path);
+}
+
+void recipes_free(Recipes *recipes)
+{
+    for (size_t i = 0; i < recipes->count; i++)
+        settings_free(&recipes->items[i].settings);
+    free(recipes->items);
+    *recipes = (Recipes){0};
+}

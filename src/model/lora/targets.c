@@ -1,0 +1,147 @@
+/* Finds which layer of which family each module changes. */
+#include "base/text.h"
+#include "model/lora/keys.h"
+#include "model/lora/reading.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    Lora *lora;
+    Arena *arena;
+    const char **names;
+    Entry *entries; /* each module as the checkpoint's tensor that it changes, as far as that is known */
+    Family family;  /* that they are placed in */
+    size_t in_denoiser, elsewhere, lost_in_denoiser; /* how many matched a layer, or should have */
+} Placing;
+
+/* Without a family, the blocks come from the numbers between dots. */
+static const char *with_dots_around_numbers(Arena *arena, const char *name)
+{
+    char *copy = arena_copy(arena, name, strlen(name) + 1);
+    for (char *mark = copy; mark && (mark = strchr(mark, '_')); mark++) {
+        size_t digits = strspn(mark + 1, "0123456789");
+        if (digits && mark[1 + digits] == '_')
+            *mark = mark[1 + digits] = '.';
+    }
+    return copy;
+}
+
+static Fit fit_of(const Alias *alias, const LoraModule *module)
+{
+    if (alias->fit != FIT_SWAPPED_IF_LAST)
+        return alias->fit;
+    return module->rows == 2 * module->columns ? FIT_SWAPPED : FIT_WHOLE;
+}
+
+static bool place(Placing *placing, size_t index)
+{
+    LoraModule *module = &placing->lora->modules[index];
+    const char *name = placing->names[index], *path, *key = name;
+    unsigned components = lora_prefix_find(name, &path)->components;
+    Alias alias = {.exact = false};
+    bool found = alias_in_checkpoint(placing->family, components, path, &alias);
+    if (found)
+        key = arena_copy(placing->arena, alias.name, strlen(alias.name) + 1);
+    else if (placing->family == FAMILY_UNKNOWN && lora_name_is_flat(name))
+        key = with_dots_around_numbers(placing->arena, name);
+    if (!key)
+        return false;
+
+    module->target = alias.exact ? key : NULL;
+    module->fit = fit_of(&alias, module);
+    module->part = found ? name_part(key) : components & COMPONENT_DENOISER ? PART_OTHER : PART_TEXT_ENCODER;
+    placing->entries[index] = (Entry){key, NULL, module->part};
+    placing->in_denoiser += alias.exact && module->part == PART_DENOISER;
+    placing->elsewhere += alias.exact && module->part != PART_DENOISER;
+    placing->lost_in_denoiser += !found && components & COMPONENT_DENOISER;
+    return true;
+}
+
+static bool place_all(Placing *placing, Family family)
+{
+    placing->family = family;
+    placing->in_denoiser = placing->elsewhere = placing->lost_in_denoiser = 0;
+    for (size_t i = 0; i < placing->lora->count; i++)
+        if (!place(placing, i))
+            return false;
+    return true;
+}
+
+/* The families whose layers most modules match. Where nothing but text encoders is changed, those decide. */
+static bool find_candidates(Placing *placing, FamilySet *candidates)
+{
+    size_t most = 0;
+    *candidates = FITS_UNKNOWN;
+    for (Family family = 0; family < FAMILY_UNKNOWN; family++) {
+        if (!place_all(placing, family))
+            return false;
+        size_t matched = placing->in_denoiser + placing->elsewhere;
+        if (placing->in_denoiser == placing->lora->count - placing->elsewhere && placing->in_denoiser &&
+            FAMILY_BIT(family) & FITS_UNET) {
+            *candidates = FITS_UNET & ~(FAMILY_BIT(family) - 1); /* the later UNets have these names too */
+            return true;
+        }
+        if (!matched || matched < most || (!placing->in_denoiser && placing->lost_in_denoiser > matched))
+            continue;
+        *candidates = (matched == most ? *candidates : 0) | FAMILY_BIT(family);
+        most = matched;
+    }
+    return place_all(placing, family_first(*candidates));
+}
+
+static bool assign_blocks(const Placing *placing)
+{
+    Lora *lora = placing->lora;
+    int *assigned = arena_alloc(placing->arena, lora->count, sizeof *assigned);
+    if (!assigned || !blocks_of_entries(&lora->blocks, lora->family, placing->entries, lora->count, assigned))
+        return false;
+    for (size_t i = 0; i < lora->count; i++)
+        lora->modules[i].block = assigned[i];
+    for (size_t i = 0; i < lora->file->count; i++) {
+        const LoraModule *module = lora->members[i].module;
+        if (module && module->block != NO_BLOCK) {
+            lora->blocks.items[module->block].tensors++;
+            lora->blocks.items[module->block].values += lora->file->tensors[i].elements;
+        }
+    }
+    return true;
+}
+
+static const char *naming_of(const LoraModule *module)
+{
+    const char *path, *tool = lora_prefix_find(module->name, &path)->tool;
+    if (module->spelling == SPELLING_INDEXED || module->spelling == SPELLING_XLABS)
+        return module->spelling == SPELLING_XLABS ? "XLabs" : "cloneofsimo";
+    if (starts_with(module->name, "base_model.model.") || (!tool && module->spelling == SPELLING_PEFT))
+        return "PEFT";
+    return tool ? tool : module->spelling == SPELLING_DIFFUSERS ? "diffusers" : "unprefixed";
+}
+
+bool lora_place_modules(Lora *lora, TensorFile *file)
+{
+    Placing placing = {.lora = lora,
+                       .arena = &file->arena,
+                       .names = arena_alloc(&file->arena, lora->count, sizeof(char *)),
+                       .entries = arena_alloc(&file->arena, lora->count, sizeof(Entry))};
+    if (!placing.names || !placing.entries)
+        return false;
+    bool indexed = false;
+    for (size_t i = 0; i < lora->count; i++) {
+        placing.names[i] = lora->modules[i].name;
+        indexed |= lora->modules[i].spelling == SPELLING_INDEXED;
+    }
+    FamilySet candidates;
+    if ((indexed && !lora_spell_indices(lora, file, placing.names)) ||
+        !find_candidates(&placing, &candidates))
+        return false;
+    lora->family = lora_choose_family(lora, placing.names, candidates);
+    if (lora->family != placing.family && !place_all(&placing, lora->family))
+        return false;
+    size_t typical = 0;
+    while (typical + 1 < lora->count && lora->modules[typical].part != PART_DENOISER)
+        typical++;
+    lora->naming = naming_of(&lora->modules[typical]);
+    return assign_blocks(&placing);
+}

@@ -1,0 +1,60 @@
+#include "ops/lora/scaling.h"
+
+#include <math.h>
+
+/* Far enough inside float32's range for any F16 value to be multiplied. */
+#define LARGEST_FACTOR 1e30
+
+static bool check_scalable(const LoraModule *module, double factor, Error *error)
+{
+    if (factor == 0 || factor == 1)
+        return true;
+    if (!lora_is_understood(module))
+        return fail(error, "its type, %s, is not understood, so it cannot be rescaled",
+                    lora_type_label(module));
+    if (module->tensors[ROLE_MAGNITUDE])
+        return fail(error,
+                    "DoRA's change depends on the base model, so no factor scales it exactly; that needs "
+                    "--base, which this version does not have");
+    return (fabs(factor) <= LARGEST_FACTOR && fabs(factor) >= 1 / LARGEST_FACTOR) ||
+           fail(error, "the factor %g is outside the limits of 1e-30 to 1e30", factor);
+}
+
+static bool heeds_alpha(const LoraModule *module)
+{
+    return module->rank && module->spelling != SPELLING_XLABS && module->spelling != SPELLING_INDEXED &&
+           !module->tensors[ROLE_SCALE] && !module->tensors[ROLE_UP_BIAS];
+}
+
+bool scaling_choose(const Lora *lora, const LoraModule *module, double factor, bool by_alpha,
+                    Scaling *scaling, Error *error)
+{
+    /* The loader of numbered modules goes by position, so a gap would break the file. */
+    *scaling = (Scaling){.left_out = factor == 0 && module->spelling != SPELLING_INDEXED, .alpha = NAN};
+    for (Role role = 0; role <= ROLE_OTHER; role++)
+        scaling->factors[role] = 1;
+    if (!check_scalable(module, factor, error))
+        return false;
+    if (scaling->left_out || !lora_is_understood(module))
+        return true;
+
+    double present = module->scale * (double)module->rank;
+    scaling->factors[ROLE_BIAS] = scaling->factors[ROLE_UP_BIAS] = factor;
+    if (by_alpha && heeds_alpha(module)) {
+        scaling->alpha =
+            factor * (module->tensors[ROLE_ALPHA] && module->alpha != 0 ? module->alpha : present);
+        return true;
+    }
+    if (module->type == LORA_PLAIN && !by_alpha && factor != 0) {
+        scaling->factors[ROLE_RIGHT] = sqrt(fabs(factor));
+        scaling->factors[ROLE_LEFT] = copysign(sqrt(fabs(factor)), factor);
+    } else {
+        scaling->factors[module->tensors[ROLE_WHOLE] ? ROLE_WHOLE : ROLE_LEFT] = factor;
+    }
+    /* Loaders disagree on alpha 0, and with `by_alpha` PEFT's settings give way to tensors. */
+    if (module->tensors[ROLE_ALPHA] && module->alpha == 0)
+        scaling->alpha = (double)GREATER(module->rank, 1);
+    else if (by_alpha && lora->peft_settings && !module->tensors[ROLE_ALPHA] && !isnan(module->alpha))
+        scaling->alpha = present;
+    return true;
+}

@@ -1,0 +1,15 @@
+/* Which of a module's tensors to multiply, and by what, so that Δ is multiplied by a factor. */
+#pragma once
+
+#include "model/lora/lora.h"
+
+typedef struct {
+    bool left_out;
+    double factors[ROLE_OTHER + 1];
+    double alpha; /* to be written, in a new tensor if there is none; NaN where nothing changes */
+} Scaling;
+
+/* With `by_alpha` the factors stay as they are wherever every loader heeds an alpha. Fails for a module that
+ * no factor scales exactly. */
+bool scaling_choose(const Lora *lora, const LoraModule *module, double factor, bool by_alpha,
+                    Scaling *scaling, Error *error);
