@@ -115,6 +115,8 @@ libengine_a_SOURCES = \
 
 libui_a_SOURCES = \
 	ui/app.c ui/app.h \
+	ui/composer.c ui/composer.h \
+	ui/composer_view.c \
 	ui/dialogs.h \
 	ui/draw.c ui/draw.h \
 	ui/editor.c ui/editor.h \
@@ -125,6 +127,11 @@ libui_a_SOURCES = \
 	ui/jobs_screen.c \
 	ui/keymap.c ui/keymap.h \
 	ui/list.c ui/list.h \
+	ui/lora/module_table.c \
+	ui/lora/module_view.c \
+	ui/lora/screen.c ui/lora/screen.h \
+	ui/lora/subject.c ui/lora/subject.h \
+	ui/lora/view.c \
 	ui/menu.c \
 	ui/merge/screen.c ui/merge/screen.h \
 	ui/merge/view.c \

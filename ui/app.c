@@ -134,8 +134,9 @@ static void quit(Panel *panel, int unused)
 
 /* Jobs is on 5 so that screens can come before it without moving anyone's keys. */
 const Binding app_keys[] = {
-    {{'1'}, show_screen, SCREEN_MODELS, "Models, Merge, Jobs", NULL},
+    {{'1'}, show_screen, SCREEN_MODELS, "Models, Merge, LoRA, Jobs", NULL},
     {{'2'}, show_screen, SCREEN_MERGE, NULL, NULL},
+    {{'3'}, show_screen, SCREEN_LORA, NULL, NULL},
     {{'5'}, show_screen, SCREEN_JOBS, NULL, NULL},
     {{'\t'}, next_screen, 1, "next or previous screen", NULL},
     {{KEY_BTAB}, next_screen, -1, NULL, NULL},

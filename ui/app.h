@@ -8,6 +8,7 @@
 typedef enum {
     SCREEN_MODELS,
     SCREEN_MERGE,
+    SCREEN_LORA,
     SCREEN_JOBS,
     SCREEN_COUNT
 } ScreenId;

@@ -10,7 +10,8 @@ typedef struct {
     const char *label, *text, *hint;
     bool path; /* Tab completes */
     int argument;
-    /* Gets the text without blanks at its ends. After a failure the prompt stays, and shows the error. */
+    /* Gets the text without blanks at its ends. After a failure the prompt stays, and shows the error.
+     * Optional. */
     bool (*accept)(Panel *owner, int argument, const char *text, Error *error);
     void (*changed)(Panel *owner, const char *text); /* on each key, and with "" on Esc; optional */
     void (*move)(Panel *owner, int motion);          /* up and down; optional */

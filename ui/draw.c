@@ -65,10 +65,11 @@ static const char *ascii_spelling(uint32_t character)
         const wchar_t *characters;
         const char *spelling;
     } spellings[] = {
-        {L"α", "alpha"}, {L"β", "beta"}, {L"━", "="},    {L"─·", "-"}, {L"│", "|"},  {L"╭╮╰╯", "+"},
-        {L"●", "O"},     {L"◇", "o"},    {L"◆", "*"},    {L"▸›", ">"}, {L"‹", "<"},  {L"…", "~"},
-        {L"×", "x"},     {L"▁▂", "_"},   {L"▃▄", "."},   {L"▅▆", ":"}, {L"▇█", "#"}, {L"←", "Left"},
-        {L"→", "Right"}, {L"↑", "Up"},   {L"↓", "Down"},
+        {L"α", "alpha"}, {L"β", "beta"}, {L"━", "="},    {L"─·", "-"},  {L"│", "|"},    {L"╭╮╰╯", "+"},
+        {L"●", "O"},     {L"◇", "o"},    {L"◆", "*"},    {L"▸›", ">"},  {L"‹", "<"},    {L"…", "~"},
+        {L"×", "x"},     {L"▁▂", "_"},   {L"▃▄", "."},   {L"▅▆", ":"},  {L"▇█", "#"},   {L"←", "Left"},
+        {L"→", "Right"}, {L"↑", "Up"},   {L"↓", "Down"}, {L"▏▎▍", "|"}, {L"▌▋▊▉", "#"}, {L"░", "."},
+        {L"‖", "|"},     {L"Δ", "D"},
     };
     for (size_t i = 0; i < COUNT_OF(spellings); i++)
         if (wcschr(spellings[i].characters, (wchar_t)character))
@@ -200,6 +201,16 @@ void pen_name(Pen *pen, Style style, int width, const char *text)
         put_text(pen, style, text);
 }
 
+void pen_tail(Pen *pen, Style style, const char *text)
+{
+    int excess = text_columns(text) - (pen->end - pen->x);
+    if (excess > 0)
+        pen_repeat(pen, style, "…", 1);
+    for (excess += excess > 0; excess > 0 && *text;)
+        excess -= next_glyph(&text).columns;
+    put_text(pen, style, text);
+}
+
 void pen_repeat(Pen *pen, Style style, const char *glyph, int count)
 {
     for (; count > 0 && pen->x < pen->end; count--)
@@ -211,6 +222,15 @@ void pen_progress(Pen *pen, Style style, int width, double fraction)
     int filled = (int)(CLAMP(fraction, 0, 1) * width);
     pen_repeat(pen, style, "━", filled);
     pen_repeat(pen, STYLE_DIM, "─", width - filled);
+}
+
+void pen_bar(Pen *pen, Style style, int width, double level, double shadow)
+{
+    static const char *const ends[] = {"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
+    int eighths = (int)ceil(8 * CLAMP(level, 0, 1) * width - 1e-9), start = pen->x;
+    pen_repeat(pen, style, "█", eighths / 8);
+    pen_repeat(pen, style, ends[eighths % 8], eighths % 8 > 0);
+    pen_repeat(pen, STYLE_DIM, "░", (int)ceil(CLAMP(shadow, 0, 1) * width - 1e-9) - (pen->x - start));
 }
 
 void pen_sparkline(Pen *pen, Style style, int width, const double *values, int count)

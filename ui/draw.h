@@ -45,8 +45,14 @@ void pen_cell(Pen *pen, Style style, int width, const char *format, ...) PRINTF_
  */
 void pen_name(Pen *pen, Style style, int width, const char *text);
 
+/* As much of the text's end as fits. */
+void pen_tail(Pen *pen, Style style, const char *text);
+
 void pen_repeat(Pen *pen, Style style, const char *glyph, int count);
 void pen_progress(Pen *pen, Style style, int width, double fraction);
+
+/* A bar in eighths of a column, and beyond it a shadow. Both lengths are between 0 and 1. */
+void pen_bar(Pen *pen, Style style, int width, double level, double shadow);
 
 /* One column per value, or a sample of them, between 0 and 1. */
 void pen_sparkline(Pen *pen, Style style, int width, const double *values, int count);

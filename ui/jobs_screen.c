@@ -85,7 +85,9 @@ static size_t describe(const Job *job, Lines *lines)
         lines_extend(lines, &job->summary);
     else
         for (size_t i = 0; i < settings->operands.count; i++)
-            lines_add(lines, "%-8c %s", (char)('A' + i), settings->operands.items[i]);
+            lines_add(lines, "%-8s %s",
+                      settings->operands.count > 1 ? (char[]){(char)('A' + i), '\0'} : "input",
+                      settings->operands.items[i]);
     for (size_t i = 0; i < settings->count; i++)
         if (settings->items[i].option->flags & OPTION_STORED)
             describe_setting(&settings->items[i], lines);

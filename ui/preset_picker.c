@@ -31,8 +31,8 @@ static bool spread(const Picker *picker, const Preset *preset, double *values, L
 {
     Error ignored;
     WeightContext context = {
-        .blocks = &picker->owner->sliders.blocks, .use = picker->owner->use, .warnings = warnings};
-    return preset_use(preset) == picker->owner->use &&
+        .blocks = &picker->owner->sliders.blocks, .use = picker->owner->sliders.use, .warnings = warnings};
+    return (context.use == USE_LORA || preset_use(preset) == USE_MERGE) &&
            weights_from_preset(preset, &context, values, &ignored);
 }
 
@@ -43,17 +43,23 @@ static int closeness(const char *name, const char *text)
     return !found || !*name ? 0 : found > name ? 1 : strlen(name) > strlen(text) ? 2 : 3;
 }
 
+/* A merge's curve also suits a LoRA, but those made for it come first. */
+static int priority(const Picker *picker, const Preset *preset, const char *text)
+{
+    int close = GREATER(closeness(preset->name, text), closeness(preset->alias, text));
+    return close ? 2 * close - (preset->built_in && preset_use(preset) != picker->owner->sliders.use) : 0;
+}
+
 static void apply_filter(Picker *picker)
 {
     Editor typed = picker->filter;
     const char *text = trim(typed.text);
     double values[MAX_BLOCKS];
     picker->list.count = picker->list.cursor = 0;
-    for (int wanted = 3; wanted > 0; wanted--) {
+    for (int wanted = 6; wanted > 0; wanted--) {
         for (size_t i = 0; i < picker->presets.count; i++) {
             const Preset *preset = &picker->presets.items[i];
-            if (GREATER(closeness(preset->name, text), closeness(preset->alias, text)) == wanted &&
-                spread(picker, preset, values, NULL))
+            if (priority(picker, preset, text) == wanted && spread(picker, preset, values, NULL))
                 picker->shown[picker->list.count++] = preset;
         }
     }
@@ -170,8 +176,10 @@ static void draw_preview(const Picker *picker, Rect area)
 static void draw(Panel *panel, Rect area)
 {
     Picker *picker = (Picker *)panel;
+    const Sliders *sliders = &picker->owner->sliders;
     char title[32] = "";
-    append(title, sizeof title, "Presets for %s", curve_symbol(picker->owner->sliders.active));
+    append(title, sizeof title, "Presets for %s",
+           sliders->use == USE_LORA ? "a LoRA" : curve_symbol(sliders, sliders->active));
     Rect inside = draw_box(area, MAX_WIDTH, MAX_HEIGHT, title);
     Pen pen = pen_at(rect_take_top(&inside, 1), 0);
     pen_put(&pen, STYLE_ACCENT, picker->held ? "mix with: " : "filter: ");

@@ -13,14 +13,26 @@ static void write_preset(void *data)
 
 static void start_saving(SliderPanel *self)
 {
-    sliders_set_origin(&self->sliders, self->saver.preset.name);
+    self->saver.version = self->sliders.version;
+    self->saver.curve = self->sliders.active;
     app_say(self->panel.app, STYLE_DIM, "saving %s…", self->saver.preset.name);
     errand_start(&self->saver.errand, write_preset, &self->saver, self->panel.app->wake_fd);
 }
 
+/* The curve counts as saved only once it is on the disk, and only if it is still what was saved. */
+static bool collect(SliderPanel *self, int milliseconds)
+{
+    const PresetSaver *saver = &self->saver;
+    if (!errand_collect(&self->saver.errand, milliseconds))
+        return false;
+    if (saver->ok && saver->version == self->sliders.version && saver->curve == self->sliders.active)
+        sliders_set_origin(&self->sliders, saver->preset.name);
+    return true;
+}
+
 void preset_saver_collect(SliderPanel *self)
 {
-    if (!errand_collect(&self->saver.errand, 0))
+    if (!collect(self, 0))
         return;
     if (self->saver.ok)
         app_say(self->panel.app, STYLE_GOOD, "saved the preset %s", self->saver.preset.name);
@@ -31,9 +43,10 @@ void preset_saver_collect(SliderPanel *self)
 
 void preset_saver_finish(SliderPanel *self)
 {
-    static const char *const names[CURVE_COUNT] = {"recovered_alpha", "recovered_beta"};
+    const char *const names[CURVE_COUNT] = {
+        self->sliders.use == USE_LORA ? "recovered_lora" : "recovered_alpha", "recovered_beta"};
     PresetSaver *saver = &self->saver;
-    errand_collect(&saver->errand, -1);
+    collect(self, -1);
     for (int i = 0; self->panel.app->intent != QUIT && i < CURVE_COUNT; i++) {
         const Curve *curve = sliders_curve(&self->sliders, i);
         preset_set_weights(&saver->preset, &self->sliders.blocks, curve->values);

@@ -23,7 +23,8 @@ static void accept(Panel *panel, int unused)
     Prompt *prompt = (Prompt *)panel;
     Editor typed = prompt->editor;
     Error error;
-    if (prompt->question.accept(prompt->owner, prompt->question.argument, trim(typed.text), &error)) {
+    if (!prompt->question.accept ||
+        prompt->question.accept(prompt->owner, prompt->question.argument, trim(typed.text), &error)) {
         app_close_dialog(panel, 0);
         return;
     }

@@ -79,7 +79,7 @@ static bool accept_weights(SliderPanel *self, const char *text, Error *error)
         return false;
     Lines warnings = {0};
     double values[MAX_BLOCKS];
-    WeightContext context = {&sliders->blocks, &presets, self->use,
+    WeightContext context = {&sliders->blocks, &presets, sliders->use,
                              sliders_curve(sliders, sliders->active)->values, &warnings};
     bool ok = weights_parse(text, &context, values, error);
     if (ok)
@@ -136,7 +136,7 @@ static void ask_for_edit(Panel *panel, int edit)
     const Sliders *sliders = sliders_of(panel);
     int marked = sliders_count_marked(sliders);
     char label[64] = "";
-    append(label, sizeof label, "%s %s of ", verbs[edit], curve_symbol(sliders->active));
+    append(label, sizeof label, "%s %s of ", verbs[edit], curve_symbol(sliders, sliders->active));
     if (marked)
         append(label, sizeof label, "%d marked:", marked);
     else
@@ -204,7 +204,7 @@ const Binding slider_keys[] = {
 static void drag(SliderPanel *self, int x)
 {
     Sliders *sliders = &self->sliders;
-    Rect track = slider_track(self->layout.cells[sliders->cursor], self->curves);
+    Rect track = slider_track(self->layout.cells[sliders->cursor], self->curves, self->gauged);
     self->drag_made_step =
         sliders_drag(sliders, (double)(x - track.x) / GREATER(track.width - 1, 1), self->drag_made_step);
 }
@@ -220,14 +220,14 @@ void slider_panel_mouse(Panel *panel, Mouse mouse)
         if (!rect_contains(cell, mouse.x, mouse.y))
             continue;
         self->sliders.cursor = block;
-        self->dragging = rect_contains(slider_track(cell, self->curves), mouse.x, mouse.y);
+        self->dragging = rect_contains(slider_track(cell, self->curves, self->gauged), mouse.x, mouse.y);
         self->drag_made_step = false;
     }
     if (self->dragging)
         drag(self, mouse.x);
 }
 
-static void draw_block_facts(const SliderPanel *self, Rect row)
+static void draw_block_facts(const SliderPanel *self, Rect row, const char *facts)
 {
     const Sliders *sliders = &self->sliders;
     const Block *block = &sliders->blocks.items[sliders->cursor];
@@ -235,15 +235,17 @@ static void draw_block_facts(const SliderPanel *self, Rect row)
     Pen pen = pen_at(row, 0);
     pen.x += text_columns(block->name) + 3;
     for (int curve = 0; curve < self->curves; curve++)
-        pen_put(&pen, curve_style(curve), "%s %.4g ", curve_symbol(curve),
+        pen_put(&pen, curve_style(curve), "%s %.4g ", curve_symbol(sliders, curve),
                 sliders_curve(sliders, curve)->values[sliders->cursor]);
     pen_put(&pen, STYLE_DIM, "· %s ", block->about);
-    if (block->tensors)
+    if (facts)
+        pen_put(&pen, STYLE_PLAIN, "· %s ", facts);
+    else if (block->tensors)
         pen_put(&pen, STYLE_DIM, "· %" PRIu64 " tensor%s · %s values ", block->tensors,
                 PLURAL(block->tensors), format_count(block->values).text);
 }
 
-static void draw_state(const SliderPanel *self, Rect row)
+static void draw_state(const SliderPanel *self, Rect row, const char *legend)
 {
     const Sliders *sliders = &self->sliders;
     draw_rule(row, 0, NULL);
@@ -251,7 +253,7 @@ static void draw_state(const SliderPanel *self, Rect row)
     for (int curve = 0; curve < self->curves; curve++) {
         const Curve *state = sliders_curve(sliders, curve);
         pen_put(&pen, curve == sliders->active && self->curves > 1 ? STYLE_CURSOR : curve_style(curve),
-                " %s ", curve_symbol(curve));
+                " %s ", curve_symbol(sliders, curve));
         if (*state->origin) {
             pen_put(&pen, curve_style(curve), "%s%s%s ",
                     self->curves > 1 && curve == sliders->active ? " " : "", state->origin,
@@ -270,15 +272,21 @@ static void draw_state(const SliderPanel *self, Rect row)
         append(right, sizeof right, " ‹ %d more ", self->layout.hidden_before);
     if (self->layout.hidden_after)
         append(right, sizeof right, " %d more › ", self->layout.hidden_after);
-    pen.x = GREATER(pen.x, pen.end - text_columns(right));
+    int left = pen.x, start = GREATER(pen.x, pen.end - text_columns(right));
+    if (legend) {
+        Pen before = {pen.y, GREATER(left, start - text_columns(legend) - 2), start, false};
+        pen_put(&before, STYLE_GOOD, " %s ", legend);
+    }
+    pen.x = start;
     pen_put(&pen, STYLE_WARNING, "%s", right);
 }
 
-void slider_panel_draw(SliderPanel *self, Rect area)
+void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras)
 {
+    self->gauged = extras != NULL;
     Rect above = rect_take_top(&area, 1), below = rect_take_bottom(&area, 1);
     slider_layout(&self->layout, &self->sliders.blocks, area, self->sliders.cursor, self->layout.scroll);
-    sliders_draw(&self->sliders, &self->layout, self->curves);
-    draw_state(self, above);
-    draw_block_facts(self, below);
+    sliders_draw(&self->sliders, &self->layout, self->curves, extras ? extras->gauges : NULL);
+    draw_state(self, above, extras ? extras->legend : NULL);
+    draw_block_facts(self, below, extras ? extras->facts : NULL);
 }

@@ -8,6 +8,8 @@
 typedef struct {
     Errand errand;
     Preset preset;
+    unsigned version; /* of the sliders that it was taken from */
+    int curve;
     bool ok;
     Error error;
 } PresetSaver;
@@ -16,8 +18,8 @@ typedef struct {
     Panel panel;
     Sliders sliders;
     SliderLayout layout; /* as last drawn */
-    WeightUse use;
-    int curves; /* how many are in use */
+    int curves;          /* how many are in use */
+    bool gauged;         /* as last drawn */
     bool dragging, drag_made_step;
     PresetSaver saver;
 } SliderPanel;
@@ -26,8 +28,15 @@ extern const Binding slider_keys[];
 
 void slider_panel_mouse(Panel *panel, Mouse mouse);
 
-/* The sliders, with a rule above and one below that describes the cursor's block. */
-void slider_panel_draw(SliderPanel *self, Rect area);
+/* What a screen adds to its sliders. */
+typedef struct {
+    Gauge gauges[MAX_BLOCKS];
+    char legend[160]; /* in the rule above */
+    char facts[96];   /* of the cursor's block, in place of its size */
+} SliderExtras;
+
+/* The sliders, with a rule above and one below that describes the cursor's block. `extras` may be NULL. */
+void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras);
 
 /* preset_picker.c */
 void preset_picker_open(SliderPanel *owner);
@@ -37,5 +46,5 @@ void preset_saver_ask(SliderPanel *self);
 void preset_saver_collect(SliderPanel *self);
 
 /* Waits for a save. Unless the user chose to quit, unsaved curves become the presets recovered_alpha and
- * recovered_beta. */
+ * recovered_beta, or recovered_lora. */
 void preset_saver_finish(SliderPanel *self);

@@ -11,9 +11,9 @@ enum {
     AXIS_COLUMNS = 6
 };
 
-const char *curve_symbol(int curve)
+const char *curve_symbol(const Sliders *sliders, int curve)
 {
-    return curve == CURVE_ALPHA ? "α" : "β";
+    return sliders->use == USE_LORA ? "weight" : curve == CURVE_ALPHA ? "α" : "β";
 }
 
 Style curve_style(int curve)
@@ -21,8 +21,14 @@ Style curve_style(int curve)
     return curve == CURVE_ALPHA ? STYLE_ACCENT : STYLE_BETA;
 }
 
-Rect slider_track(Rect cell, int curves)
+static int gauge_columns(Rect cell)
 {
+    return cell.width / 3;
+}
+
+Rect slider_track(Rect cell, int curves, bool gauged)
+{
+    cell.width -= gauged ? gauge_columns(cell) : 0;
     rect_take_left(&cell, MARK_COLUMNS + NAME_COLUMNS + 1);
     cell.width -= curves * VALUE_COLUMNS + MARGIN;
     cell.width -= cell.width % 2 == 0; /* so that 0.5 has a column of its own */
@@ -36,8 +42,18 @@ static int knob_column(const Sliders *sliders, int curve, int block, int width)
                        (sliders->high - sliders->low) * (width - 1));
 }
 
-static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves)
+static void draw_gauge(Pen *pen, const Gauge *gauge, int width)
 {
+    if (gauge->empty)
+        return;
+    Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
+    pen_cell(pen, style, -VALUE_COLUMNS - 1, "%s ", gauge->label.text);
+    pen_bar(pen, style, width - 1 - VALUE_COLUMNS, gauge->level, gauge->shadow);
+}
+
+static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves, const Gauge *gauge)
+{
+    Style plain = gauge && gauge->empty ? STYLE_DIM : STYLE_PLAIN;
     bool current = block == sliders->cursor, marked = sliders->marked[block];
     Pen pen = pen_at(cell, 0);
     pen_cell(&pen, STYLE_BOLD, 1, "%s", current ? "▸" : "");
@@ -45,11 +61,11 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
     pen_put(&pen,
             current  ? STYLE_CURSOR
             : marked ? STYLE_WARNING
-                     : STYLE_PLAIN,
+                     : plain,
             "%-*s", NAME_COLUMNS, sliders->blocks.items[block].name);
 
-    Rect track = slider_track(cell, curves);
-    Style style = marked ? STYLE_WARNING : curve_style(sliders->active);
+    Rect track = slider_track(cell, curves, gauge != NULL);
+    Style style = marked ? STYLE_WARNING : plain == STYLE_DIM ? plain : curve_style(sliders->active);
     int knob = knob_column(sliders, sliders->active, block, track.width), other = !sliders->active;
     pen.x = track.x;
     pen_repeat(&pen, style, "━", knob);
@@ -64,16 +80,18 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
         pen_cell(&pen,
                  curve != sliders->active ? STYLE_DIM
                  : current                ? STYLE_BOLD
-                                          : STYLE_PLAIN,
+                                          : plain,
                  -VALUE_COLUMNS, "%.*f", fabs(value) < 9.995 ? 2 : fabs(value) < 99.95, value);
     }
+    if (gauge)
+        draw_gauge(&pen, gauge, gauge_columns(cell));
 }
 
-void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves)
+void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges)
 {
     for (int block = 0; block < sliders->blocks.count; block++)
         if (layout->cells[block].height)
-            draw_slider(sliders, block, layout->cells[block], curves);
+            draw_slider(sliders, block, layout->cells[block], curves, gauges ? &gauges[block] : NULL);
 }
 
 /* Names the first block of each group: BASE, IN, M, OUT. */

@@ -1,17 +1,27 @@
 /* Draws sliders and curves. */
 #pragma once
 
+#include "base/text.h"
 #include "ui/draw.h"
 #include "ui/slider_layout.h"
 #include "ui/sliders.h"
 
-const char *curve_symbol(int curve);
+const char *curve_symbol(const Sliders *sliders, int curve);
 Style curve_style(int curve);
 
-/* The part of a slider's cell that is its track, where `curves` values are shown. */
-Rect slider_track(Rect cell, int curves);
+/* A bar beside a slider, over a shadow. Both lengths are between 0 and 1. */
+typedef struct {
+    double level, shadow;
+    Label label;
+    bool negative;
+    bool empty; /* the slider has nothing to act on */
+} Gauge;
 
-void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves);
+/* The part of a slider's cell that is its track, where `curves` values are shown. */
+Rect slider_track(Rect cell, int curves, bool gauged);
+
+/* `gauges` is one for each block, or NULL. */
+void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges);
 
 /* A bar for each block, with the blocks' names below. `highlight` may be NO_BLOCK. */
 void curve_draw(Rect area, const Blocks *blocks, const double *values, Style style, int highlight);

@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#define START_VALUE 0.5
 #define LARGEST_VALUE 1e9
 
 const Curve *sliders_curve(const Sliders *sliders, int curve)
@@ -85,11 +84,12 @@ static SliderState state_for(const Sliders *sliders, const Blocks *blocks)
     if (same_names(&sliders->left[shelf_of(blocks)].blocks, blocks))
         return sliders->left[shelf_of(blocks)].state;
     SliderState state = {0};
+    double start = sliders->use == USE_LORA ? 1 : 0.5;
     for (int i = 0; i < blocks->count; i++) {
         int old = blocks_find(&sliders->blocks, blocks->items[i].name);
         for (int curve = 0; curve < CURVE_COUNT; curve++)
             state.curves[curve].values[i] =
-                old == NO_BLOCK ? START_VALUE : sliders_curve(sliders, curve)->values[old];
+                old == NO_BLOCK ? start : sliders_curve(sliders, curve)->values[old];
     }
     return state;
 }

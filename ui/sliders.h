@@ -21,6 +21,7 @@ typedef struct {
 } SliderState;
 
 typedef struct {
+    WeightUse use;
     Blocks blocks;
     SliderState history[MAX_UNDO];
     int now, newest; /* indices into the history */
@@ -36,7 +37,8 @@ typedef struct {
 } Sliders;
 
 /* Also initialises zeroed sliders. Blocks that were here before come back as they were left, so a wrong pick
- * costs nothing. Otherwise blocks of the same name keep their values, and new ones start at 0.5. */
+ * costs nothing. Otherwise blocks of the same name keep their values, and new ones start at 0.5, or
+ * for a LoRA at 1. */
 void sliders_set_blocks(Sliders *sliders, const Blocks *blocks);
 
 /* Rounds a computed value, so that 0.1 + 0.2 is not 0.30000000000000004 in recipes and presets. */

@@ -144,28 +144,40 @@ static void see_jobs_out(Workbench *bench)
     }
 }
 
+static char *first_folder(const Lines *paths)
+{
+    if (!paths->count || path_is_folder(paths->items[0]))
+        return realpath(paths->count ? paths->items[0] : ".", NULL);
+    char *file = path_absolute(paths->items[0]);
+    char *folder = file ? path_folder(file) : NULL;
+    free(file);
+    return folder;
+}
+
 static bool open_screens(App *app, const Lines *paths, Error *error)
 {
-    bool folder_given = paths->count == 1 && path_is_folder(paths->items[0]);
     if (paths->count > PICK_COUNT)
-        return fail_usage(error, "the workbench opens on a folder, or on up to three models");
-    for (size_t i = 0; !folder_given && i < paths->count; i++)
+        return fail_usage(error, "the workbench opens on a folder, a LoRA, or up to three models");
+    ScreenId first = !paths->count || (paths->count == 1 && path_is_folder(paths->items[0])) ? SCREEN_MODELS
+                     : paths->count == 1 && file_is_lora(paths->items[0])                    ? SCREEN_LORA
+                                                                                             : SCREEN_MERGE;
+    for (size_t i = 0; first == SCREEN_MERGE && i < paths->count; i++)
         if (!picks_set(&app->picks, (int)i, paths->items[i], error))
             return false;
 
-    const char *first = app->picks.slots[0].path;
-    char *folder = first ? path_folder(first) : realpath(folder_given ? paths->items[0] : ".", NULL);
+    char *folder = first_folder(paths);
     if (!folder)
         return fail_errno(error, "cannot open the folder");
     app->screens[SCREEN_MODELS] = models_screen_new(app, folder);
     app->screens[SCREEN_MERGE] = merge_screen_new(app);
+    app->screens[SCREEN_LORA] = lora_screen_new(app);
     app->screens[SCREEN_JOBS] = jobs_screen_new(app);
     free(folder);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         if (!app->screens[id])
             return fail_memory(error);
-    app_show(app, first ? SCREEN_MERGE : SCREEN_MODELS);
-    return true;
+    app_show(app, first);
+    return first != SCREEN_LORA || lora_screen_open(app, paths->items[0], true, error);
 }
 
 static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)

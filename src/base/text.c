@@ -145,6 +145,26 @@ Label format_duration(double seconds)
     return label;
 }
 
+Label format_compact(double value)
+{
+    Label label;
+    double size = fabs(value);
+    if (value == 0 || (size >= 0.00995 && size < 99999.5)) {
+        snprintf(label.text, sizeof label.text, "%.*f",
+                 value == 0 || size >= 99.95 ? 0
+                 : size >= 9.995             ? 1
+                 : size >= 0.9995            ? 2
+                                             : 3,
+                 value);
+        return label;
+    }
+    /* Dropping the zero before the point makes room for a digit. */
+    snprintf(label.text, sizeof label.text, size >= 0.000995 && size < 1 ? "%.4f" : "%.0e", value);
+    if (starts_with(label.text, "0."))
+        memmove(label.text, label.text + 1, strlen(label.text));
+    return label;
+}
+
 /* Most numbers in a report have few decimals, and for those this is ten times faster than printf. */
 static Label format_millionths(int64_t millionths)
 {

@@ -18,6 +18,7 @@
 #include <unistd.h>
 
 enum {
+    TRIGGERS_SHOWN = 20,
     TRIGGERS_REPORTED = 50,
     MAX_READERS = 16,
     KEPT_HEAP_BYTES = 8 << 20
@@ -80,7 +81,7 @@ static void describe_in_full(const Inspector *inspector, const Inspection *inspe
     lines_add(lines, "%-8s %s, family %s, %s%s%s", "kind", model->lora ? "LoRA" : model_kind_id(model->kind),
               family_label(family_first(model->families)), format_size(model->file.size).text,
               *notes ? ", " : "", notes);
-    describe_summary(inspection, lines);
+    describe_summary(inspection, TRIGGERS_SHOWN, lines);
     describe_card(model->file.metadata, lines);
     if (inspection->hashed)
         describe_hashes(&inspection->hashes, lines);

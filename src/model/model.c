@@ -155,3 +155,14 @@ const Lora *model_as_lora(const Model *model, Error *error)
                                                  : "not a LoRA: its tensors are not named like a LoRA's");
     return model->lora;
 }
+
+bool file_is_lora(const char *path)
+{
+    Model model;
+    Error ignored;
+    if (!model_open(&model, path, &ignored))
+        return false;
+    bool lora = model.lora != NULL;
+    model_close(&model);
+    return lora;
+}

@@ -42,3 +42,6 @@ const char *model_kind_id(ModelKind kind);
 
 /* Fails, saying what the file is instead. */
 const Lora *model_as_lora(const Model *model, Error *error);
+
+/* False for a file that cannot be read. */
+bool file_is_lora(const char *path);

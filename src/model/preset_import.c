@@ -61,7 +61,11 @@ static void survey_cells(const char *line, bool *numbers, bool *placeholders)
     while ((line = strpbrk(line, SEPARATORS))) {
         line += 1 + strspn(line + 1, " \"[(");
         *numbers |= *line && strchr("0123456789.-", *line);
-        *placeholders |= *line && strchr("RUX", *line) && strchr(",+-", line[1]);
+        const char *rest = *line == 'X' && line[1] && strchr("+-", line[1])
+                               ? line + 2 + strspn(line + 2, "0123456789.")
+                               : line + (*line != 0);
+        *placeholders |=
+            *line && strchr("RUX", *line) && strchr(", \"", *rest) && (line[-1] != '\t' || *rest == ',');
     }
 }
 

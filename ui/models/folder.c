@@ -165,12 +165,13 @@ static void add_to_batch(Folder *folder, size_t index)
     batch->count += batch->paths[batch->count] != NULL;
 }
 
-void folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
+bool folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
 {
-    if (errand_collect(&folder->reader, 0))
+    bool arrived = errand_collect(&folder->reader, 0);
+    if (arrived)
         finish_batch(folder);
     if (folder->reader.busy)
-        return;
+        return false;
     folder->outdated_batch = false;
     for (size_t i = 0; i < count; i++)
         add_to_batch(folder, urgent[i]);
@@ -178,6 +179,7 @@ void folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
         add_to_batch(folder, i);
     if (folder->batch.count)
         errand_start(&folder->reader, read_batch, &folder->batch, folder->wake_fd);
+    return arrived;
 }
 
 void folder_free(Folder *folder)

@@ -51,7 +51,7 @@ void folder_open(Folder *folder, const char *path);
 /* True if the listing has just been replaced, which makes earlier indices and pointers invalid. */
 bool folder_update_listing(Folder *folder);
 
-/* Reads the headers that are missing, those of the `urgent` items first. */
-void folder_update_summaries(Folder *folder, const size_t *urgent, size_t count);
+/* Reads the headers that are missing, those of the `urgent` items first. True if some have just arrived. */
+bool folder_update_summaries(Folder *folder, const size_t *urgent, size_t count);
 
 void folder_free(Folder *folder);

@@ -20,6 +20,14 @@ static void select_later(ModelsScreen *screen, const char *name)
     append(screen->select_next, sizeof screen->select_next, "%s", name);
 }
 
+static bool passes(const FolderItem *item, const char *filter)
+{
+    char text[512] = "";
+    if (*filter)
+        append(text, sizeof text, "%s %s %s", item->name, item->summary.label, item->summary.notes);
+    return has_all_words(text, filter);
+}
+
 /* The cursor goes to the item with this name, or else to the first that is not "..". */
 static void show_items(ModelsScreen *screen, const char *name)
 {
@@ -29,7 +37,7 @@ static void show_items(ModelsScreen *screen, const char *name)
     List *list = &screen->list;
     list->count = list->cursor = 0;
     for (size_t i = 0; screen->shown && i < listing->count; i++) {
-        if (!has_all_words(listing->items[i].name, screen->filter))
+        if (!passes(&listing->items[i], screen->filter))
             continue;
         if (strcmp(listing->items[i].name, name) == 0 ||
             (list->count == 1 && strcmp(name, "..") != 0 &&
@@ -56,7 +64,9 @@ static void update(Panel *panel)
     const List *list = &screen->list;
     int first = GREATER(list->cursor - list->area.height, 0);
     int end = LESSER(list->cursor + list->area.height + 1, list->count);
-    folder_update_summaries(&screen->folder, end ? screen->shown + first : NULL, (size_t)(end - first));
+    if (folder_update_summaries(&screen->folder, end ? screen->shown + first : NULL, (size_t)(end - first)) &&
+        *screen->filter)
+        show_items(screen, models_selected(screen) ? models_selected(screen)->name : "");
 }
 
 static void look_again(Panel *panel)
@@ -159,6 +169,15 @@ static void open_folder(Panel *panel, int unused)
     free(path);
 }
 
+static void open_lora(App *app, const char *path)
+{
+    Error error;
+    if (lora_screen_open(app, path, false, &error))
+        app_show(app, SCREEN_LORA);
+    else
+        app_complain(app, &error);
+}
+
 static void open_selected(Panel *panel, int unused)
 {
     ModelsScreen *screen = (ModelsScreen *)panel;
@@ -166,6 +185,12 @@ static void open_selected(Panel *panel, int unused)
     char *path = selected_file(screen);
     if (!path) {
         open_folder(panel, unused);
+        return;
+    }
+    if (models_selected(screen)->summarised ? models_selected(screen)->summary.kind == KIND_LORA
+                                            : file_is_lora(path)) {
+        open_lora(app, path);
+        free(path);
         return;
     }
     unsigned before = app->picks.version;
@@ -185,12 +210,6 @@ static void set_filter(Panel *panel, const char *text)
     show_items(screen, item ? item->name : "");
 }
 
-static bool keep_filter(Panel *panel, int unused, const char *text, Error *error)
-{
-    (void)panel, (void)unused, (void)text, (void)error;
-    return true;
-}
-
 static void move_cursor(Panel *panel, int motion)
 {
     list_move(&((ModelsScreen *)panel)->list, (Motion)motion);
@@ -201,8 +220,8 @@ static void ask_for_filter(Panel *panel, int unused)
     (void)unused;
     prompt_open(panel, &(Question){.label = "filter",
                                    .text = ((ModelsScreen *)panel)->filter,
-                                   .hint = "words of the name",
-                                   .accept = keep_filter,
+                                   .hint = "words of the name, family or notes",
+
                                    .changed = set_filter,
                                    .move = move_cursor});
 }
@@ -240,11 +259,11 @@ static void destroy(Panel *panel)
 
 static const Binding keys[] = {
     MOTION_BINDINGS(move_cursor, 'k', 'j'),
-    {{'\n'}, open_selected, 0, "open the folder, or pick the model: first A, then B", "open"},
+    {{'\n'}, open_selected, 0, "open the folder or LoRA, or pick the model: first A, then B", "open"},
     {{'a'}, pick, 0, "pick the model as A, B or C; again to take it out", "pick"},
     {{'b'}, pick, 1, NULL, NULL},
     {{'c'}, pick, 2, NULL, NULL},
-    {{'/'}, ask_for_filter, 0, "filter by name as you type", "filter"},
+    {{'/'}, ask_for_filter, 0, "filter by name, family or trigger word as you type", "filter"},
     {{KEY_ESCAPE}, back, 0, "clear the filter, or go back to Merge", NULL},
     {{KEY_RIGHT, 'l'}, open_folder, 0, "into the folder", NULL},
     {{KEY_LEFT, 'h', KEY_BACKSPACE}, go_up, 0, "up one folder", "up"},

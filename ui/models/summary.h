@@ -6,9 +6,9 @@
 typedef struct {
     char *problem; /* why it cannot be used, without its path; NULL if it can */
     ModelKind kind;
-    Family family;
+    char label[24]; /* "SDXL", "SD1 LoCon" */
     Dtype dtype;
-    char notes[96]; /* "inpainting, v-prediction, no VAE" */
+    char notes[160]; /* "inpainting, no VAE", or a LoRA's rank and first triggers */
     size_t warning_count;
     Lines details; /* the warnings first */
 } Summary;

@@ -11,8 +11,8 @@
 
 enum {
     SLOT_COLUMNS = 5,
-    FAMILY_COLUMNS = 8,
-    DTYPE_COLUMNS = 8,
+    FAMILY_COLUMNS = 12,
+    DTYPE_COLUMNS = 7,
     SIZE_COLUMNS = 8,
     DATE_COLUMNS = 18,
     WIDE = 110
@@ -50,9 +50,11 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
         pen_put(pen, STYLE_BAD, "%s", summary->problem);
         return;
     }
-    const char *family = summary->kind == KIND_LORA ? "LoRA" : family_label(summary->family);
-    pen_cell(pen, summary->kind == KIND_CHECKPOINT ? STYLE_ACCENT : STYLE_DIM, FAMILY_COLUMNS, "%s",
-             item->summarised ? family : "…");
+    pen_cell(pen,
+             summary->kind == KIND_CHECKPOINT ? STYLE_ACCENT
+             : summary->kind == KIND_LORA     ? STYLE_BETA
+                                              : STYLE_DIM,
+             FAMILY_COLUMNS, "%s", item->summarised ? summary->label : "…");
     pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s", item->summarised ? dtype_name(summary->dtype) : "");
     pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", format_size(item->size).text);
     char date[DATE_COLUMNS] = "";
@@ -72,7 +74,7 @@ static void draw_list(ModelsScreen *screen, Rect area)
     for (size_t i = 0; i < listing->count; i++)
         longest = GREATER(longest, (int)strlen(listing->items[i].name) + 3);
     int fixed =
-        SLOT_COLUMNS + FAMILY_COLUMNS + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 24 : 12);
+        SLOT_COLUMNS + FAMILY_COLUMNS + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
     int name_columns = LESSER(longest, area.width - fixed);
 
     Pen pen = pen_at(rect_take_top(&area, 1), 0);

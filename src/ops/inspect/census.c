@@ -29,7 +29,7 @@ void census_take(Census *census, const Lora *lora)
     *census = (Census){.rank = {NAN, NAN}, .alpha = {NAN, NAN}, .scale = {NAN, NAN}};
     for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
         count_type(census, module);
-        census->in_part[module->part]++;
+        census->needing_base += lora_needs_base(module);
         if (module->block != NO_BLOCK)
             census->in_block[module->block]++;
         if (module->rank) {

@@ -19,7 +19,8 @@ typedef struct {
     } types[MAX_TYPES]; /* the commonest first */
     int type_count;
     Span rank, alpha, scale;
-    size_t in_block[MAX_BLOCKS], in_part[PART_COUNT];
+    size_t needing_base;
+    size_t in_block[MAX_BLOCKS];
 } Census;
 
 void census_take(Census *census, const Lora *lora);

@@ -8,7 +8,6 @@
 #include <time.h>
 
 enum {
-    TRIGGERS_SHOWN = 12,
     VALUE_BYTES = 300
 };
 
@@ -79,11 +78,11 @@ static void describe_blocks(const Lora *lora, Lines *lines)
     lines_add(lines, "%-8s %s", "acts on", *text ? text : "no known block");
 }
 
-void describe_summary(const Inspection *inspection, Lines *lines)
+void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines *lines)
 {
     const Lora *lora = inspection->model.lora;
-    char triggers[2048] = "";
-    triggers_describe(&inspection->triggers, TRIGGERS_SHOWN, true, triggers, sizeof triggers);
+    char triggers[8192] = "";
+    triggers_describe(&inspection->triggers, trigger_limit, true, triggers, sizeof triggers);
     if (lora) {
         Census census;
         census_take(&census, lora);

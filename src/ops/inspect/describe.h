@@ -4,7 +4,7 @@
 #include "ops/inspect/inspection.h"
 
 /* What the file is, what triggers it, where it acts, and what it holds. */
-void describe_summary(const Inspection *inspection, Lines *lines);
+void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines *lines);
 
 /* ModelSpec's fields and the training settings. */
 void describe_card(const cJSON *metadata, Lines *lines);

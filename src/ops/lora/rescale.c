@@ -71,26 +71,16 @@ typedef struct {
     bool loses_precision;
 } Rescaler;
 
-/* A module outside every block follows the blocks only if they all agree. */
-static double weight_outside(const Blocks *blocks, const double *weights)
-{
-    for (int i = 1; i < blocks->count; i++)
-        if (weights[i] != weights[0])
-            return 1;
-    return weights[0];
-}
-
 static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *error)
 {
     const Lora *lora = rescaler->lora;
     double overall =
         settings_number(rescaler->settings, "current") / settings_number(rescaler->settings, "target");
-    double outside = weight_outside(&lora->blocks, weights);
+
     size_t kept = 0, zeroed = 0;
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
-        double weight = module->block == NO_BLOCK ? outside : weights[module->block];
-        double factor = weight == 0 ? 0 : overall * weight;
+        double factor = scaling_factor(overall, &lora->blocks, weights, module->block);
         Scaling *scaling = &rescaler->scalings[i];
         if (!scaling_choose(lora, module, factor, rescaler->by_alpha, scaling, error))
             return fail_within(error, "%s: module %.200s", lora->file->path, module->name);

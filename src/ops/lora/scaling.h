@@ -3,6 +3,9 @@
 
 #include "model/lora/lora.h"
 
+/* The overall factor times a block's weight. NO_BLOCK follows the blocks only if they all agree. */
+double scaling_factor(double overall, const Blocks *blocks, const double *weights, int block);
+
 typedef struct {
     bool left_out;
     double factors[ROLE_OTHER + 1];

@@ -1,0 +1,50 @@
+/* What the screens that build a job from sliders share: options, the output's name, the plan, and running it.
+ */
+#pragma once
+
+#include "ui/slider_panel.h"
+#include "ui/verdict.h"
+
+typedef struct Composer Composer;
+
+typedef struct {
+    const Operation *operation;
+    const char *const *own_options; /* those that the screen has a control for; ends with NULL */
+    const char *output_hint;
+
+    /* Where the output goes unless the user chooses, to be freed. */
+    char *(*default_output)(const Composer *composer);
+
+    /* Adds the operands and the weights, or says what is missing. */
+    bool (*fill)(const Composer *composer, Settings *settings, Error *error);
+} ComposerType;
+
+/* The first member of such a screen. */
+struct Composer {
+    SliderPanel base;
+    const ComposerType *type;
+    Settings settings; /* the options, and the output if the user chose one */
+    char *next_output; /* what `r` would write */
+    Planner planner;
+    bool stale; /* the verdict is of an earlier recipe */
+    unsigned sliders_seen;
+};
+
+void composer_init(Composer *composer, const ComposerType *type, WeightUse use);
+bool composer_set_weights(const Composer *composer, int curve, Settings *settings, const char *option,
+                          Error *error);
+
+/* These fit a PanelType. */
+void composer_update(Panel *panel);
+void composer_mark_stale(Panel *panel);
+void composer_destroy(Panel *panel);
+
+/* These fit a Binding. */
+void composer_run(Panel *panel, int unused);
+void composer_ask_for_output(Panel *panel, int unused);
+void composer_ask_for_options(Panel *panel, int unused);
+void composer_show_plan(Panel *panel, int unused);
+
+/* composer_view.c. With `roomy` the verdict goes on to the plan's inputs and outputs. */
+void composer_draw_output(const Composer *composer, Rect output, Rect options);
+void composer_draw_verdict(const Composer *composer, Rect area, bool roomy);

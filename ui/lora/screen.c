@@ -1,0 +1,245 @@
+/* The LoRA screen: turns a LoRA, its sliders and two weights into a rescale. */
+#include "ui/lora/screen.h"
+
+#include "base/path.h"
+#include "ops/inspect/describe.h"
+#include "ops/lora/scaling.h"
+#include "ui/dialogs.h"
+#include "ui/screens.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A header that comes this fast is waited for, so that keys typed ahead act on it. */
+enum {
+    QUICK_MILLISECONDS = 50,
+    METADATA_VALUE_BYTES = 4000,
+    METADATA_ENTRIES = 2000
+};
+
+#define NO_LORA "no LoRA is open: press a, then Enter on one"
+
+double lora_screen_factor(const LoraScreen *screen, int block)
+{
+    const Settings *settings = &screen->composer.settings;
+    const Sliders *sliders = &screen->composer.base.sliders;
+    return scaling_factor(settings_number(settings, "current") / settings_number(settings, "target"),
+                          &sliders->blocks, sliders_curve(sliders, 0)->values, block);
+}
+
+static char *default_output(const Composer *composer)
+{
+    const Subject *subject = ((const LoraScreen *)composer)->subject;
+    return path_with_extension(subject ? subject->path : "lora", "-rescaled" SAFETENSORS_EXTENSION);
+}
+
+static bool fill(const Composer *composer, Settings *settings, Error *error)
+{
+    const LoraScreen *screen = (const LoraScreen *)composer;
+    if (screen->incoming)
+        return fail(error, "%s is still being opened", path_name(screen->incoming->path));
+    return (screen->subject || fail(error, NO_LORA)) &&
+           settings_add_operand(settings, screen->subject->path, error) &&
+           composer_set_weights(composer, 0, settings, "blocks", error);
+}
+
+static void retire(LoraScreen *screen, Subject **subject)
+{
+    if (*subject) {
+        (*subject)->next = screen->retired;
+        screen->retired = *subject;
+    }
+    *subject = NULL;
+}
+
+static void free_retired(LoraScreen *screen, bool wait)
+{
+    for (Subject **link = &screen->retired; *link;) {
+        Subject *next = (*link)->next;
+        if (subject_free(*link, wait))
+            *link = next;
+        else
+            link = &(*link)->next;
+    }
+}
+
+/* The chosen folder serves the next LoRA too, but the chosen name was this one's. */
+static void rename_output(Composer *composer)
+{
+    const char *chosen = settings_text(&composer->settings, "output");
+    char *folder = chosen ? path_folder(chosen) : NULL, *usual = default_output(composer);
+    char *path = folder && usual ? path_join(folder, path_name(usual)) : NULL;
+    Error ignored;
+    if (!path || !settings_set(&composer->settings, "output", path, &ignored))
+        settings_unset(&composer->settings, "output");
+    free(path);
+    free(usual);
+    free(folder);
+}
+
+static bool take_incoming(LoraScreen *screen, int milliseconds, Error *error)
+{
+    Subject *incoming = screen->incoming;
+    if (incoming->state == SUBJECT_OPENING)
+        subject_update(incoming, milliseconds);
+    /* A dialog may be showing the present one. */
+    if (incoming->state == SUBJECT_OPENING || screen->composer.base.panel.app->dialog)
+        return true;
+    screen->composer.stale = true;
+    if (incoming->state == SUBJECT_FAILED) {
+        retire(screen, &screen->incoming);
+        return fail(error, "%s", incoming->problem ? incoming->problem : "out of memory");
+    }
+    bool another = !screen->subject || strcmp(screen->subject->path, incoming->path) != 0;
+    retire(screen, &screen->subject);
+    screen->subject = incoming;
+    screen->incoming = NULL;
+    sliders_set_blocks(&screen->composer.base.sliders, &incoming->inspection.model.lora->blocks);
+    if (another)
+        rename_output(&screen->composer);
+    return true;
+}
+
+bool lora_screen_open(App *app, const char *path, bool wait, Error *error)
+{
+    LoraScreen *screen = (LoraScreen *)app->screens[SCREEN_LORA];
+    DeviceChoice device;
+    if (!device_parse(settings_text(&screen->composer.settings, "device"), &device, error))
+        return false;
+    retire(screen, &screen->incoming);
+    screen->incoming = subject_new(path, device, app->wake_fd);
+    return screen->incoming ? take_incoming(screen, wait ? -1 : QUICK_MILLISECONDS, error)
+                            : fail_memory(error);
+}
+
+static void update(Panel *panel)
+{
+    LoraScreen *screen = (LoraScreen *)panel;
+    Error error;
+    if (screen->incoming && !take_incoming(screen, 0, &error))
+        app_complain(panel->app, &error);
+    if (screen->subject)
+        subject_update(screen->subject, 0);
+    free_retired(screen, false);
+    composer_update(panel);
+}
+
+static void look_again(Panel *panel)
+{
+    LoraScreen *screen = (LoraScreen *)panel;
+    Error error;
+    if (screen->subject && !screen->incoming && subject_is_outdated(screen->subject) &&
+        !lora_screen_open(panel->app, screen->subject->path, false, &error))
+        app_complain(panel->app, &error);
+    composer_mark_stale(panel);
+}
+
+static const char *const weight_options[] = {"current", "target"};
+
+static bool accept_weight(Panel *panel, int which, const char *text, Error *error)
+{
+    Composer *composer = (Composer *)panel;
+    composer->stale = true;
+    return !*text || settings_set(&composer->settings, weight_options[which], text, error);
+}
+
+static void ask_for_weight(Panel *panel, int which)
+{
+    const Settings *settings = &((Composer *)panel)->settings;
+    char label[32] = "";
+    append(label, sizeof label, "%s weight:", weight_options[which]);
+    prompt_open(panel, &(Question){.label = label,
+                                   .hint = option_find(settings->tables, weight_options[which])->help,
+                                   .argument = which,
+                                   .accept = accept_weight});
+}
+
+static const Subject *require_subject(Panel *panel)
+{
+    const Subject *subject = ((LoraScreen *)panel)->subject;
+    if (!subject)
+        app_say(panel->app, STYLE_WARNING, NO_LORA);
+    return subject;
+}
+
+static void show_metadata(Panel *panel, int unused)
+{
+    (void)unused;
+    const Subject *subject = require_subject(panel);
+    if (!subject)
+        return;
+    const Inspection *inspection = &subject->inspection;
+    Lines lines = {0};
+    lines_add(&lines, "%-8s %s", "file", subject->path);
+    for (size_t i = 0; i < inspection->warnings.count; i++)
+        lines_add(&lines, "%-8s %s", "warning", without_path(inspection->warnings.items[i], subject->path));
+    describe_summary(inspection, SIZE_MAX, &lines);
+    describe_card(inspection->model.file.metadata, &lines);
+    describe_metadata(inspection->model.file.metadata, METADATA_ENTRIES, METADATA_VALUE_BYTES, &lines);
+    pager_open(panel, "Metadata", lines, true);
+}
+
+static void show_modules(Panel *panel, int unused)
+{
+    (void)unused;
+    if (require_subject(panel))
+        module_table_open((LoraScreen *)panel);
+}
+
+static void ask_for_lora(Panel *panel, int unused)
+{
+    (void)unused;
+    app_show(panel->app, SCREEN_MODELS);
+    app_say(panel->app, STYLE_WARNING, "Enter on a LoRA opens it");
+}
+
+static void destroy(Panel *panel)
+{
+    LoraScreen *screen = (LoraScreen *)panel;
+    composer_destroy(panel);
+    retire(screen, &screen->incoming);
+    retire(screen, &screen->subject);
+    free_retired(screen, true);
+}
+
+static const Binding keys[] = {
+    {{'r'}, composer_run, 0, "queue the rescale; a taken name gets a number", "run"},
+    {{'c'}, ask_for_weight, 0, "set the current weight; the target weight", "weights"},
+    {{'t'}, ask_for_weight, 1, NULL, NULL},
+    {{'\n'}, show_modules, 0, "the modules, and each one's singular values", "modules"},
+    {{'m'}, show_metadata, 0, "all the trigger words and metadata", "metadata"},
+    {{'a'}, ask_for_lora, 0, "open another LoRA; the sliders stay", NULL},
+    {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
+    {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, metadata, device", NULL},
+    {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
+    {.run = NULL},
+};
+
+static const PanelType lora_type = {.title = "LoRA",
+                                    .keys = keys,
+                                    .shared_keys = slider_keys,
+                                    .draw = lora_draw,
+                                    .destroy = destroy,
+                                    .mouse = slider_panel_mouse,
+                                    .update = update,
+                                    .refresh = look_again};
+
+static const ComposerType rescale_type = {
+    .operation = &rescale_operation,
+    .own_options = (const char *const[]){"output", "current", "target", "blocks", NULL},
+    .output_hint = "a file or folder; empty for beside the LoRA",
+    .default_output = default_output,
+    .fill = fill,
+};
+
+Panel *lora_screen_new(App *app)
+{
+    LoraScreen *screen = app_new_panel(app, &lora_type, sizeof *screen);
+    if (!screen)
+        return NULL;
+    composer_init(&screen->composer, &rescale_type, USE_LORA);
+    Blocks blocks;
+    blocks_of_family(&blocks, FAMILY_SD1);
+    sliders_set_blocks(&screen->composer.base.sliders, &blocks);
+    return &screen->composer.base.panel;
+}

@@ -1,0 +1,25 @@
+/* The LoRA screen's state, shared by its keys, its drawing and its module table. */
+#pragma once
+
+#include "ui/composer.h"
+#include "ui/lora/subject.h"
+
+typedef struct {
+    Composer composer;
+    Subject *subject;  /* open; NULL until there is one */
+    Subject *incoming; /* being opened to take its place */
+    Subject *retired;  /* a list of those whose work has yet to stop */
+} LoraScreen;
+
+/* What the rescale would multiply a block's modules by. The block may be NO_BLOCK. */
+double lora_screen_factor(const LoraScreen *screen, int block);
+
+/* view.c */
+void lora_draw(Panel *panel, Rect area);
+
+/* module_table.c: a dialog, with its cursor on the first module of the sliders' block. */
+void module_table_open(LoraScreen *screen);
+
+/* module_view.c. A negative `index` draws the heading. */
+void module_draw_row(Pen *pen, const LoraScreen *screen, int index);
+void module_draw_spectrum(Rect area, const LoraScreen *screen, size_t index, bool awaited);

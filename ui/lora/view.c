@@ -1,0 +1,186 @@
+/* Draws the LoRA screen. */
+#include "base/path.h"
+#include "ops/inspect/describe.h"
+#include "ui/lora/screen.h"
+
+#include <math.h>
+
+enum {
+    VERDICT_ROWS = 2,
+    RULE_ROWS = 2,
+    MIN_PANEL_ROWS = 5,
+    ROOMY_PANEL_ROWS = 12,
+    SIDE_BY_SIDE = 130,
+    TRIGGERS_SHOWN = 24
+};
+
+static void draw_identity(const Subject *subject, Rect row)
+{
+    Pen pen = pen_at(row, 0);
+    pen_put(&pen, STYLE_ACCENT, " a ");
+    if (!subject) {
+        pen_put(&pen, STYLE_DIM, "none");
+        return;
+    }
+    const Model *model = &subject->inspection.model;
+    const Census *census = &subject->census;
+    char facts[160] = "";
+    append(facts, sizeof facts, "  %s %s", family_label(model->lora->family), census_type_label(census).text);
+    if (!isnan(census->rank.low))
+        append(facts, sizeof facts, " · rank %s", span_label(census->rank).text);
+    if (!isnan(census->rank.low) && !isnan(census->alpha.low))
+        append(facts, sizeof facts, " · alpha %s", span_label(census->alpha).text);
+    append(facts, sizeof facts, " · %s %s", dtype_name(model_main_dtype(model)),
+           format_size(model->file.size).text);
+    pen_name(&pen, STYLE_BOLD, GREATER(pen.end - pen.x - text_columns(facts), 16), path_name(subject->path));
+    pen_put(&pen, STYLE_PLAIN, "%s", facts);
+}
+
+static void draw_triggers(const Subject *subject, Rect row)
+{
+    Pen pen = pen_at(row, 0);
+    pen_put(&pen, STYLE_ACCENT, " m ");
+    const Triggers *triggers = subject ? &subject->inspection.triggers : &(Triggers){0};
+    if (!triggers->count)
+        pen_put(&pen, STYLE_DIM, "%s", subject ? "no trigger words are recorded" : "");
+    for (size_t i = 0; i < triggers->count && pen.x < pen.end; i++) {
+        pen_put(&pen, STYLE_DIM, "%s", i ? ", " : "");
+        pen_put(&pen, i ? STYLE_PLAIN : STYLE_GOOD, "%s", triggers->items[i].word);
+        if (triggers->items[i].count > 0)
+            pen_put(&pen, STYLE_DIM, " (%.0f)", triggers->items[i].count);
+    }
+}
+
+static void draw_controls(const Composer *composer, Rect row)
+{
+    Pen pen = pen_at(row, 0);
+    for (const char *const *name = (const char *const[]){"current", "target", NULL}; *name; name++) {
+        pen_put(&pen, STYLE_ACCENT, " %c ", **name);
+        pen_put(&pen, STYLE_PLAIN, "%s ", *name);
+        pen_put(&pen, STYLE_BOLD, "%g ", settings_number(&composer->settings, *name));
+    }
+    rect_take_left(&row, pen.x - row.x);
+    Rect output = rect_take_left(&row, row.width - GREATER(row.width / 3, 18));
+    composer_draw_output(composer, output, row);
+}
+
+static Label norm_label(const Total *total, double factor)
+{
+    Label label = {"?"};
+    if (total->measured + total->partial) {
+        *label.text = '\0';
+        append(label.text, sizeof label.text, "%s%s", total->partial + total->missing ? "~" : "",
+               format_compact(total->norm * fabs(factor)).text);
+    }
+    return label;
+}
+
+static void describe_whole(const LoraScreen *screen, SliderExtras *extras)
+{
+    const Subject *subject = screen->subject;
+    const Lora *lora = subject->inspection.model.lora;
+    Total result = subject->inspection.strength.all;
+    result.norm = 0;
+    for (size_t i = 0; i < subject->inspection.strength.count; i++)
+        if (subject_measure(subject, i)->norm > 0)
+            result.norm = hypot(result.norm, subject_measure(subject, i)->norm *
+                                                 lora_screen_factor(screen, lora->modules[i].block));
+    if (!subject->inspection.strength.count)
+        append(extras->legend, sizeof extras->legend, "%s",
+               subject->problem ? without_path(subject->problem, subject->path) : "measuring…");
+    else
+        append(extras->legend, sizeof extras->legend, "strength ‖Δ‖ %s › %s%s",
+               norm_label(&subject->inspection.strength.all, 1).text, norm_label(&result, 1).text,
+               subject->census.needing_base ? ", without the base model" : "");
+}
+
+/* A bar is the block's strength after the rescale, over a shadow of what it has now. */
+static void fill_gauges(const LoraScreen *screen, SliderExtras *extras)
+{
+    const Subject *subject = screen->subject;
+    const Sliders *sliders = &screen->composer.base.sliders;
+    const Total *totals = subject->inspection.strength.blocks;
+    double longest = 0;
+    for (int i = 0; i < sliders->blocks.count; i++)
+        longest = fmax(longest, totals[i].norm * fmax(fabs(lora_screen_factor(screen, i)), 1));
+    for (int i = 0; i < sliders->blocks.count; i++) {
+        Gauge *gauge = &extras->gauges[i];
+        double factor = lora_screen_factor(screen, i);
+        *gauge = (Gauge){.empty = !subject->census.in_block[i],
+                         .negative = factor < 0,
+                         .label = norm_label(&totals[i], factor)};
+        if (longest > 0 && isfinite(longest)) {
+            gauge->shadow = totals[i].norm / longest;
+            gauge->level = gauge->shadow * fabs(factor);
+        }
+    }
+    size_t modules = subject->census.in_block[sliders->cursor];
+    const Total *total = &totals[sliders->cursor];
+    append(extras->facts, sizeof extras->facts, modules ? "%zu module%s" : "no modules", modules,
+           PLURAL(modules));
+    if (total->measured + total->partial)
+        append(extras->facts, sizeof extras->facts, " · ‖Δ‖ %s › %s", norm_label(total, 1).text,
+               extras->gauges[sliders->cursor].label.text);
+    describe_whole(screen, extras);
+}
+
+static void draw_block_modules(const LoraScreen *screen, Rect area)
+{
+    const Lora *lora = screen->subject->inspection.model.lora;
+    int block = screen->composer.base.sliders.cursor, row = 1,
+        left = (int)screen->subject->census.in_block[block];
+    Pen pen = pen_at(area, 0);
+    if (left)
+        module_draw_row(&pen, screen, -1);
+    for (size_t i = 0; i < lora->count && row < area.height; i++) {
+        if (lora->modules[i].block != block)
+            continue;
+        pen = pen_at(area, row++);
+        if (row == area.height && left > 1)
+            pen_put(&pen, STYLE_DIM, " and %d more; Enter lists them all", left);
+        else
+            module_draw_row(&pen, screen, (int)i);
+        left--;
+    }
+}
+
+/* Spare rows show the summary, and the modules of the cursor's block. */
+static void draw_panels(const LoraScreen *screen, Rect area)
+{
+    const Inspection *inspection = &screen->subject->inspection;
+    if (area.width >= SIDE_BY_SIDE) {
+        Rect summary = rect_take_left(&area, area.width * 2 / 5);
+        draw_block_modules(screen, area);
+        area = summary;
+    }
+    Lines lines = {0};
+    describe_summary(inspection, TRIGGERS_SHOWN, &lines);
+    describe_card(inspection->model.file.metadata, &lines);
+    area = rect_inset(area, 1, 0);
+    for (size_t i = 0; i < lines.count; i++)
+        rect_take_top(&area, draw_labelled(area, 0, STYLE_PLAIN, lines.items[i]));
+    lines_free(&lines);
+}
+
+void lora_draw(Panel *panel, Rect area)
+{
+    LoraScreen *screen = (LoraScreen *)panel;
+    SliderPanel *base = &screen->composer.base;
+    draw_identity(screen->subject, rect_take_top(&area, 1));
+    draw_triggers(screen->subject, rect_take_top(&area, 1));
+    draw_controls(&screen->composer, rect_take_top(&area, 1));
+    composer_draw_verdict(&screen->composer, rect_take_bottom(&area, VERDICT_ROWS), false);
+
+    int rows = slider_layout_rows(&base->sliders.blocks, area.width);
+    bool spaced = blocks_unet_depth(base->sliders.blocks.family) &&
+                  area.height >= 2 * rows + RULE_ROWS + ROOMY_PANEL_ROWS - 1;
+    int spare = area.height - RULE_ROWS - (spaced ? 2 * rows - 1 : rows);
+    if (screen->subject && spare >= MIN_PANEL_ROWS) {
+        draw_rule(rect_take_bottom(&area, 1), 0, NULL);
+        draw_panels(screen, rect_take_bottom(&area, LESSER(spare - 1, 3 * ROOMY_PANEL_ROWS)));
+    }
+    SliderExtras extras = {.legend = ""};
+    if (screen->subject)
+        fill_gauges(screen, &extras);
+    slider_panel_draw(base, area, screen->subject ? &extras : NULL);
+}
