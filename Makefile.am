@@ -54,11 +54,11 @@ libengine_a_SOURCES = \
 	src/format/tensor.c src/format/tensor.h \
 	src/format/tensor_file.c src/format/tensor_file.h \
 	src/job/job.c src/job/job.h \
-	src/job/job_file.c src/job/job_file.h \
 	src/job/plan_report.c src/job/plan_report.h \
 	src/job/prepare.c src/job/prepare.h \
 	src/job/queue.c src/job/queue.h \
 	src/job/recipe.c src/job/recipe.h \
+	src/job/toolkit_job.c src/job/toolkit_job.h \
 	src/model/alias.c src/model/alias.h \
 	src/model/alias_rules.c src/model/alias_rules.h \
 	src/model/blocks.c src/model/blocks.h \
@@ -72,11 +72,13 @@ libengine_a_SOURCES = \
 	src/model/lora/peft.c \
 	src/model/lora/reading.h \
 	src/model/lora/targets.c \
+	src/model/lora/warnings.c \
 	src/model/model.c src/model/model.h \
 	src/model/names.c src/model/names.h \
 	src/model/preset.c src/model/preset.h \
 	src/model/preset_import.c src/model/preset_import.h \
 	src/model/presets.c src/model/presets.h \
+	src/model/triggers.c src/model/triggers.h \
 	src/model/weight_list.c src/model/weight_list.h \
 	src/model/weights.c src/model/weights.h \
 	src/ops/demo/checkpoints.c \
@@ -88,11 +90,12 @@ libengine_a_SOURCES = \
 	src/ops/inspect/inspection.c src/ops/inspect/inspection.h \
 	src/ops/inspect/report.c src/ops/inspect/report.h \
 	src/ops/inspect/tables.c src/ops/inspect/tables.h \
+	src/ops/lora/factors.c src/ops/lora/factors.h \
+	src/ops/lora/header.c src/ops/lora/header.h \
 	src/ops/lora/measure.c src/ops/lora/measure.h \
 	src/ops/lora/rescale.c \
 	src/ops/lora/scaling.c src/ops/lora/scaling.h \
 	src/ops/lora/strength.c src/ops/lora/strength.h \
-	src/ops/lora/written.c src/ops/lora/written.h \
 	src/ops/merge/flows.c \
 	src/ops/merge/markers.c \
 	src/ops/merge/merge.c \
@@ -106,6 +109,7 @@ libengine_a_SOURCES = \
 	src/ops/settings.c src/ops/settings.h \
 	src/stream/budget.c src/stream/budget.h \
 	src/stream/linear.c src/stream/linear.h \
+	src/stream/schedule.c src/stream/schedule.h \
 	src/stream/seal.c src/stream/seal.h \
 	src/stream/source.c src/stream/source.h \
 	src/stream/stage.h \
@@ -180,7 +184,7 @@ if HAVE_CUDA
 module_DATA = sdbench-cuda.so
 sdbench-cuda.so: $(MODULE_SOURCE_FILES) Makefile
 	$(AM_V_GEN)$(NVCC) -std=c++20 -O2 --fmad=false --threads 0 $(CUDA_GENCODE) -shared -cudart static \
-		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL -Xlinker -rpath,$(CUDA_LIBRARY_DIR) -ldl \
+		-Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra -Xlinker --exclude-libs,ALL -Xlinker -rpath,$(CUDA_ROOT)/lib64:$(CUDA_ROOT)/lib -ldl \
 		$(NVCC_WERROR) $(NVCCFLAGS) -I$(srcdir)/src -o $@ $(srcdir)/gpu/module.cu
 endif
 

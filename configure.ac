@@ -53,7 +53,7 @@ AS_IF([test "$enable_cuda" != no], [
     printf '#include <math.h>\n#include <cublas_v2.h>\n__global__ void kernel() {}\n' > conftest.cu
     AS_IF([test -n "$cuda_targets" && "$NVCC" -std=c++20 $NVCCFLAGS -c conftest.cu -o conftest.o >&AS_MESSAGE_LOG_FD 2>&1],
       [cuda="nvcc $("$NVCC" --version | sed -n 's/.*release \(@<:@0-9.@:>@*\).*/\1/p') for$cuda_targets and PTX"
-       CUDA_LIBRARY_DIR=$(dirname "$(dirname "$(realpath "$NVCC")")")/lib64
+       CUDA_ROOT=$(dirname "$(dirname "$(realpath "$NVCC")")")
        have_cuda=yes],
       [cuda="no ($NVCC does not work here, or lacks the cuBLAS headers; see config.log)"])
     rm -f conftest.cu conftest.o
@@ -65,7 +65,7 @@ AS_IF([test "$have_cuda" = yes],
   [test "$enable_cuda" = yes], [AC_MSG_ERROR([CUDA was asked for: $cuda])])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 AC_SUBST([CUDA_GENCODE])
-AC_SUBST([CUDA_LIBRARY_DIR])
+AC_SUBST([CUDA_ROOT])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

@@ -8,8 +8,8 @@
 
 enum {
     MAX_FIELDS = 48,
-    NAME_COLUMNS = 12,
-    VALUE_COLUMNS = 20
+    NAME_COLUMNS = 14,
+    VALUE_COLUMNS = 18
 };
 
 typedef struct {

@@ -7,6 +7,7 @@ enum {
     MARK_COLUMNS = 2,
     NAME_COLUMNS = 6,
     VALUE_COLUMNS = 6,
+    GAUGE_LABEL_COLUMNS = 8,
     MARGIN = 1,
     AXIS_COLUMNS = 6
 };
@@ -23,7 +24,7 @@ Style curve_style(int curve)
 
 static int gauge_columns(Rect cell)
 {
-    return cell.width / 3;
+    return cell.width / 3 + 1;
 }
 
 Rect slider_track(Rect cell, int curves, bool gauged)
@@ -47,8 +48,8 @@ static void draw_gauge(Pen *pen, const Gauge *gauge, int width)
     if (gauge->empty)
         return;
     Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
-    pen_cell(pen, style, -VALUE_COLUMNS - 1, "%s ", gauge->label.text);
-    pen_bar(pen, style, width - 1 - VALUE_COLUMNS, gauge->level, gauge->shadow);
+    pen_cell(pen, style, -GAUGE_LABEL_COLUMNS, "%s ", gauge->label.text);
+    pen_bar(pen, style, width - GAUGE_LABEL_COLUMNS, gauge->level, gauge->shadow);
 }
 
 static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves, const Gauge *gauge)

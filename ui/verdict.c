@@ -30,6 +30,17 @@ static void warn_of_replacing(const Plan *plan, Lines *warnings)
     }
 }
 
+/* The screen says which files these are, and has little room. */
+static const char *without_folder(const char *message, const Settings *settings)
+{
+    for (size_t i = 0; i < settings->operands.count; i++) {
+        const char *path = settings->operands.items[i];
+        if (starts_with(message, path))
+            return message + (path_name(path) - path);
+    }
+    return message;
+}
+
 static void judge(void *data)
 {
     Planner *planner = data;
@@ -42,11 +53,14 @@ static void judge(void *data)
                "%s · tensors: ", format_size(stream_output_bytes(&plan.stream)).text);
         plan_report_counts(&plan, verdict->text, sizeof verdict->text);
         warn_of_replacing(&plan, &verdict->warnings);
-        lines_extend(&verdict->warnings, &plan.warnings);
+        for (size_t i = 0; i < plan.warnings.count; i++)
+            lines_add(&verdict->warnings, "%s",
+                      without_folder(plan.warnings.items[i], &planner->recipe.settings));
         plan_report_brief(&plan, &verdict->brief);
         plan_report_lines(&planner->recipe, &plan, &verdict->report);
     } else {
-        append(verdict->text, sizeof verdict->text, "%s", error.message);
+        append(verdict->text, sizeof verdict->text, "%s",
+               without_folder(error.message, &planner->recipe.settings));
     }
     plan_free(&plan);
     settings_free(&planner->recipe.settings);

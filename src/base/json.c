@@ -47,7 +47,14 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
     }
     const char *end = text;
     cJSON *json = cJSON_ParseWithOpts(text, &end, true);
-    if (!json)
+    size_t line = 1;
+    for (const char *next = text; !json && next < end; next++)
+        line += *next == '\n';
+    if (!json && line > 1)
+        error_set(error, ERROR_FAILED,
+                  "not valid JSON on or just before line %zu; it allows no comments or trailing commas",
+                  line);
+    else if (!json)
         error_set(error, ERROR_FAILED, "not valid JSON near byte %td", end - text);
     return json;
 }

@@ -130,3 +130,9 @@ char *path_in_xdg(XdgKind kind, const char *name, Error *error)
         return path;
     return NULL;
 }
+
+const char *without_path(const char *message, const char *path)
+{
+    const char *rest = after_prefix(message, path);
+    return rest && starts_with(rest, ": ") ? rest + 2 : message;
+}

@@ -35,3 +35,6 @@ typedef enum {
 
 /* NAME inside sdbench's own folder of that kind. Nothing is created. */
 char *path_in_xdg(XdgKind kind, const char *name, Error *error);
+
+/* What a message says after the "PATH: " that it starts with. */
+const char *without_path(const char *message, const char *path);

@@ -14,7 +14,9 @@ bool ends_with_any_case(const char *text, const char *suffix);
 /* What follows the prefix, or NULL if the text does not start with it. */
 const char *after_prefix(const char *text, const char *prefix);
 
-/* Both take a list that ends with NULL. */
+#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+/* Both take such a list. */
 bool starts_with_any(const char *text, const char *const *prefixes);
 bool equals_any(const char *text, const char *const *choices);
 

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <yaml.h>
 
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 enum {
     MAX_DEPTH = 64,
     MAX_TEXT_BYTES = 32 << 20

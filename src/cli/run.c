@@ -1,7 +1,11 @@
 /* sdbench run: every file is read before the first job starts, and the first failure stops the rest. */
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "job/job_file.h"
+#include "job/toolkit_job.h"
+
+#include <fnmatch.h>
+#include <string.h>
 
 static const Option options[] = {
     {.name = "output",
@@ -12,11 +16,32 @@ static const Option options[] = {
     {0},
 };
 
+/* A job's metadata is set after the globs are dropped, so they are applied to it here. */
+static bool drop_from_job(Settings *settings, const Settings *overrides, Error *error)
+{
+    Settings before;
+    bool ok = settings_copy(&before, settings, error);
+    settings_unset(settings, "set-meta");
+    const char *entry, *glob;
+    for (size_t i = 0; ok && (entry = settings_nth(&before, "set-meta", i)); i++) {
+        char key[1024] = "";
+        append(key, sizeof key, "%.*s", (int)strcspn(entry, "="), entry);
+        bool dropped = false;
+        for (size_t n = 0; (glob = settings_nth(overrides, "drop-meta", n)); n++)
+            dropped |= fnmatch(glob, key, 0) == 0;
+        ok = dropped || settings_set(settings, "set-meta", entry, error);
+    }
+    settings_free(&before);
+    return ok;
+}
+
 static bool apply_overrides(Recipe *recipe, const Settings *overrides, Error *error)
 {
     /* The file's leave to replace was for its own output. */
     if (settings_given(overrides, "output"))
         settings_unset(&recipe->settings, "force");
+    if (!drop_from_job(&recipe->settings, overrides, error))
+        return false;
     for (size_t i = 0; i < overrides->count; i++)
         if (!settings_set(&recipe->settings, overrides->items[i].option->name, overrides->items[i].text,
                           error))
@@ -30,7 +55,7 @@ static bool run(const Settings *settings, Error *error)
     Lines warnings = {0};
     bool ok = settings->operands.count || fail_usage(error, "run takes one or more job files");
     for (size_t i = 0; ok && i < settings->operands.count; i++)
-        ok = job_file_read(settings->operands.items[i], &recipes, &warnings, error);
+        ok = toolkit_job_read(settings->operands.items[i], &recipes, &warnings, error);
     print_warnings(&warnings);
     if (ok && recipes.count > 1 && settings_given(settings, "output"))
         ok = fail_usage(error, "-o names one output, but there are %zu jobs", recipes.count);

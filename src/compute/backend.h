@@ -66,6 +66,11 @@ typedef struct {
     bool transposed; /* the operand is the transpose of what is stored */
 } Operand;
 
+static inline double operand_at(Operand operand, size_t row, size_t column)
+{
+    return operand.data[operand.transposed ? column * operand.stride + row : row * operand.stride + column];
+}
+
 /* out [rows x columns] = a [rows x depth] times b [depth x columns]. Every size is positive and fits an int.
  * Back ends sum in different orders, so they agree only within rounding. */
 typedef struct {

@@ -2,11 +2,6 @@
 #include "compute/blas.h"
 #include "compute/cpu.h"
 
-static double element(Operand operand, size_t row, size_t column)
-{
-    return operand.data[operand.transposed ? column * operand.stride + row : row * operand.stride + column];
-}
-
 bool portable_multiply(Lane *lane, const Product *step, Error *error)
 {
     (void)lane, (void)error;
@@ -14,7 +9,7 @@ bool portable_multiply(Lane *lane, const Product *step, Error *error)
         for (size_t column = 0; column < step->columns; column++) {
             double sum = 0;
             for (size_t i = 0; i < step->depth; i++)
-                sum += element(step->a, row, i) * element(step->b, i, column);
+                sum += operand_at(step->a, row, i) * operand_at(step->b, i, column);
             step->out[row * step->columns + column] = sum;
         }
     }

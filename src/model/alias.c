@@ -5,7 +5,6 @@
 #include "model/alias_rules.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -65,12 +64,13 @@ static bool convert_numbers(Step *step, Side from)
     }
     if (from == DIFFUSERS) {
         native[0] = rule->step * diffusers[0] + rule->offset + diffusers[1];
-        return native[0] >= 0 && diffusers[1] < abs(rule->step);
+    } else {
+        diffusers[0] = (native[0] - rule->offset) / rule->step;
+        diffusers[1] = (native[0] - rule->offset) % rule->step;
     }
-    diffusers[0] = (native[0] - rule->offset) / rule->step;
-    diffusers[1] = (native[0] - rule->offset) % rule->step;
     bool two_numbers = strchr(rule->diffusers, '#') != strrchr(rule->diffusers, '#');
-    return diffusers[0] >= 0 && diffusers[1] >= 0 && (two_numbers || diffusers[1] == 0);
+    return native[0] >= 0 && diffusers[0] >= 0 && diffusers[1] >= 0 &&
+           diffusers[1] < (two_numbers ? rule->step - rule->offset : 1);
 }
 
 static const char *take_step(Walk *walk, const AliasRule *rule, const char *text)

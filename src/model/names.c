@@ -4,8 +4,6 @@
 
 #include <string.h>
 
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
-
 static bool is_schedule(const char *name)
 {
     return starts_with_any(name, LIST("model.model_sampling.", "model_sampling.", "posterior_")) ||

@@ -66,7 +66,7 @@ static const double *spread_side(const double *list, unsigned mask, int depth, d
     return list;
 }
 
-static bool refuse_length(int length, const Blocks *blocks, Error *error)
+static bool refuse_length(int length, const Blocks *blocks, WeightUse use, Error *error)
 {
     error_set(error, ERROR_FAILED, "%d values given, but %s models take %d (", length,
               family_label(blocks->family), blocks->count);
@@ -74,6 +74,9 @@ static bool refuse_length(int length, const Blocks *blocks, Error *error)
     append(error->message, sizeof error->message, ")");
     if (blocks_unet_depth(blocks->family))
         append(error->message, sizeof error->message, ", %d without BASE", blocks->count - 1);
+    if (blocks_unet_depth(blocks->family) && use == USE_LORA)
+        append(error->message, sizeof error->message, ", %d for the blocks with attention",
+               blocks->family == FAMILY_SDXL ? 12 : 17);
     append(error->message, sizeof error->message, " or 1 for all%s",
            length == 2 ? "; write decimals with a point, as in 0.5" : "");
     return false;
@@ -89,7 +92,7 @@ bool weight_list_apply(const double *list, int length, const Blocks *blocks, Wei
     }
     const Form *form = find_form(length);
     if (!form || !form_fits(form, blocks->family))
-        return refuse_length(length, blocks, error);
+        return refuse_length(length, blocks, use, error);
 
     int depth = blocks_unet_depth(blocks->family);
     weights[0] = form->has_base ? *list++ : use == USE_LORA;

@@ -66,6 +66,18 @@ static bool already_there(const Companion *config)
     return same;
 }
 
+void plan_add_companion(Plan *plan, Companion companion)
+{
+    if (companion.path && companion.data && !already_there(&companion)) {
+        plan->companion = companion;
+        if (path_exists(companion.path))
+            lines_add(&plan->warnings, "%s held another config, which the input's replaces", companion.path);
+    } else {
+        free(companion.path);
+        free(companion.data);
+    }
+}
+
 bool plan_copy_config(Plan *plan, const Model *model, Error *error)
 {
     Companion config = {.path = path_with_extension(plan->stream.sinks[0].path, ".yaml")};
@@ -79,14 +91,7 @@ bool plan_copy_config(Plan *plan, const Model *model, Error *error)
         lines_add(&plan->warnings, "%s did not come from %s, but web UIs will apply it to the output",
                   config.path, path_name(model->file.path));
     free(source);
-    if (config.data && !already_there(&config)) {
-        plan->companion = config;
-        if (path_exists(config.path))
-            lines_add(&plan->warnings, "%s held another config, which A's replaces", config.path);
-    } else {
-        free(config.path);
-        free(config.data);
-    }
+    plan_add_companion(plan, config);
     return ok;
 }
 

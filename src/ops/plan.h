@@ -61,6 +61,9 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
 const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
                                    Error *error);
 
+/* Takes over its path and data. One that lacks either, or is there already, is dropped. */
+void plan_add_companion(Plan *plan, Companion companion);
+
 /* Copies the .yaml config that lies beside a model, if any, beside the first output. */
 bool plan_copy_config(Plan *plan, const Model *model, Error *error);
 

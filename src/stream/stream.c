@@ -54,6 +54,17 @@ const Tensor *stream_target(const Stream *stream, const Route *route)
     return &stream->sinks[route->sink].tensors[route->tensor];
 }
 
+size_t stream_unit_size(const Stream *stream, const Route *route)
+{
+    return dtype_size(stream_unit(stream_target(stream, route)->dtype));
+}
+
+uint64_t stream_locate(const Stream *stream, const Route *route, uint64_t index, size_t *count)
+{
+    return stream_target(stream, route)->offset +
+           window_locate(route->window, index, count) * stream_unit_size(stream, route);
+}
+
 uint64_t stream_output_bytes(const Stream *stream)
 {
     uint64_t bytes = 0;

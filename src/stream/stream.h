@@ -66,5 +66,11 @@ bool stream_add_flow(Stream *stream, const Flow *flow, Error *error);
 bool stream_add_copy(Stream *stream, Source source, uint64_t count, Route route, Error *error);
 
 const Tensor *stream_target(const Stream *stream, const Route *route);
+size_t stream_unit_size(const Stream *stream, const Route *route);
+
+/* The file offset of a flow's element on a route. Cuts `count` down to the elements that follow it directly.
+ */
+uint64_t stream_locate(const Stream *stream, const Route *route, uint64_t index, size_t *count);
+
 uint64_t stream_output_bytes(const Stream *stream);
 void stream_free(Stream *stream);

@@ -47,6 +47,10 @@ class Program:
         self.ok("merge", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
         return models.load(OUT)
 
+    def rescale(self, *args, **options):
+        self.ok("lora", "rescale", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
+        return models.load(OUT)
+
     def plan(self, *args):
         return self.json("merge", *args, "-o", "planned.safetensors", "--dry-run")
 

@@ -98,12 +98,20 @@ def recipe(path):
 
 
 @functools.cache
+def layout(family):
+    """Each tensor's name, shape and diffusers names."""
+    lines = (ROOT / "data" / "layouts" / f"{family}.tsv").read_text().splitlines()[1:]
+    return [
+        (name, [int(size) for size in shape.split("x") if size != "scalar"], aliases)
+        for name, shape, *aliases in map(str.split, lines)
+    ]
+
+
+@functools.cache
 def _model(family, seed):
     rng, tensors = np.random.default_rng(seed), {}
-    for row in (ROOT / "data" / "layouts" / f"{family}.tsv").read_text().splitlines()[1:]:
-        name, shape = row.split("\t")
-        sizes = [] if shape == "scalar" else [int(size) for size in shape.split("x")]
-        sizes = [size if size <= 9 else 3 + size % 7 for size in sizes]
+    for name, shape, _ in layout(family):
+        sizes = [size if size <= 9 else 3 + size % 7 for size in shape]
         is_ids = name.endswith("position_ids")
         tensors[name] = np.arange(77)[None] if is_ids else np.asarray(rng.normal(size=sizes), np.float16)
     return tensors

@@ -162,3 +162,8 @@ def test_simultaneous_saves_all_arrive(sdbench):
     ]
     assert [saver.wait() for saver in savers] == [0] * 12
     assert len(own(sdbench)) == 12
+
+
+def test_a_note_is_no_placeholder(sdbench):
+    Path("notes.tsv").write_text(f"mine\t{','.join(['0.3'] * 26)}\tR-rated\nrandom:{','.join(['1'] * 16)},X-0.5\n")
+    assert sdbench.json("presets", "import", "notes.tsv")["imported"] == 1 and "line 2" in sdbench.said

@@ -37,7 +37,7 @@ static void draw_name(Pen *pen, const LoraModule *module)
     const char *inner = strstr(module->target, "blocks.0."), *layer = strstr(module->target, "self_attn.");
     layer = layer   ? layer + strlen("self_attn.")
             : inner ? inner + strlen("blocks.0.")
-                    : module->target + strlen(DENOISER_PREFIX);
+                    : strchr(strchr(module->target, '.') + 1, '.') + 1;
     pen_put(pen, STYLE_DIM, "%.*s", (int)(strrchr(layer, '.') - layer), layer);
 }
 

@@ -210,7 +210,7 @@ static const Binding keys[] = {
     {{'m'}, show_metadata, 0, "all the trigger words and metadata", "metadata"},
     {{'a'}, ask_for_lora, 0, "open another LoRA; the sliders stay", NULL},
     {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
-    {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, metadata, device", NULL},
+    {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, device", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
 };

@@ -54,7 +54,7 @@ static void draw_triggers(const Subject *subject, Rect row)
 static void draw_controls(const Composer *composer, Rect row)
 {
     Pen pen = pen_at(row, 0);
-    for (const char *const *name = (const char *const[]){"current", "target", NULL}; *name; name++) {
+    for (const char *const *name = LIST("current", "target"); *name; name++) {
         pen_put(&pen, STYLE_ACCENT, " %c ", **name);
         pen_put(&pen, STYLE_PLAIN, "%s ", *name);
         pen_put(&pen, STYLE_BOLD, "%g ", settings_number(&composer->settings, *name));

@@ -1,5 +1,6 @@
 #include "ui/models/summary.h"
 
+#include "base/path.h"
 #include "ops/inspect/census.h"
 #include "ops/inspect/describe.h"
 

@@ -10,6 +10,7 @@
 
 enum {
     FLUX_DOUBLE_BLOCKS = 19,
+    FLUX_SINGLE_BLOCKS = 38,
     MOST_SD3_BLOCKS = 38,
     CLIP_L_LAYERS = 12
 };
@@ -76,22 +77,37 @@ static FamilySet by_projection(const LoraModule *module)
     return down->rank == 2 ? FITS_SD2 | FITS_SDXL : FITS_SD1;
 }
 
-/* Later architectures reuse diffusers' names for these blocks, and have more of them. */
-static bool is_too_deep(const LoraModule *module)
+static bool has_block_from(const char *target, const char *stack, long first)
 {
-    const char *name = after_prefix(module->target, DENOISER_PREFIX "joint_blocks.");
-    return name && strtol(name, NULL, 10) >= MOST_SD3_BLOCKS;
+    const char *number = after_prefix(target, stack);
+    return number && strtol(number, NULL, 10) >= first;
+}
+
+/* Other transformers reuse the names of these blocks, but have more of them, or many other layers in them. */
+static bool is_another_transformer(const Lora *lora)
+{
+    size_t strange = 0;
+    for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
+        const char *target = module->target;
+        strange += !target && strstr(module->name, "transformer_blocks");
+        if (target && (has_block_from(target, DENOISER_PREFIX "joint_blocks.", MOST_SD3_BLOCKS) ||
+                       has_block_from(target, DENOISER_PREFIX "double_blocks.", FLUX_DOUBLE_BLOCKS) ||
+                       has_block_from(target, DENOISER_PREFIX "single_blocks.", FLUX_SINGLE_BLOCKS)))
+            return true;
+    }
+    return 4 * strange > lora->count;
 }
 
 Family lora_choose_family(const Lora *lora, const char *const *names, FamilySet candidates)
 {
+    if (!(candidates & FITS_UNET) && is_another_transformer(lora))
+        return FAMILY_UNKNOWN;
     size_t votes[EVIDENCE_KINDS][FAMILY_COUNT] = {{0}};
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         if (!module->target)
             continue;
-        if (is_too_deep(module))
-            return FAMILY_UNKNOWN;
+
         const char *path;
         const LoraPrefix *prefix = lora_prefix_find(names[i], &path);
         family_vote(votes[BY_STRUCTURE], by_structure(module, prefix));

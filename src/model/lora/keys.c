@@ -118,7 +118,7 @@ static const Suffix suffixes[] = {
 /* Some suffixes also end the names of ordinary layers. */
 static bool is_in_place(const Suffix *suffix, const char *name)
 {
-    bool xlabs = suffix->spelling >= SPELLING_DIFFUSERS &&
+    bool xlabs = (suffix->spelling == SPELLING_DIFFUSERS || suffix->spelling == SPELLING_XLABS) &&
                  (strstr(name, ".processor.qkv_lora") || strstr(name, ".processor.proj_lora"));
     if (suffix->type == LORA_GLORA)
         return lora_name_is_flat(name) || starts_with(name, "diffusion_model.");

@@ -17,12 +17,6 @@ static int compare_keys(const void *a, const void *b)
     return order ? order : (first->length > second->length) - (first->length < second->length);
 }
 
-static bool is_embedding(const TensorFile *file, const char *name)
-{
-    const char *mark = cJSON_GetStringValue(json_get(file->metadata, name));
-    return starts_with(name, "bundle_emb.") || (mark && strcmp(mark, "<embed>") == 0);
-}
-
 /* Returns how many keys there are, or 0 for a file that is mostly something else, such as a checkpoint with
  * leftover factors. */
 static size_t parse_keys(const TensorFile *file, LoraKey *keys)
@@ -71,6 +65,7 @@ static bool gather(Lora *lora, LoraModule *module, const LoraKey *keys, size_t c
         bool bare = key->role == ROLE_WHOLE && key->type == LORA_UNKNOWN;
         Role role =
             (bare && module->type != LORA_IA3) || !lora_is_understood(module) ? ROLE_OTHER : key->role;
+        lora->indexed |= key->spelling == SPELLING_INDEXED;
         lora->members[key->tensor - lora->file->tensors] = (LoraMember){module, role};
         module->spelling = GREATER(module->spelling, key->spelling);
         if (role == ROLE_OTHER)
@@ -98,7 +93,8 @@ static bool read_scalar(const Lora *lora, const LoraModule *module, Role role, d
 
 static bool read_scale(const Lora *lora, LoraModule *module, Error *error)
 {
-    if (!read_scalar(lora, module, ROLE_ALPHA, &module->alpha, error))
+    /* Where alpha is ignored it may be anything: a whole LoKr's is often too large for F16. */
+    if (!read_scalar(lora, module, ROLE_ALPHA, &module->alpha, error) && module->rank)
         return false;
     if (module->rank && !isnan(module->alpha) && module->alpha != 0)
         module->scale = module->alpha / (double)module->rank;
@@ -141,61 +137,6 @@ static bool add_modules(Lora *lora, Arena *arena, LoraKey *keys, size_t count)
     return ok;
 }
 
-/* Counts things of a kind, to warn of them in one line. */
-typedef struct {
-    size_t count;
-    char names[600];
-} Kind;
-
-static void add_to(Kind *kind, const char *name, const char *detail)
-{
-    enum {
-        NAMED = 3
-    };
-    if (kind->count++ < NAMED)
-        append(kind->names, sizeof kind->names, "%s%.120s%s%s%s", kind->count > 1 ? ", " : "", name,
-               detail ? " (" : "", detail ? detail : "", detail ? ")" : "");
-    else if (kind->count == NAMED + 1)
-        append(kind->names, sizeof kind->names, ", ...");
-}
-
-static void warn_of(TensorFile *file, const Kind *kind, const char *noun, const char *remark)
-{
-    if (kind->count)
-        lines_add(&file->warnings, "%s: %zu %s%s %s: %s", file->path, kind->count, noun, PLURAL(kind->count),
-                  remark, kind->names);
-}
-
-static void warn(const Lora *lora, TensorFile *file)
-{
-    Kind damaged = {0}, foreign = {0}, zero = {0}, overridden = {0}, unplaced = {0}, others = {0};
-    for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
-        if (module->problem)
-            add_to(&damaged, module->name, module->problem);
-        if (!lora_is_understood(module))
-            add_to(&foreign, module->name, lora_type_label(module));
-        if (module->alpha == 0 && module->rank)
-            add_to(&zero, module->name, NULL);
-        if (module->tensors[ROLE_SCALE])
-            add_to(&overridden, module->name, NULL);
-        if (!module->target && lora->family != FAMILY_UNKNOWN)
-            add_to(&unplaced, module->name, NULL);
-    }
-    for (size_t i = 0; i < file->count; i++) {
-        const LoraMember *member = &lora->members[i];
-        if (member->module ? member->role == ROLE_OTHER && lora_is_understood(member->module)
-                           : !is_embedding(file, file->tensors[i].name))
-            add_to(&others, file->tensors[i].name, NULL);
-    }
-    warn_of(file, &damaged, "damaged module", "found");
-    warn_of(file, &foreign, "module", "of a type that is not understood");
-    warn_of(file, &others, "tensor", "not understood");
-    warn_of(file, &zero, "module",
-            "with alpha 0, which means scale 1 here and in kohya, but 0 in ComfyUI and A1111");
-    warn_of(file, &overridden, "module", "with a .scale, which replaces alpha / rank here and in A1111 only");
-    warn_of(file, &unplaced, "module", "with no match among the family's layers");
-}
-
 bool lora_read(TensorFile *file, const Lora **result, Error *error)
 {
     *result = NULL;
@@ -210,7 +151,7 @@ bool lora_read(TensorFile *file, const Lora **result, Error *error)
     free(keys);
     if (ok && lora && lora->count) {
         ok = lora_apply_peft(lora, file) && lora_place_modules(lora, file);
-        warn(lora, file);
+        lora_warn(lora, file);
         *result = lora;
     }
     return ok || fail_memory(error);

@@ -5,7 +5,14 @@
 #include "model/blocks.h"
 #include "model/lora/module.h"
 
+/* Where PEFT's settings may be: in diffusers' metadata, in a file beside the LoRA, or in sdbench's copy of
+ * that file. The copy has a key of its own, since diffusers would misread it. */
 #define PEFT_METADATA_KEY "lora_adapter_metadata"
+#define PEFT_CONFIG_NAME "adapter_config.json"
+#define PEFT_CONFIG_KEY "sdbench_adapter_config"
+
+/* Whether PEFT would look for a file of this name. */
+bool peft_names_file(const char *path);
 
 /* What one of the file's tensors is to the LoRA. */
 typedef struct {
@@ -20,8 +27,9 @@ typedef struct {
     LoraMember *members; /* one for each of the file's tensors */
     Family family;
     Blocks blocks;
-    const char *naming;        /* the tool whose names it has */
-    const char *peft_settings; /* the JSON that gave modules their alpha, or NULL */
+    const char *naming;                   /* the tool whose names it has */
+    bool indexed;                         /* it has names like "unet:12" */
+    const char *peft_settings, *peft_key; /* PEFT's JSON or NULL, and the metadata key that can hold it */
 } Lora;
 
 /* Reads the header's names and the scalar tensors. `lora` receives NULL if the file is no LoRA. A damaged

@@ -21,6 +21,7 @@ typedef enum {
     LORA_UNKNOWN,
 } LoraType;
 
+/* The weights come first, up to ROLE_UP_BIAS, and each term's four are in the same order. */
 typedef enum {
     ROLE_WHOLE,
     ROLE_LEFT,  /* up */

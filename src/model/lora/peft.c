@@ -11,18 +11,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CONFIG_NAME "adapter_config.json"
-
 enum {
     MAX_CONFIG_BYTES = 1 << 20,
     MAX_CONFIG_VALUES = 20000,
     MAX_PATTERN = 256,
-    MAX_EXPRESSIONS = 64
+    MAX_REPEATS = 6,
+    MAX_EXPRESSIONS = 64,
+    MAX_COMPARISONS = 4 << 20
 };
 
 static bool takes_alpha(const LoraModule *module)
 {
-    return module->type == LORA_PLAIN && !module->problem && !module->tensors[ROLE_ALPHA];
+    return (module->type == LORA_PLAIN || module->type == LORA_LOHA || module->type == LORA_LOKR) &&
+           !module->problem && !module->tensors[ROLE_ALPHA];
 }
 
 /* A pattern stands for whole components at the end of a path. Nearly all are plain names. */
@@ -31,11 +32,15 @@ typedef struct {
     regex_t compiled;
 } Pattern;
 
-/* Python's syntax as POSIX spells it. Counted repeats and back-references could take unbounded time. */
+/* Python's syntax as POSIX spells it. Back-references, counted repeats and many repeats could take
+ * unbounded time or memory. */
 static bool compile(Pattern *pattern, const char *text)
 {
     char posix[8 * MAX_PATTERN] = "^(.*\\.)?(";
-    if (strlen(text) > MAX_PATTERN || strchr(text, '{'))
+    int repeats = 0;
+    for (const char *next = text; (next = strpbrk(next, "*+")); next++)
+        repeats++;
+    if (strlen(text) > MAX_PATTERN || strchr(text, '{') || repeats > MAX_REPEATS)
         return false;
     for (bool in_set = false; *text; text++) {
         if (starts_with(text, "\\d"))
@@ -86,8 +91,10 @@ static void offer_alpha(const Section *section, const Pattern *pattern, double a
         if (pattern && !matches(pattern, path) && !matches(pattern, module->name))
             continue;
         module->alpha = alpha;
-        if (alpha != 0 && !module->tensors[ROLE_SCALE])
-            module->scale = alpha / (root_scaled ? sqrt((double)module->rank) : (double)module->rank);
+        /* Unlike LyCORIS, PEFT scales a LoKr that has no factors too. */
+        double rank = module->rank ? (double)module->rank : cJSON_GetNumberValue(field(section, "r"));
+        if (alpha != 0 && rank >= 1 && !module->tensors[ROLE_SCALE])
+            module->scale = alpha / (root_scaled ? sqrt(rank) : rank);
     }
 }
 
@@ -99,8 +106,10 @@ static bool is_number(const cJSON *json)
 static bool apply_section(const Section *section, Error *error)
 {
     const cJSON *alpha = field(section, "lora_alpha"), *patterns = field(section, "alpha_pattern");
-    if (!alpha)
+    if (!alpha && !(alpha = field(section, "alpha")))
         return true;
+    if ((size_t)cJSON_GetArraySize(patterns) * section->lora->count > MAX_COMPARISONS)
+        return fail(error, "alpha_pattern is too long for so many modules");
     if (!is_number(alpha))
         return fail(error, "%slora_alpha is not a number", section->prefix);
     int expressions = 0;
@@ -140,17 +149,36 @@ static bool has_same_rank(const Lora *lora, const cJSON *json)
     return same;
 }
 
-static char *config_beside(const Lora *lora)
+bool peft_names_file(const char *path)
 {
-    bool wanted = false;
-    for (size_t i = 0; i < lora->count; i++)
-        wanted |= takes_alpha(&lora->modules[i]) && lora->modules[i].spelling == SPELLING_PEFT;
-    char *folder = wanted ? path_folder(lora->file->path) : NULL;
-    char *path = folder ? path_join(folder, CONFIG_NAME) : NULL;
+    return starts_with(path_name(path), "adapter_model");
+}
+
+/* Whether PEFT wrote it, and so kept its alpha in a config. Pipelines and other trainers name the component.
+ */
+static bool expects_config(const Lora *lora)
+{
+    for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
+        const char *path;
+        if (takes_alpha(module) &&
+            (starts_with(module->name, "base_model.model.") || peft_names_file(lora->file->path) ||
+             (module->spelling == SPELLING_PEFT && !lora_prefix_find(module->name, &path)->tool)))
+            return true;
+    }
+    return false;
+}
+
+static char *config_beside(TensorFile *file)
+{
+    char *folder = path_folder(file->path);
+    char *path = folder ? path_join(folder, PEFT_CONFIG_NAME) : NULL;
     free(folder);
     if (path && path_exists(path))
         return path;
     free(path);
+    lines_add(&file->warnings,
+              "%s: PEFT keeps alpha in " PEFT_CONFIG_NAME ", but none is beside it; scale 1 is assumed",
+              file->path);
     return NULL;
 }
 
@@ -162,16 +190,16 @@ static bool read_settings(Lora *lora, TensorFile *file, const char *text, bool b
     cJSON *json = json_parse(copy, MAX_CONFIG_VALUES, error);
     if (!json)
         return false;
-    bool renamed = beside && !starts_with(path_name(file->path), "adapter_model");
+    bool renamed = beside && !peft_names_file(file->path);
     bool ok = true;
     if (renamed && !has_same_rank(lora, json)) {
-        lines_add(&file->warnings, "%s: the " CONFIG_NAME " beside it has another rank, and is ignored",
+        lines_add(&file->warnings, "%s: the " PEFT_CONFIG_NAME " beside it has another rank, and is ignored",
                   file->path);
     } else {
         ok = apply_settings(lora, json, error) &&
              ((lora->peft_settings = arena_printf(&file->arena, "%s", text)) || fail_memory(error));
         if (ok && renamed)
-            lines_add(&file->warnings, "%s: its alpha is taken from the " CONFIG_NAME " beside it",
+            lines_add(&file->warnings, "%s: its alpha is taken from the " PEFT_CONFIG_NAME " beside it",
                       file->path);
     }
     cJSON_Delete(json);
@@ -180,8 +208,9 @@ static bool read_settings(Lora *lora, TensorFile *file, const char *text, bool b
 
 bool lora_apply_peft(Lora *lora, TensorFile *file)
 {
-    const char *embedded = cJSON_GetStringValue(json_get(file->metadata, PEFT_METADATA_KEY));
-    char *path = embedded ? NULL : config_beside(lora);
+    lora->peft_key = json_get(file->metadata, PEFT_METADATA_KEY) ? PEFT_METADATA_KEY : PEFT_CONFIG_KEY;
+    const char *embedded = cJSON_GetStringValue(json_get(file->metadata, lora->peft_key));
+    char *path = !embedded && expects_config(lora) ? config_beside(file) : NULL;
     if (!embedded && !path)
         return true;
     Error error;
@@ -193,7 +222,7 @@ bool lora_apply_peft(Lora *lora, TensorFile *file)
     if (read)
         return true;
     const char *problem = arena_printf(&file->arena, "its alpha is unknown: %s: %.400s",
-                                       embedded ? PEFT_METADATA_KEY : CONFIG_NAME, error.message);
+                                       embedded ? lora->peft_key : PEFT_CONFIG_NAME, error.message);
     for (size_t i = 0; i < lora->count; i++)
         if (takes_alpha(&lora->modules[i]))
             lora->modules[i].problem = problem;

@@ -15,3 +15,6 @@ bool lora_place_modules(Lora *lora, TensorFile *file);
 /* evidence.c: of the families that share an architecture, the one that the modules point to. `names` are
  * theirs with any indices spelt out, and they are placed as in the first of `candidates`. */
 Family lora_choose_family(const Lora *lora, const char *const *names, FamilySet candidates);
+
+/* warnings.c */
+void lora_warn(const Lora *lora, TensorFile *file);

@@ -3,7 +3,6 @@
 #include "model/lora/keys.h"
 #include "model/lora/reading.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -30,9 +29,23 @@ static const char *with_dots_around_numbers(Arena *arena, const char *name)
 
 static Fit fit_of(const Alias *alias, const LoraModule *module)
 {
+    if (module->tensors[ROLE_LEFT] &&
+        strstr(module->tensors[ROLE_LEFT]->name + strlen(module->name), "embedding"))
+        return FIT_TRANSPOSED;
     if (alias->fit != FIT_SWAPPED_IF_LAST)
         return alias->fit;
     return module->rows == 2 * module->columns ? FIT_SWAPPED : FIT_WHOLE;
+}
+
+/* LoHa and LoKr flatten a kernel into their columns, so only the layer tells that there is one. */
+static bool has_kernel(const char *target)
+{
+    for (const char *const *end = LIST(".in_layers.2.weight", ".out_layers.3.weight", ".op.weight",
+                                       ".conv.weight", ".input_blocks.0.0.weight", ".out.2.weight");
+         *end; end++)
+        if (ends_with(target, *end))
+            return true;
+    return false;
 }
 
 static bool place(Placing *placing, size_t index)
@@ -91,14 +104,36 @@ static bool find_candidates(Placing *placing, FamilySet *candidates)
     return place_all(placing, family_first(*candidates));
 }
 
+/* SD3 has 24 or 38 blocks, whichever of them the LoRA reaches, so that one list of weights fits the model
+ * too. */
+static size_t add_last_block(const Placing *placing)
+{
+    const Lora *lora = placing->lora;
+    bool large = false;
+    for (size_t i = 0; lora->family == FAMILY_SD3 && i < lora->count; i++) {
+        const char *number = after_prefix(placing->entries[i].key, DENOISER_PREFIX "joint_blocks.");
+        large |= number && strtol(number, NULL, 10) >= 24;
+    }
+    placing->entries[lora->count] = (Entry){
+        large ? DENOISER_PREFIX "joint_blocks.37." : DENOISER_PREFIX "joint_blocks.23.", NULL, PART_DENOISER};
+    return lora->count + (lora->family == FAMILY_SD3);
+}
+
 static bool assign_blocks(const Placing *placing)
 {
     Lora *lora = placing->lora;
-    int *assigned = arena_alloc(placing->arena, lora->count, sizeof *assigned);
-    if (!assigned || !blocks_of_entries(&lora->blocks, lora->family, placing->entries, lora->count, assigned))
+    size_t count = add_last_block(placing);
+    int *assigned = arena_alloc(placing->arena, count, sizeof *assigned);
+    if (!assigned || !blocks_of_entries(&lora->blocks, lora->family, placing->entries, count, assigned))
         return false;
-    for (size_t i = 0; i < lora->count; i++)
-        lora->modules[i].block = assigned[i];
+    bool known = lora->family != FAMILY_UNKNOWN;
+    if (known && lora->family != FAMILY_FLUX)
+        stpcpy(lora->blocks.items[0].about, "text encoder");
+    for (size_t i = 0; i < lora->count; i++) {
+        LoraModule *module = &lora->modules[i];
+        module->block = known && module->part == PART_OTHER ? NO_BLOCK : assigned[i];
+        module->kernel |= module->type != LORA_PLAIN && module->target && has_kernel(module->target);
+    }
     for (size_t i = 0; i < lora->file->count; i++) {
         const LoraModule *module = lora->members[i].module;
         if (module && module->block != NO_BLOCK) {
@@ -124,16 +159,13 @@ bool lora_place_modules(Lora *lora, TensorFile *file)
     Placing placing = {.lora = lora,
                        .arena = &file->arena,
                        .names = arena_alloc(&file->arena, lora->count, sizeof(char *)),
-                       .entries = arena_alloc(&file->arena, lora->count, sizeof(Entry))};
+                       .entries = arena_alloc(&file->arena, lora->count + 1, sizeof(Entry))};
     if (!placing.names || !placing.entries)
         return false;
-    bool indexed = false;
-    for (size_t i = 0; i < lora->count; i++) {
+    for (size_t i = 0; i < lora->count; i++)
         placing.names[i] = lora->modules[i].name;
-        indexed |= lora->modules[i].spelling == SPELLING_INDEXED;
-    }
     FamilySet candidates;
-    if ((indexed && !lora_spell_indices(lora, file, placing.names)) ||
+    if ((lora->indexed && !lora_spell_indices(lora, file, placing.names)) ||
         !find_candidates(&placing, &candidates))
         return false;
     lora->family = lora_choose_family(lora, placing.names, candidates);

@@ -91,7 +91,7 @@ uint64_t demo_key(const Maker *maker, const char *name)
     return random_key((uint64_t)settings_integer(maker->settings, "seed"), name);
 }
 
-/* After a heading, each row is a name, a tab, and "320x4x3x3" or "scalar". */
+/* After a heading, each row is a name, "320x4x3x3" or "scalar", and any diffusers names, between tabs. */
 static bool read_layout(Maker *maker, const char *text)
 {
     Arena *arena = &maker->plan->stream.arena;
@@ -106,8 +106,8 @@ static bool read_layout(Maker *maker, const char *text)
         char *row = strsep(&rows, "\n");
         Tensor *tensor = &maker->layout[maker->count++];
         *tensor = (Tensor){.name = strsep(&row, "\t"), .dtype = DTYPE_F16};
-        while (row && strcmp(row, "scalar") != 0) {
-            uint64_t size = strtoull(strsep(&row, "x"), NULL, 10);
+        for (char *shape = strsep(&row, "\t"); shape && strcmp(shape, "scalar") != 0;) {
+            uint64_t size = strtoull(strsep(&shape, "x"), NULL, 10);
             tensor->shape[tensor->rank++] = shrink && size >= SMALLEST_SHRUNK ? size / SHRINK : size;
         }
         tensor_measure(tensor);

@@ -3,7 +3,7 @@
 
 #include "base/text.h"
 #include "format/metadata.h"
-#include "ops/lora/written.h"
+#include "ops/lora/header.h"
 #include "ops/operation.h"
 #include "stream/linear.h"
 

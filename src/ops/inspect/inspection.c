@@ -2,6 +2,8 @@
 
 #include "base/text.h"
 
+#include <string.h>
+
 bool inspection_open(Inspection *inspection, const char *path, size_t trigger_limit, Error *error)
 {
     *inspection = (Inspection){0};
@@ -9,7 +11,7 @@ bool inspection_open(Inspection *inspection, const char *path, size_t trigger_li
     if (!model_open(model, path, error))
         return false;
     lines_extend(&inspection->warnings, &model->file.warnings);
-    card_read_triggers(&model->file, trigger_limit, &inspection->triggers, &inspection->warnings);
+    triggers_read(&model->file, trigger_limit, &inspection->triggers, &inspection->warnings);
     Family declared = card_declared_family(model->file.metadata);
     if (model->lora && declared != FAMILY_UNKNOWN && model->lora->family != FAMILY_UNKNOWN &&
         declared != model->lora->family)
@@ -32,8 +34,12 @@ bool inspection_hash(Inspection *inspection, Error *error)
     inspection->hashed =
         hash_file(file, &inspection->hashes, error) && tensor_file_check_unchanged(file, error);
     for (const char *const *key = inspection->hashes.stale; inspection->hashed && *key; key++)
-        lines_add(&inspection->warnings, "%s: its stored %s is stale: the file has another", file->path,
-                  *key);
+        lines_add(&inspection->warnings, "%s: its %s is stale: it says %s, but the file's is %.*s",
+                  file->path, *key,
+                  text_excerpt(json_get(file->metadata, *key)->valuestring, AUTO_V3_DIGITS).text,
+                  AUTO_V3_DIGITS,
+                  strcmp(*key, LEGACY_HASH_KEY) == 0 ? inspection->hashes.legacy.text
+                                                     : inspection->hashes.data.text);
     return inspection->hashed;
 }
 
@@ -47,10 +53,4 @@ bool inspection_measure(Inspection *inspection, const Effort *effort, Error *err
         return false;
     strength_remarks(&inspection->strength, lora, &inspection->warnings);
     return true;
-}
-
-const char *without_path(const char *message, const char *path)
-{
-    const char *rest = after_prefix(message, path);
-    return rest && starts_with(rest, ": ") ? rest + 2 : message;
 }

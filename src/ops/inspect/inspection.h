@@ -4,6 +4,7 @@
 #include "format/hashes.h"
 #include "model/card.h"
 #include "model/model.h"
+#include "model/triggers.h"
 #include "ops/lora/strength.h"
 
 /* It must not be moved while it is open. */
@@ -23,6 +24,3 @@ void inspection_close(Inspection *inspection);
 /* These read the weights. */
 bool inspection_hash(Inspection *inspection, Error *error);
 bool inspection_measure(Inspection *inspection, const Effort *effort, Error *error);
-
-/* What a message says after the "PATH: " that it starts with. */
-const char *without_path(const char *message, const char *path);

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     BAR_WIDTH = 30,
@@ -69,16 +70,28 @@ static void add_module_row(const Lora *lora, const LoraModule *module, const Mea
               figure(module->alpha, false).text, figures, module->name);
 }
 
+static int compare_modules(const void *a, const void *b)
+{
+    const LoraModule *first = *(const LoraModule *const *)a, *second = *(const LoraModule *const *)b;
+    return first->block != second->block ? first->block - second->block
+                                         : strverscmp(first->name, second->name);
+}
+
 void table_of_modules(const Inspection *inspection, Lines *lines)
 {
     const Lora *lora = inspection->model.lora;
     const Measure *measures = inspection->strength.modules;
+    const LoraModule **order = calloc(lora->count, sizeof(LoraModule *));
+    if (!order)
+        return;
+    for (size_t i = 0; i < lora->count; i++)
+        order[i] = &lora->modules[i];
+    qsort(order, lora->count, sizeof(LoraModule *), compare_modules);
     lines_add(lines, "%-6s %-7s %5s %7s%s  %s", "block", "type", "rank", "alpha",
               measures ? "       norm  largest singular values        " : "", "module");
-    for (int block = NO_BLOCK; block < lora->blocks.count; block++)
-        for (size_t i = 0; i < lora->count; i++)
-            if (lora->modules[i].block == block)
-                add_module_row(lora, &lora->modules[i], measures ? &measures[i] : NULL, lines);
+    for (size_t i = 0; i < lora->count; i++)
+        add_module_row(lora, order[i], measures ? &measures[order[i] - lora->modules] : NULL, lines);
+    free(order);
 }
 
 void table_of_tensors(const Inspection *inspection, Lines *lines)

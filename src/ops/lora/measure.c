@@ -1,6 +1,7 @@
 #include "ops/lora/measure.h"
 
 #include "compute/spectrum.h"
+#include "ops/lora/factors.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -24,42 +25,11 @@ const char *outcome_remark(Outcome outcome)
     return remarks[outcome];
 }
 
-/* A module's tensors being read on one algebra. */
 typedef struct {
     Algebra *algebra;
     const TensorFile *file;
     bool thorough;
 } Reader;
-
-typedef struct {
-    Matrix left, right;
-} Pair;
-
-static Matrix read_matrix(const Reader *reader, const Tensor *tensor)
-{
-    size_t rows = tensor->rank ? tensor->shape[0] : 1;
-    Matrix matrix = matrix_new(reader->algebra, rows, tensor->elements / rows);
-    matrix_read(reader->algebra, matrix, reader->file, tensor, 0);
-    return matrix;
-}
-
-/* A Tucker core [p, q, kernel] is folded into the right factor, whose row p is then [inputs, kernel]. */
-static Pair read_pair(const Reader *reader, const LoraTerm *term)
-{
-    Pair pair = {read_matrix(reader, term->left), read_matrix(reader, term->right)};
-    if (term->left_transposed)
-        pair.left = matrix_transposed(pair.left);
-    if (!term->core)
-        return pair;
-    Matrix core = read_matrix(reader, term->core),
-           folded = matrix_new(reader->algebra, term->rank, term->columns);
-    size_t kernel = core.columns / pair.right.rows;
-    for (size_t p = 0; p < term->rank && !reader->algebra->failed; p++)
-        matrix_multiply_into(
-            reader->algebra, matrix_reshaped(matrix_rows(folded, p, 1), pair.right.columns, kernel),
-            matrix_transposed(pair.right), matrix_reshaped(matrix_rows(core, p, 1), pair.right.rows, kernel));
-    return (Pair){pair.left, folded};
-}
 
 /* The products of its rows with each other. */
 static double *gram_of_rows(Algebra *algebra, Matrix matrix)
@@ -78,23 +48,6 @@ static double *new_spectrum(Algebra *algebra, Measure *measure, size_t count)
     return measure->spectrum;
 }
 
-static void measure_pair(Algebra *algebra, Pair pair, Measure *measure)
-{
-    size_t rank = pair.right.rows;
-    double *left = gram_of_rows(algebra, matrix_transposed(pair.left)),
-           *right = gram_of_rows(algebra, pair.right);
-    if (!left || !right)
-        return;
-    double squares = 0;
-    for (size_t i = 0; i < rank * rank; i++)
-        squares += left[i] * right[i];
-    measure->norm = sqrt(squares < 0 ? 0 : squares);
-    if (isfinite(squares) && new_spectrum(algebra, measure, rank)) {
-        algebra->failed = !spectrum_of_product(left, right, rank, measure->spectrum, &algebra->error);
-        measure->spectrum_count = LESSER(rank, LESSER(pair.left.rows, pair.right.columns));
-    }
-}
-
 static void measure_matrix(Algebra *algebra, Matrix matrix, Measure *measure)
 {
     size_t side = LESSER(matrix.rows, matrix.columns);
@@ -107,6 +60,25 @@ static void measure_matrix(Algebra *algebra, Matrix matrix, Measure *measure)
     measure->norm = sqrt(squares);
     if (isfinite(squares) && new_spectrum(algebra, measure, side))
         algebra->failed = !spectrum_of_matrix(gram, side, measure->spectrum, &algebra->error);
+}
+
+static void measure_pair(Algebra *algebra, Pair pair, Measure *measure)
+{
+    size_t rank = pair.right.rows;
+    if (rank > LESSER(pair.left.rows, pair.right.columns)) {
+        measure_matrix(algebra, matrix_multiply(algebra, pair.left, pair.right), measure);
+        return;
+    }
+    double *left = gram_of_rows(algebra, matrix_transposed(pair.left)),
+           *right = gram_of_rows(algebra, pair.right);
+    if (!left || !right)
+        return;
+    double squares = 0;
+    for (size_t i = 0; i < rank * rank; i++)
+        squares += left[i] * right[i];
+    measure->norm = sqrt(squares < 0 ? 0 : squares);
+    if (isfinite(squares) && new_spectrum(algebra, measure, rank))
+        algebra->failed = !spectrum_of_product(left, right, rank, measure->spectrum, &algebra->error);
 }
 
 static double norm_of_tensor(const Reader *reader, const Tensor *tensor)
@@ -128,61 +100,24 @@ static double norm_of_tensor(const Reader *reader, const Tensor *tensor)
 static void measure_term(const Reader *reader, const LoraTerm *term, Measure *measure)
 {
     if (!term->whole)
-        measure_pair(reader->algebra, read_pair(reader, term), measure);
-    else if (reader->thorough || LESSER(term->rows, term->columns) <= QUICK_SIDE / 4 ||
-             term->whole->elements <= (uint64_t)QUICK_SIDE * QUICK_SIDE * 9)
-        measure_matrix(reader->algebra, read_matrix(reader, term->whole), measure);
+        measure_pair(reader->algebra, factors_read(reader->algebra, reader->file, term), measure);
+    else if (reader->thorough || LESSER(term->rows, term->columns) <= QUICK_SIDE)
+        measure_matrix(reader->algebra, factors_read_whole(reader->algebra, reader->file, term->whole),
+                       measure);
     else
         measure->norm = norm_of_tensor(reader, term->whole);
 }
 
-static double stored_at(const double *data, Matrix matrix, size_t row, size_t column)
-{
-    return data[matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column];
-}
-
-/* Each column of one matrix times each of the other's, element by element. */
-static Matrix column_products(Algebra *algebra, Matrix a, Matrix b)
-{
-    Matrix products = matrix_new(algebra, a.rows, a.columns * b.columns);
-    const double *first = matrix_fetch(algebra, a), *second = matrix_fetch(algebra, b);
-    double *out = matrix_fetch(algebra, products);
-    for (size_t row = 0; first && second && out && row < a.rows; row++)
-        for (size_t p = 0; p < a.columns; p++)
-            for (size_t q = 0; q < b.columns; q++)
-                *out++ = stored_at(first, a, row, p) * stored_at(second, b, row, q);
-    matrix_send(algebra, products);
-    return products;
-}
-
-/* Forms some rows of Δ in the first of two matrices, and returns the sum of their squares. */
-static double form_hadamard(Algebra *algebra, const Pair pairs[2], size_t first, const Matrix halves[2])
-{
-    for (int i = 0; i < 2; i++)
-        matrix_multiply_into(algebra, halves[i], matrix_rows(pairs[i].left, first, halves[i].rows),
-                             pairs[i].right);
-    double *x = matrix_fetch(algebra, halves[0]), squares[4] = {0};
-    const double *y = matrix_fetch(algebra, halves[1]);
-    for (size_t i = 0; x && y && i < halves[0].rows * halves[0].columns; i++) {
-        x[i] *= y[i];
-        squares[i % 4] += x[i] * x[i];
-    }
-    return squares[0] + squares[1] + squares[2] + squares[3];
-}
-
-/* An element-wise product of two products is itself a product, whose rank is that of theirs multiplied. */
 static void measure_loha(const Reader *reader, const LoraModule *module, Measure *measure)
 {
     Algebra *algebra = reader->algebra;
     LoraTerm terms[] = {lora_term(module, 0), lora_term(module, 1)};
-    const Pair pairs[] = {read_pair(reader, &terms[0]), read_pair(reader, &terms[1])};
+    const Pair pairs[] = {factors_read(reader->algebra, reader->file, &terms[0]),
+                          factors_read(reader->algebra, reader->file, &terms[1])};
     size_t rank = terms[0].rank * terms[1].rank, side = LESSER(module->rows, module->columns);
-    bool wanted = reader->thorough || LESSER(rank, side) <= QUICK_SIDE / 2;
+    bool wanted = reader->thorough || LESSER(rank, side) <= QUICK_SIDE;
     if (wanted && rank < side) {
-        Matrix left = column_products(algebra, pairs[0].left, pairs[1].left);
-        Matrix right =
-            column_products(algebra, matrix_transposed(pairs[0].right), matrix_transposed(pairs[1].right));
-        measure_pair(algebra, (Pair){left, matrix_transposed(right)}, measure);
+        measure_pair(algebra, factors_of_hadamard(algebra, pairs), measure);
         return;
     }
     size_t rows = wanted ? module->rows : LESSER(module->rows, GREATER(TILE_ELEMENTS / module->columns, 64));
@@ -191,7 +126,7 @@ static void measure_loha(const Reader *reader, const LoraModule *module, Measure
     double squares = 0;
     for (size_t first = 0; first < module->rows && !algebra->failed; first += rows) {
         halves[0].rows = halves[1].rows = LESSER(rows, module->rows - first);
-        squares += form_hadamard(algebra, pairs, first, halves);
+        squares += factors_form_hadamard(algebra, pairs, first, halves);
     }
     measure->norm = sqrt(squares);
     if (wanted) {

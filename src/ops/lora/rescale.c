@@ -3,8 +3,8 @@
 #include "compute/element.h"
 #include "format/hashes.h"
 #include "format/metadata.h"
+#include "ops/lora/header.h"
 #include "ops/lora/scaling.h"
-#include "ops/lora/written.h"
 #include "ops/operation.h"
 #include "stream/linear.h"
 
@@ -12,6 +12,7 @@
 #define NOTABLE_ROUNDING 1e-3
 /* Trained factors are around 1e-3, so a smaller one takes them below F16's normal numbers. */
 #define SMALL_FACTOR 0.02
+#define VANISHING_FACTOR 1e-7
 
 static const Choice scale_targets[] = {
     {"up_down", " up-down updown ", "both factors, by the square root"},
@@ -67,6 +68,7 @@ typedef struct {
     bool by_alpha;
     Scaling *scalings; /* this and the next have one for each module */
     WrittenModule *written;
+    double strongest;      /* of the modules' factors */
     double worst_rounding; /* of an alpha */
     bool loses_precision;
 } Rescaler;
@@ -77,14 +79,14 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
     double overall =
         settings_number(rescaler->settings, "current") / settings_number(rescaler->settings, "target");
 
-    size_t kept = 0, zeroed = 0;
+    size_t zeroed = 0;
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         double factor = scaling_factor(overall, &lora->blocks, weights, module->block);
         Scaling *scaling = &rescaler->scalings[i];
-        if (!scaling_choose(lora, module, factor, rescaler->by_alpha, scaling, error))
+        if (!scaling_choose(module, factor, rescaler->by_alpha, scaling, error))
             return fail_within(error, "%s: module %.200s", lora->file->path, module->name);
-        kept += factor != 0;
+        rescaler->strongest = fmax(rescaler->strongest, fabs(factor));
         zeroed += factor == 0 && !scaling->left_out;
         if (!scaling->left_out)
             rescaler->written[i] =
@@ -95,8 +97,9 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
             &rescaler->plan->warnings,
             "%zu modules of weight 0 are written as zeros: this naming numbers them, and allows no gaps",
             zeroed);
-    return kept || fail(error, "%s: %s, so nothing of the LoRA would be left", lora->file->path,
-                        overall == 0 ? "--current is 0" : "--blocks is 0 wherever it has modules");
+    return rescaler->strongest > 0 ||
+           fail(error, "%s: %s, so nothing of the LoRA would be left", lora->file->path,
+                overall == 0 ? "--current is 0" : "--blocks is 0 wherever it has modules");
 }
 
 static bool add_alpha(Rescaler *rescaler, size_t index, double alpha, Error *error)
@@ -109,7 +112,8 @@ static bool add_alpha(Rescaler *rescaler, size_t index, double alpha, Error *err
     View value = {arena_alloc(&stream->arena, 1, sizeof(double)), dtype};
     if (!value.data)
         return fail_memory(error);
-    bool finite = store_double(value, 0, alpha);
+    /* Where alpha is ignored, any value will do. */
+    bool finite = store_double(value, 0, alpha) || (!module->rank && store_double(value, 0, 1));
     double stored = load_double(value, 0);
     if (!finite || stored == 0)
         return fail(error, "%s: module %.200s: its alpha, %g, %s %s%s", rescaler->lora->file->path,
@@ -173,7 +177,8 @@ static bool add_tensor(Rescaler *rescaler, const Tensor *tensor, LoraMember memb
         return true;
     /* A cast can round an alpha too. */
     if (new_alpha ||
-        (member.role == ROLE_ALPHA && output_dtype(rescaler->settings, tensor->dtype) != tensor->dtype))
+        (member.role == ROLE_ALPHA && output_dtype(rescaler->settings, tensor->dtype) != tensor->dtype &&
+         tensor->elements == 1))
         return add_alpha(rescaler, index, new_alpha ? scaling->alpha : module->alpha, error);
     return add_scaled(rescaler, tensor, factor, error);
 }
@@ -207,9 +212,12 @@ static void warn(const Rescaler *rescaler)
         peft |= rescaler->lora->modules[i].spelling == SPELLING_PEFT &&
                 !rescaler->lora->modules[i].tensors[ROLE_ALPHA];
     if (peft && plan_count(rescaler->plan, FATE_ADDED))
-        lines_add(warnings,
-                  "alpha tensors are added, which ComfyUI reads but PEFT does not; --scale-target up_down "
-                  "works with every loader");
+        lines_add(warnings, "alpha tensors are added, which ComfyUI reads, but PEFT ignores and diffusers "
+                            "may refuse; --scale-target up_down works with every loader");
+    if (rescaler->by_alpha && rescaler->lora->peft_settings)
+        lines_add(
+            warnings,
+            "its alpha is in PEFT's settings, which not every loader reads, so a factor is scaled instead");
 }
 
 static bool plan_rescale(const Settings *settings, Plan *plan, Error *error)
@@ -237,8 +245,14 @@ static bool plan_rescale(const Settings *settings, Plan *plan, Error *error)
                          keep ? metadata_inherit(model->file.metadata) : cJSON_CreateObject(), error) ||
         !add_tensors(&rescaler, error))
         return false;
+    if (rescaler.loses_precision && rescaler.strongest < VANISHING_FACTOR)
+        return fail(error,
+                    "%s: a factor of %g leaves next to nothing in F16; --dtype bf16 or f32 would hold it",
+                    lora->file->path, rescaler.strongest);
+    if (!lora_copy_peft_config(plan, lora, error))
+        return false;
     warn(&rescaler);
-    return (lora_keep_essentials(plan->stream.sinks, lora, !rescaler.by_alpha) &&
+    return (lora_keep_essentials(plan->stream.sinks, lora) &&
             lora_describe_output(plan->stream.sinks, rescaler.written, lora->count,
                                  keep && json_get(model->file.metadata, MODELSPEC_HASH_KEY))) ||
            fail_memory(error);

@@ -29,14 +29,15 @@ static bool check_scalable(const LoraModule *module, double factor, Error *error
            fail(error, "the factor %g is outside the limits of 1e-30 to 1e30", factor);
 }
 
+/* An alpha in PEFT's settings is read by some loaders and an alpha tensor by others, but both by none. */
 static bool heeds_alpha(const LoraModule *module)
 {
-    return module->rank && module->spelling != SPELLING_XLABS && module->spelling != SPELLING_INDEXED &&
+    return module->rank && (module->tensors[ROLE_ALPHA] || isnan(module->alpha)) &&
+           module->spelling != SPELLING_XLABS && module->spelling != SPELLING_INDEXED &&
            !module->tensors[ROLE_SCALE] && !module->tensors[ROLE_UP_BIAS];
 }
 
-bool scaling_choose(const Lora *lora, const LoraModule *module, double factor, bool by_alpha,
-                    Scaling *scaling, Error *error)
+bool scaling_choose(const LoraModule *module, double factor, bool by_alpha, Scaling *scaling, Error *error)
 {
     /* The loader of numbered modules goes by position, so a gap would break the file. */
     *scaling = (Scaling){.left_out = factor == 0 && module->spelling != SPELLING_INDEXED, .alpha = NAN};
@@ -60,10 +61,8 @@ bool scaling_choose(const Lora *lora, const LoraModule *module, double factor, b
     } else {
         scaling->factors[module->tensors[ROLE_WHOLE] ? ROLE_WHOLE : ROLE_LEFT] = factor;
     }
-    /* Loaders disagree on alpha 0, and with `by_alpha` PEFT's settings give way to tensors. */
+    /* Loaders disagree on alpha 0. */
     if (module->tensors[ROLE_ALPHA] && module->alpha == 0)
         scaling->alpha = (double)GREATER(module->rank, 1);
-    else if (by_alpha && lora->peft_settings && !module->tensors[ROLE_ALPHA] && !isnan(module->alpha))
-        scaling->alpha = present;
     return true;
 }

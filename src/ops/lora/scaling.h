@@ -14,5 +14,4 @@ typedef struct {
 
 /* With `by_alpha` the factors stay as they are wherever every loader heeds an alpha. Fails for a module that
  * no factor scales exactly. */
-bool scaling_choose(const Lora *lora, const LoraModule *module, double factor, bool by_alpha,
-                    Scaling *scaling, Error *error);
+bool scaling_choose(const LoraModule *module, double factor, bool by_alpha, Scaling *scaling, Error *error);

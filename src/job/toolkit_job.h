@@ -10,5 +10,5 @@ typedef struct {
 } Recipes;
 
 /* Adds a recipe for each of the job's processes. A message starts with "PATH: ". */
-bool job_file_read(const char *path, Recipes *recipes, Lines *warnings, Error *error);
+bool toolkit_job_read(const char *path, Recipes *recipes, Lines *warnings, Error *error);
 void recipes_free(Recipes *recipes);

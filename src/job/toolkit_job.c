@@ -1,4 +1,4 @@
-#include "job/job_file.h"
+#include "job/toolkit_job.h"
 
 #include "base/array.h"
 #include "base/file.h"
@@ -12,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-
-#define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 enum {
     MAX_FILE_BYTES = 1 << 20,
@@ -270,7 +268,7 @@ static cJSON *parse(const char *path, char *text, Error *error)
     return json_parse(text, MAX_VALUES, error);
 }
 
-bool job_file_read(const char *path, Recipes *recipes, Lines *warnings, Error *error)
+bool toolkit_job_read(const char *path, Recipes *recipes, Lines *warnings, Error *error)
 {
     if (is_model_file_name(path))
         return fail(error, "%s: a model, not a job file", path);

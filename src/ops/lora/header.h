@@ -14,4 +14,7 @@ typedef struct {
 bool lora_describe_output(Sink *sink, const WrittenModule *modules, size_t count, bool modelspec_hash);
 
 /* Keeps, through any edit, the metadata without which the modules would mean something else. */
-bool lora_keep_essentials(Sink *sink, const Lora *lora, bool peft_settings);
+bool lora_keep_essentials(Sink *sink, const Lora *lora);
+
+/* An output that is named for PEFT to load gets the config beside it. */
+bool lora_copy_peft_config(Plan *plan, const Lora *lora, Error *error);
