@@ -1,7 +1,7 @@
 # Included by the top Makefile.am.
 
 if HAVE_CMOCKA
-check_PROGRAMS = tests/unit/test_kernels tests/unit/test_sliders tests/unit/test_stream
+check_PROGRAMS = tests/unit/test_kernels tests/unit/test_sliders tests/unit/test_stream tests/unit/test_text
 LDADD += $(CMOCKA_LIBS)
 endif
 

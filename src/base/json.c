@@ -18,7 +18,7 @@ static size_t prepare(char *text)
     bool in_string = false;
     char *out = text;
     for (const char *in = text; *in;) {
-        if (*in == '\\' && starts_with(in, ESCAPED_NUL)) {
+        if (*in == '\\' && in[1] == 'u' && starts_with(in, ESCAPED_NUL)) {
             out = mempcpy(out, HELD_NUL, strlen(HELD_NUL));
             in += strlen(ESCAPED_NUL);
             continue;

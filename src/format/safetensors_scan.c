@@ -96,7 +96,7 @@ bool safetensors_scan(TensorFile *file, const char *text, const char **metadata,
     const char *at = tensors && utf8_is_valid(text) ? text : NULL, *name;
     *metadata = NULL;
     for (const char *separator = "{"; at && !expect(at, "}"); separator = ",") {
-        size_t length;
+        size_t length = 0;
         if (!(at = expect(scan_string(expect(at, separator), &name, &length), ":")))
             return false;
         if (length == strlen(SAFETENSORS_METADATA_KEY) &&

@@ -4,8 +4,10 @@
 #include "format/safetensors.h"
 #include "format/sniff.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 static bool read_header(TensorFile *file, Error *error)
@@ -57,6 +59,17 @@ const Tensor *tensor_file_find(const TensorFile *file, const char *name)
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error)
 {
     return file_read_at(file->fd, file->path, offset, data, size, error);
+}
+
+bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor)
+{
+    char byte;
+    return preadv2(file->fd, &(struct iovec){&byte, 1}, 1, (off_t)tensor->offset, RWF_NOWAIT) < 0;
+}
+
+void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor)
+{
+    posix_fadvise(file->fd, (off_t)tensor->offset, (off_t)tensor->bytes, POSIX_FADV_WILLNEED);
 }
 
 bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error)

@@ -28,6 +28,10 @@ void tensor_file_close(TensorFile *file);
 const Tensor *tensor_file_find(const TensorFile *file, const char *name);
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error);
 
+/* Whether reading a tensor would wait for the disk; and asking the disk for it, without waiting. */
+bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor);
+void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor);
+
 /* The value of a tensor that has one element. */
 bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error);
 

@@ -31,7 +31,7 @@ typedef struct {
 static bool find(const cJSON *map, const char *key, const cJSON **found, Error *error)
 {
     *found = NULL;
-    for (const cJSON *item = cJSON_IsObject(map) ? map->child : NULL; item; item = item->next) {
+    for (const cJSON *item = map && cJSON_IsObject(map) ? map->child : NULL; item; item = item->next) {
         if (strcmp(item->string, key) != 0)
             continue;
         if (*found && !cJSON_Compare(*found, item, true))
@@ -238,7 +238,7 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
                fail(error, "its job is \"%.40s\", but only \"mod\", with rescale_lora, can be run", kind);
     if (!find(job, "config", &config, error) || !find(config, "process", &processes, error))
         return false;
-    if (!cJSON_IsArray(processes) || !processes->child)
+    if (!processes || !cJSON_IsArray(processes) || !processes->child)
         return fail(error, "config needs a process list, each item starting with \"- type: rescale_lora\"");
     const char *written = get_text(reader, config, "name", NULL, error);
     char *name = written ? expand(reader, written, error) : NULL;

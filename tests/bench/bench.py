@@ -1,10 +1,11 @@
-"""Times merges beside cat and, where installed, PyTorch. Run it with `make bench`.
+"""Times merges and LoRA work beside cat and, where installed, PyTorch. Run it with `make bench`.
 
 Each round runs every contender once, in a seeded random order, on warm inputs and with no output present.
 """
 
 import argparse
 import json
+import os
 import random
 import shlex
 import shutil
@@ -23,6 +24,30 @@ a, b = load_file(sys.argv[1]), load_file(sys.argv[2])
 save_file({k: v.lerp(b[k], 0.5) if v.is_floating_point() else v for k, v in a.items()}, sys.argv[3])
 """
 
+TORCH_RESCALE = """
+import hashlib, sys
+from safetensors import safe_open
+from safetensors.torch import load_file, save, save_file
+metadata = safe_open(sys.argv[1], "pt").metadata()
+lora = {k: (v.float() * 0.6**0.5).to(v.dtype) if ".lora_" in k else v for k, v in load_file(sys.argv[1]).items()}
+raw = memoryview(save(lora, {k: v for k, v in metadata.items() if k.startswith("ss_")}))
+metadata["sshs_model_hash"] = hashlib.sha256(raw[8 + int.from_bytes(raw[:8], "little") :]).hexdigest()
+metadata["sshs_legacy_hash"] = hashlib.sha256(raw[0x100000:0x110000]).hexdigest()[:8]
+save_file(lora, sys.argv[2], metadata)
+"""
+TORCH_NORMS = """
+import sys
+from safetensors.torch import load_file
+print([v.float().norm().item() for v in load_file(sys.argv[1]).values()])
+"""
+PYTHON_HEADERS = """
+import json, pathlib, sys
+for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    print(path, len(header), len(json.loads(header["__metadata__"]["ss_tag_frequency"])))
+"""
+
 
 def succeeds(*command):
     return subprocess.run(command, capture_output=True).returncode == 0
@@ -33,7 +58,7 @@ def measure(command, folder):
     (folder / OUT).unlink(missing_ok=True)
     started = time.perf_counter()
     timed = ["/usr/bin/time", "-f", "%M", "sh", "-c", command]
-    result = subprocess.run(timed, cwd=folder, capture_output=True, text=True)
+    result = subprocess.run(timed, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     seconds = time.perf_counter() - started
     if result.returncode:
         sys.exit(f"{command}\n{result.stderr}")
@@ -55,7 +80,9 @@ def race(title, contenders, rounds, folder):
         median = statistics.median(times)
         yardstick = yardstick or median
         peak = max(megabytes for _, megabytes in results)
-        spread = f"{median:.2f} s | {min(times):.2f} s | {max(times):.2f} s"
+        spread = " | ".join(
+            f"{t:.2f} s" if t >= 0.1 else f"{1000 * t:.1f} ms" for t in (median, min(times), max(times))
+        )
         print(f"| {name} | {spread} | {median / yardstick:.2f} | {peak:.0f} MB |", flush=True)
 
 
@@ -65,7 +92,8 @@ def bench_family(program, family, folder, options):
             subprocess.run([program, *args, "--json"], cwd=folder, stdout=subprocess.PIPE, check=True).stdout
         )
 
-    c, a, b = (output["path"] for output in report("demo", ".", "--family", family, "--full-size")["outputs"])
+    made = report("demo", ".", "--family", family, "--full-size", "--only", "checkpoints")
+    c, a, b = (output["path"] for output in made["outputs"])
     if family != "sd1":
         (folder / c).unlink()  # it would push the others out of the cache
     subprocess.run(["cat", a, b], cwd=folder, stdout=subprocess.DEVNULL, check=True)
@@ -102,20 +130,75 @@ def bench_family(program, family, folder, options):
     race("Variants", others, few, folder)
 
 
+def make_lora_folder(lora, folder):
+    """1,000 files with the LoRA's header and alphas, and 500 tags each; the other weights are holes."""
+    raw = lora.read_bytes()
+    start = 8 + int.from_bytes(raw[:8], "little")
+    header = json.loads(raw[8:start])
+    tags = {f"folder{f}": {f"some tag {f * 100 + i}": 1 + i * 7 % 90 for i in range(250)} for f in range(2)}
+    header["__metadata__"]["ss_tag_frequency"] = json.dumps(tags)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    alphas = [entry["data_offsets"] for name, entry in header.items() if name.endswith(".alpha")]
+    folder.mkdir()
+    for i in range(1000):
+        with (folder / f"{i}.safetensors").open("wb", buffering=0) as file:
+            file.write(len(text).to_bytes(8, "little") + text)
+            file.truncate(8 + len(text) + len(raw) - start)
+            for begin, end in alphas:
+                os.pwrite(file.fileno(), raw[start + begin : start + end], 8 + len(text) + begin)
+
+
+def bench_lora(program, _, folder, options):
+    subprocess.run([program, "demo", ".", "--full-size", "--only", "loras", "--no-ui"], cwd=folder, check=True)
+    (lora,) = folder.glob("*-lora.safetensors")
+    make_lora_folder(lora, folder / "many")
+    os.sync()
+    sdbench, few = shlex.quote(program), max(options.rounds // 3, 1)
+    gpu = json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"]
+    torch = succeeds(options.peer_python, "-c", "import torch, safetensors")
+
+    def with_peers(name, command, peer, script):
+        contenders = {peer: shlex.join([options.peer_python, "-c", script, lora.name, OUT])} if torch else {}
+        return contenders | {name: command} | ({"the same, `--device cuda`": f"{command} --device cuda"} if gpu else {})
+
+    one = {"`true` (the cost of measuring)": "exec true", "`sdbench inspect`": f"exec {sdbench} inspect {lora.name}"}
+    race("One LoRA", one, 4 * options.rounds, folder)
+    many = {
+        "Python, parsing the headers only": shlex.join([sys.executable, "-c", PYTHON_HEADERS, "many"]),
+        "`sdbench inspect`": f"{sdbench} inspect many",
+        "the same, `--json`": f"{sdbench} inspect many --json",
+    }
+    measure(many["`sdbench inspect`"], folder)
+    race("1,000 LoRAs", many, few, folder)
+    rescale = f"{sdbench} lora rescale {lora.name} -o {OUT} --current 0.6 --no-sync"
+    contenders = with_peers("`sdbench lora rescale --no-sync`", rescale, "PyTorch script", TORCH_RESCALE)
+    race("Rescale", contenders | {"`cat IN > out`": f"cat {lora.name} > {OUT}"}, few, folder)
+    stats = f"{sdbench} inspect {lora.name} --stats"
+    race(
+        "Statistics",
+        with_peers("`sdbench inspect --stats`", stats, "PyTorch, raw norms only", TORCH_NORMS),
+        few,
+        folder,
+    )
+
+
+SUITES = {"sd1": bench_family, "sdxl": bench_family, "lora": bench_lora}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("program")
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure, with 28 GB free")
     parser.add_argument("--rounds", type=int, default=25)
-    parser.add_argument("--family", action="append", choices=["sd1", "sdxl"])
+    parser.add_argument("--suite", "--family", action="append", choices=SUITES)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and safetensors")
     options = parser.parse_args()
     program = str(Path(options.program).resolve())
     subprocess.run([program, "doctor"], check=True)
-    for family in options.family or ["sd1", "sdxl"]:
+    for suite in options.suite or SUITES:
         folder = Path(tempfile.mkdtemp(prefix="bench-", dir=options.dir)).resolve()
         try:
-            bench_family(program, family, folder, options)
+            SUITES[suite](program, suite, folder, options)
         finally:
             shutil.rmtree(folder)
 

@@ -50,7 +50,7 @@ def test_idle_means_no_bytes_and_no_wake_ups(window, abc):
 def test_the_terminal_is_given_back(window, abc, key):
     window.shell("ulimit -c 0; exec bash --norc")
     window.press(shlex.join([str(PROGRAM), A, B]), "Enter")
-    window.expect("OUT11")
+    window.expect("OUT11", "ready")  # a signal key discards output, and could cut a frame's escape in two
     window.press(key)
     wait_for(lambda: window.send("display", "-p", "#{alternate_on}#{mouse_any_flag}#{cursor_flag}") == "001\n")
     window.press("echo $((6 * 7))-back", "Enter")

@@ -120,9 +120,26 @@ static bool add_module(Lora *lora, Arena *arena, const LoraKey *keys, size_t cou
     return (module->problem = arena_printf(arena, "%.400s", error.message)) != NULL;
 }
 
+/* The alphas lie all over the file, and a disk serves hundreds of requests far faster together than in turn.
+ */
+static void prefetch_alphas(const TensorFile *file, const LoraKey *keys, size_t count)
+{
+    bool checked = false;
+    for (size_t i = count; i > 0; i--) {
+        const LoraKey *key = &keys[i - 1];
+        if (key->role != ROLE_ALPHA || key->tensor->elements != 1)
+            continue;
+        if (!checked && !tensor_file_is_cold(file, key->tensor))
+            return;
+        checked = true;
+        tensor_file_prefetch(file, key->tensor);
+    }
+}
+
 static bool add_modules(Lora *lora, Arena *arena, LoraKey *keys, size_t count)
 {
     sort_unless_sorted(keys, count, sizeof *keys, compare_keys);
+    prefetch_alphas(lora->file, keys, count);
     size_t groups = 1;
     for (size_t i = 1; i < count; i++)
         groups += compare_keys(&keys[i - 1], &keys[i]) != 0;

@@ -194,7 +194,8 @@ static Outcome foresee(const LoraModule *module)
 
 static void attempt(const Reader *reader, const LoraModule *module, Measure *measure)
 {
-    *measure = (Measure){.outcome = foresee(module)};
+    measure->outcome = foresee(module);
+    measure->norm = 0;
     if (measure->outcome <= MEASURED_WITHOUT_BASE)
         measure_delta(reader, module, measure);
     if (reader->algebra->too_large)
@@ -204,13 +205,17 @@ static void attempt(const Reader *reader, const LoraModule *module, Measure *mea
     algebra_reset(reader->algebra);
     if (measure->outcome > MEASURED_WITHOUT_BASE) {
         free(measure->spectrum);
-        *measure = (Measure){.outcome = measure->outcome, .norm = NAN};
+        measure->spectrum = NULL;
+        measure->spectrum_count = 0;
+        measure->norm = NAN;
+        measure->bias_norm = 0;
     }
 }
 
 bool measure_module(Algebra *algebra, const Lora *lora, const LoraModule *module, bool thorough,
                     Measure *measure)
 {
+    *measure = (Measure){0};
     attempt(&(Reader){algebra, lora->file, thorough}, module, measure);
     if (thorough && measure->outcome == TOO_LARGE)
         attempt(&(Reader){algebra, lora->file, false}, module, measure); /* the norm may still fit */
