@@ -29,7 +29,8 @@ libengine_a_SOURCES = \
 	src/base/unicode.c src/base/unicode.h \
 	src/base/yaml_json.c src/base/yaml_json.h \
 	src/compute/algebra.c src/compute/algebra.h \
-	src/compute/avx2.c \
+	src/compute/avx2.c src/compute/avx2.h \
+	src/compute/avx2_reduce.c \
 	src/compute/backend.h \
 	src/compute/blas.c src/compute/blas.h \
 	src/compute/cpu.c src/compute/cpu.h \
@@ -38,6 +39,7 @@ libengine_a_SOURCES = \
 	src/compute/element.h \
 	src/compute/portable.c \
 	src/compute/product.c \
+	src/compute/reduce.h \
 	src/compute/self_test.c src/compute/self_test.h \
 	src/compute/spectrum.c src/compute/spectrum.h \
 	src/format/dtype.c src/format/dtype.h \
@@ -53,11 +55,21 @@ libengine_a_SOURCES = \
 	src/format/sniff.c src/format/sniff.h \
 	src/format/tensor.c src/format/tensor.h \
 	src/format/tensor_file.c src/format/tensor_file.h \
+	src/job/command.c src/job/command.h \
+	src/job/command_line.c src/job/command_line.h \
+	src/job/finder.c src/job/finder.h \
+	src/job/history.c src/job/history.h \
 	src/job/job.c src/job/job.h \
+	src/job/job_file.c src/job/job_file.h \
 	src/job/plan_report.c src/job/plan_report.h \
+	src/job/preferences.c src/job/preferences.h \
 	src/job/prepare.c src/job/prepare.h \
 	src/job/queue.c src/job/queue.h \
 	src/job/recipe.c src/job/recipe.h \
+	src/job/recipe_read.c src/job/recipe_read.h \
+	src/job/recipe_web_ui.c \
+	src/job/record.c src/job/record.h \
+	src/job/sweep.c src/job/sweep.h \
 	src/job/toolkit_job.c src/job/toolkit_job.h \
 	src/model/alias.c src/model/alias.h \
 	src/model/alias_rules.c src/model/alias_rules.h \
@@ -97,6 +109,7 @@ libengine_a_SOURCES = \
 	src/ops/lora/scaling.c src/ops/lora/scaling.h \
 	src/ops/lora/strength.c src/ops/lora/strength.h \
 	src/ops/merge/flows.c \
+	src/ops/merge/inputs.c src/ops/merge/inputs.h \
 	src/ops/merge/markers.c \
 	src/ops/merge/merge.c \
 	src/ops/merge/merger.h \
@@ -107,8 +120,15 @@ libengine_a_SOURCES = \
 	src/ops/option.c src/ops/option.h \
 	src/ops/plan.c src/ops/plan.h \
 	src/ops/settings.c src/ops/settings.h \
+	src/ops/survey/cache.c src/ops/survey/cache.h \
+	src/ops/survey/fit.c src/ops/survey/fit.h \
+	src/ops/survey/forecast.c src/ops/survey/forecast.h \
+	src/ops/survey/spread.c src/ops/survey/spread.h \
+	src/ops/survey/survey.c src/ops/survey/survey.h \
 	src/stream/budget.c src/stream/budget.h \
+	src/stream/fuse.c src/stream/fuse.h \
 	src/stream/linear.c src/stream/linear.h \
+	src/stream/pass.c src/stream/pass.h \
 	src/stream/schedule.c src/stream/schedule.h \
 	src/stream/seal.c src/stream/seal.h \
 	src/stream/source.c src/stream/source.h \
@@ -119,14 +139,17 @@ libengine_a_SOURCES = \
 
 libui_a_SOURCES = \
 	ui/app.c ui/app.h \
+	ui/chore.c ui/chore.h \
+	ui/command_view.c \
 	ui/composer.c ui/composer.h \
 	ui/composer_view.c \
 	ui/dialogs.h \
 	ui/draw.c ui/draw.h \
 	ui/editor.c ui/editor.h \
 	ui/errand.c ui/errand.h \
-	ui/form.c \
+	ui/form.c ui/form.h \
 	ui/frame.c ui/frame.h \
+	ui/importer.c ui/importer.h \
 	ui/job_view.c ui/job_view.h \
 	ui/jobs_screen.c \
 	ui/keymap.c ui/keymap.h \
@@ -137,9 +160,12 @@ libui_a_SOURCES = \
 	ui/lora/subject.c ui/lora/subject.h \
 	ui/lora/view.c \
 	ui/menu.c \
+	ui/merge/preview.c ui/merge/preview.h \
+	ui/merge/preview_view.c \
 	ui/merge/screen.c ui/merge/screen.h \
 	ui/merge/view.c \
 	ui/models/folder.c ui/models/folder.h \
+	ui/models/places.c \
 	ui/models/screen.c ui/models/screen.h \
 	ui/models/summary.c ui/models/summary.h \
 	ui/models/view.c \
@@ -153,30 +179,44 @@ libui_a_SOURCES = \
 	ui/prompt.c \
 	ui/rect.h \
 	ui/screens.h \
+	ui/session.c ui/session.h \
 	ui/slider_layout.c ui/slider_layout.h \
 	ui/slider_panel.c ui/slider_panel.h \
 	ui/slider_view.c ui/slider_view.h \
 	ui/sliders.c ui/sliders.h \
+	ui/surveyor.c ui/surveyor.h \
+	ui/tensors/data.c ui/tensors/data.h \
+	ui/tensors/histogram.c \
+	ui/tensors/rows.c ui/tensors/rows.h \
+	ui/tensors/table.c ui/tensors/table.h \
 	ui/terminal.c ui/terminal.h \
+	ui/tools_screen.c \
 	ui/verdict.c ui/verdict.h \
+	ui/verdict_view.c \
 	ui/workbench.c ui/workbench.h
 
 sdbench_SOURCES = \
 	src/cli/arguments.c src/cli/arguments.h \
 	src/cli/commands.h \
+	src/cli/compare.c \
 	src/cli/doctor.c \
+	src/cli/fit.c \
 	src/cli/inspect.c \
+	src/cli/jobs.c \
 	src/cli/main.c \
+	src/cli/preferences.c \
 	src/cli/presets.c \
 	src/cli/print.c src/cli/print.h \
 	src/cli/run.c \
-	src/cli/run_recipe.c
+	src/cli/run_recipe.c \
+	src/cli/watch.c src/cli/watch.h
 
 # These files are embedded by the assembler, which the compiler's dependency list does not see.
 src/model/presets.$(OBJEXT): data/presets.tsv
 src/ops/demo/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
 
-MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh gpu/cublas.cuh src/compute/element.h src/compute/backend.h \
+MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh gpu/cublas.cuh src/compute/element.h src/compute/reduce.h \
+	src/compute/backend.h \
 	src/base/error.h src/base/macros.h src/format/dtype.h
 CLEANFILES = sdbench-cuda.so
 

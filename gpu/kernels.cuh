@@ -4,7 +4,7 @@
 extern "C" {
 #include "compute/backend.h"
 }
-#include "compute/element.h"
+#include "compute/reduce.h"
 
 #include <cuda_runtime.h>
 
@@ -54,4 +54,52 @@ static __global__ void clip_kernel(Launch<Clip> launch)
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         clip_element(&launch.step, i, &own);
     publish(launch.tally, own);
+}
+
+/* Sums go in two steps, without atomics, so that they come out the same each time: each thread sums its own
+ * elements, and then a few threads sum those sums. */
+enum {
+    SUMMING_THREADS = 8192,
+    FOLDED_SUMS = 64
+};
+
+template <typename Sums> struct Summing {
+    Reduce step;
+    Sums *partial; /* one for each thread, of which the first few are then the folded ones */
+};
+
+ELEMENT void sum_element(const Reduce *step, size_t i, Distances *sums)
+{
+    compare_element(step, i, sums);
+}
+
+ELEMENT void sum_element(const Reduce *step, size_t i, Moments *sums)
+{
+    describe_element(step, i, sums);
+}
+
+ELEMENT void add_sums(Distances *sums, const Distances *more)
+{
+    distances_add(sums, more);
+}
+
+ELEMENT void add_sums(Moments *sums, const Moments *more)
+{
+    moments_add(sums, more);
+}
+
+template <typename Sums> static __global__ void sum_kernel(Summing<Sums> launch)
+{
+    Sums own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        sum_element(&launch.step, i, &own);
+    launch.partial[first_element()] = own;
+}
+
+template <typename Sums> static __global__ void fold_kernel(Summing<Sums> launch)
+{
+    Sums own = {};
+    for (size_t i = first_element(); i < SUMMING_THREADS; i += FOLDED_SUMS)
+        add_sums(&own, &launch.partial[i]);
+    launch.partial[first_element()] = own;
 }

@@ -21,6 +21,7 @@ struct Lane {
     cublasHandle_t cublas; /* made on first need */
     Buffer tally;          /* a running total, never reset */
     Tally reported;
+    Buffer sums;        /* made on first need */
     cudaError_t status; /* the first failure of a queued step */
 };
 
@@ -111,6 +112,7 @@ static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
 static void lane_close(Lane *lane)
 {
     buffer_free(lane, &lane->tally);
+    buffer_free(lane, &lane->sums);
     if (lane->cublas)
         cublas_load()->destroy(lane->cublas);
     if (lane->done)
@@ -193,17 +195,41 @@ static bool multiply(Lane *lane, const Product *step, Error *error)
                         error);
 }
 
+static bool wait_for_steps(Lane *lane, Error *error)
+{
+    remember(lane, cudaEventRecord(lane->done, lane->stream));
+    remember(lane, cudaEventSynchronize(lane->done));
+    return check(lane->status, "during the job", error);
+}
+
 static bool finish(Lane *lane, Tally *tally, Error *error)
 {
     download(lane, &lane->tally, 0, sizeof(Tally));
-    remember(lane, cudaEventRecord(lane->done, lane->stream));
-    remember(lane, cudaEventSynchronize(lane->done));
-    if (!check(lane->status, "during the job", error))
+    if (!wait_for_steps(lane, error))
         return false;
     Tally total = *(const Tally *)lane->tally.host, before = lane->reported;
     Tally fresh = {total.nan - before.nan, total.inf - before.inf, total.overflow - before.overflow};
     tally_add(tally, &fresh);
     lane->reported = total;
+    return true;
+}
+
+template <typename Sums> static bool sum(Lane *lane, const Reduce *step, Sums *sums, Error *error)
+{
+    static_assert(sizeof(Sums) <= sizeof(Distances));
+    if (!lane->sums.host && !buffer_alloc(lane, SUMMING_THREADS * sizeof(Distances), &lane->sums, error))
+        return false;
+    Summing<Sums> argument = {*step, (Sums *)lane->sums.device};
+    void *arguments[] = {&argument};
+    remember(lane, cudaLaunchKernel(sum_kernel<Sums>, dim3((unsigned)SUMMING_THREADS / BLOCK_THREADS),
+                                    dim3(BLOCK_THREADS), arguments, 0, lane->stream));
+    remember(lane,
+             cudaLaunchKernel(fold_kernel<Sums>, dim3(1), dim3(FOLDED_SUMS), arguments, 0, lane->stream));
+    download(lane, &lane->sums, 0, FOLDED_SUMS * sizeof(Sums));
+    if (!wait_for_steps(lane, error))
+        return false;
+    for (int i = 0; i < FOLDED_SUMS; i++)
+        add_sums(sums, (const Sums *)lane->sums.host + i);
     return true;
 }
 
@@ -221,5 +247,7 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .combine = combine,
     .clip = clip,
     .multiply = multiply,
+    .compare = sum<Distances>,
+    .describe = sum<Moments>,
     .finish = finish,
 };

@@ -132,11 +132,11 @@ static void quit(Panel *panel, int unused)
     menu_open(panel, &menu);
 }
 
-/* Jobs is on 5 so that screens can come before it without moving anyone's keys. */
 const Binding app_keys[] = {
-    {{'1'}, show_screen, SCREEN_MODELS, "Models, Merge, LoRA, Jobs", NULL},
+    {{'1'}, show_screen, SCREEN_MODELS, "Models, Merge, LoRA, Tools, Jobs", NULL},
     {{'2'}, show_screen, SCREEN_MERGE, NULL, NULL},
     {{'3'}, show_screen, SCREEN_LORA, NULL, NULL},
+    {{'4'}, show_screen, SCREEN_TOOLS, NULL, NULL},
     {{'5'}, show_screen, SCREEN_JOBS, NULL, NULL},
     {{'\t'}, next_screen, 1, "next or previous screen", NULL},
     {{KEY_BTAB}, next_screen, -1, NULL, NULL},
@@ -157,6 +157,7 @@ int app_screen_key(ScreenId screen)
 void app_key(App *app, int key)
 {
     Panel *panel = app_focus(app);
+    app->touched = true;
     if (app->dialog && key == KEY_CONTROL('C'))
         key = KEY_ESCAPE;
     const Binding *binding = keymap_find(panel->type->keys, key);
@@ -173,6 +174,7 @@ void app_key(App *app, int key)
 
 void app_mouse(App *app, Mouse mouse)
 {
+    app->touched = true;
     for (int i = 0; mouse.action == MOUSE_PRESS && i < app->button_count; i++) {
         if (rect_contains(app->buttons[i].area, mouse.x, mouse.y)) {
             app_key(app, app->buttons[i].key);

@@ -1,7 +1,9 @@
 /* What the screens share, and what they may ask of the frame around them. */
 #pragma once
 
+#include "job/preferences.h"
 #include "job/queue.h"
+#include "ui/chore.h"
 #include "ui/panel.h"
 #include "ui/picks.h"
 
@@ -9,6 +11,7 @@ typedef enum {
     SCREEN_MODELS,
     SCREEN_MERGE,
     SCREEN_LORA,
+    SCREEN_TOOLS,
     SCREEN_JOBS,
     SCREEN_COUNT
 } ScreenId;
@@ -22,7 +25,12 @@ typedef struct {
 struct App {
     Queue queue;
     Picks picks;
+    Preferences preferences;
     int wake_fd; /* for errands */
+    Chores chores;
+    struct Import *import; /* the recipe or fit that is on its way, or NULL */
+    bool touched;          /* the session may have changed since it was saved */
+    bool wants_tick;       /* set by an update that needs another soon */
 
     Panel *screens[SCREEN_COUNT];
     ScreenId current;

@@ -5,6 +5,7 @@
 #include "model/weights.h"
 #include "ui/app.h"
 #include "ui/dialogs.h"
+#include "ui/form.h"
 #include "ui/output_name.h"
 
 #include <stdlib.h>
@@ -16,6 +17,8 @@ void composer_init(Composer *composer, const ComposerType *type, WeightUse use)
     composer->settings = recipe_for(type->operation).settings;
     composer->base.sliders.use = use;
     composer->base.curves = 1;
+    Error ignored;
+    preferences_apply(&composer->base.panel.app->preferences, &composer->settings, &ignored);
 }
 
 void composer_mark_stale(Panel *panel)
@@ -33,11 +36,9 @@ static void choose_next_output(Composer *composer)
 {
     char *wanted = wanted_output(composer);
     free(composer->next_output);
-    composer->next_output = wanted;
-    if (wanted && !settings_given(&composer->settings, "force")) {
-        composer->next_output = output_name_numbered(wanted, &composer->base.panel.app->queue);
-        free(wanted);
-    }
+    composer->next_output =
+        wanted ? output_name_for(wanted, &composer->settings, &composer->base.panel.app->queue) : NULL;
+    free(wanted);
 }
 
 bool composer_set_weights(const Composer *composer, int curve, Settings *settings, const char *option,
@@ -135,17 +136,91 @@ void composer_ask_for_options(Panel *panel, int unused)
     form_open(panel, &composer->settings, composer->type->own_options, composer_mark_stale);
 }
 
+static bool accept_sweep(Panel *panel, int unused, const char *text, Error *error)
+{
+    (void)unused;
+    Composer *composer = (Composer *)panel;
+    composer->stale = true;
+    if (!*text)
+        settings_unset(&composer->settings, "sweep");
+    return !*text || settings_set(&composer->settings, "sweep", text, error);
+}
+
+void composer_ask_for_sweep(Panel *panel, int unused)
+{
+    (void)unused;
+    const Composer *composer = (Composer *)panel;
+    const Sliders *sliders = &composer->base.sliders;
+    char offer[64] = "", note[200] = "";
+    append(offer, sizeof offer, "%s%s%s=0:1:0.25",
+           sliders->active ? composer->type->curves[sliders->active] : "", sliders->active ? ":" : "",
+           sliders->blocks.items[sliders->cursor].name);
+    append(note, sizeof note,
+           "A list or FIRST:LAST:STEP for a block, a range (IN04-IN08=0,1), all blocks (%s=0.2,0.4), or each "
+           "in turn "
+           "(each=1). Empty for no sweep.",
+           composer->type->curves[0]);
+    const char *present = settings_text(&composer->settings, "sweep");
+    prompt_open(
+        panel,
+        &(Question){
+            .label = "sweep:", .text = present ? present : offer, .note = note, .accept = accept_sweep});
+}
+
+void composer_show_command(Panel *panel, int unused)
+{
+    (void)unused;
+    Recipe recipe;
+    Error error;
+    if (build_recipe((Composer *)panel, &recipe, &error))
+        command_view_open(panel, recipe);
+    else
+        app_complain(panel->app, &error);
+}
+
+static bool load_curves(Composer *composer, const Settings *settings, Lines *warnings, Error *error)
+{
+    Sliders *sliders = &composer->base.sliders;
+    Presets presets;
+    bool ok = presets_load(&presets, error);
+    WeightContext context = {
+        .blocks = &sliders->blocks, .presets = &presets, .use = sliders->use, .warnings = warnings};
+    for (sliders->active = 0; ok && composer->type->curves[sliders->active]; sliders->active++) {
+        const char *option = composer->type->curves[sliders->active];
+        double values[MAX_BLOCKS];
+        if (sliders->active && !settings_given(settings, option))
+            continue;
+        if ((ok = weights_parse(settings_text(settings, option), &context, values, error) ||
+                  fail_within(error, "%s", option)))
+            sliders_load(sliders, values, "");
+    }
+    sliders->active = 0;
+    presets_free(&presets);
+    return ok;
+}
+
+bool composer_load(Composer *composer, const Settings *settings, Lines *warnings, Error *error)
+{
+    composer->stale = true;
+    settings_unset(&composer->settings, "sweep");
+    const Option *option;
+    for (size_t i = 0; (option = option_at(settings->tables, i)); i++)
+        if (option->flags & OPTION_STORED)
+            settings_unset(&composer->settings, option->name);
+    for (const Setting *setting = settings->items; setting < settings->items + settings->count; setting++) {
+        option = setting->option;
+        bool usual = option->fallback && strcmp(option->fallback, setting->text) == 0;
+        if (option->flags & OPTION_STORED && option->type != OPTION_WEIGHTS && !usual &&
+            !settings_set(&composer->settings, option->name, setting->text, error))
+            return false;
+    }
+    return load_curves(composer, settings, warnings, error);
+}
+
 void composer_show_plan(Panel *panel, int unused)
 {
     (void)unused;
-    const Verdict *verdict = &((Composer *)panel)->planner.latest;
-    Lines lines = {0};
-    if (!verdict->ok)
-        lines_add(&lines, "%-8s %s", "refused", verdict->text);
-    for (size_t i = 0; i < verdict->warnings.count; i++)
-        lines_add(&lines, "%-8s %s", "warning", verdict->warnings.items[i]);
-    lines_extend(&lines, &verdict->report);
-    pager_open(panel, "Plan", lines, true);
+    verdict_show(panel, &((Composer *)panel)->planner.latest);
 }
 
 void composer_destroy(Panel *panel)

@@ -9,7 +9,8 @@ typedef struct Composer Composer;
 
 typedef struct {
     const Operation *operation;
-    const char *const *own_options; /* those that the screen has a control for; ends with NULL */
+    const char *const *own_options;      /* those that the screen has a control for; ends with NULL */
+    const char *curves[CURVE_COUNT + 1]; /* the option that each stands for */
     const char *output_hint;
 
     /* Where the output goes unless the user chooses, to be freed. */
@@ -34,6 +35,9 @@ void composer_init(Composer *composer, const ComposerType *type, WeightUse use);
 bool composer_set_weights(const Composer *composer, int curve, Settings *settings, const char *option,
                           Error *error);
 
+/* Takes a recipe's options and weights in place of its own. The sliders have the inputs' blocks already. */
+bool composer_load(Composer *composer, const Settings *settings, Lines *warnings, Error *error);
+
 /* These fit a PanelType. */
 void composer_update(Panel *panel);
 void composer_mark_stale(Panel *panel);
@@ -43,8 +47,9 @@ void composer_destroy(Panel *panel);
 void composer_run(Panel *panel, int unused);
 void composer_ask_for_output(Panel *panel, int unused);
 void composer_ask_for_options(Panel *panel, int unused);
+void composer_ask_for_sweep(Panel *panel, int unused);
+void composer_show_command(Panel *panel, int unused);
 void composer_show_plan(Panel *panel, int unused);
 
-/* composer_view.c. With `roomy` the verdict goes on to the plan's inputs and outputs. */
+/* composer_view.c */
 void composer_draw_output(const Composer *composer, Rect output, Rect options);
-void composer_draw_verdict(const Composer *composer, Rect area, bool roomy);

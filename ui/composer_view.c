@@ -1,4 +1,4 @@
-/* Draws a composer's output, options and verdict. */
+/* Draws a composer's output and options. */
 #include "base/path.h"
 #include "base/text.h"
 #include "ui/composer.h"
@@ -24,34 +24,4 @@ void composer_draw_output(const Composer *composer, Rect output, Rect options)
     pen = pen_at(options, 0);
     pen_put(&pen, STYLE_ACCENT, " e ");
     pen_put(&pen, *chosen ? STYLE_BOLD : STYLE_DIM, "%s", *chosen ? chosen : "default options");
-}
-
-void composer_draw_verdict(const Composer *composer, Rect area, bool roomy)
-{
-    const Verdict *verdict = &composer->planner.latest;
-    area = rect_inset(area, 1, 0);
-    char line[sizeof verdict->text + 16] = "";
-    append(line, sizeof line, "%-8s %s",
-           verdict->ok      ? "ready"
-           : verdict->known ? "refused"
-                            : "",
-           verdict->text);
-    Rect first = area;
-    first.height -= verdict->warnings.count && !roomy;
-    if (verdict->known)
-        rect_take_top(
-            &area, LESSER(draw_labelled(first, 0, verdict->ok ? STYLE_GOOD : STYLE_BAD, line), first.height));
-    else
-        draw_wrapped(area, 0, STYLE_WARNING, verdict->text);
-
-    for (size_t i = 0; i < verdict->warnings.count; i++) {
-        line[0] = '\0';
-        append(line, sizeof line, "%-8s ", "warning");
-        if (!roomy && verdict->warnings.count > 1)
-            append(line, sizeof line, "(v shows all %zu) ", verdict->warnings.count);
-        append(line, sizeof line, "%s", verdict->warnings.items[i]);
-        rect_take_top(&area, draw_labelled(area, 0, STYLE_WARNING, line));
-    }
-    for (size_t i = 0; roomy && i < verdict->brief.count; i++)
-        rect_take_top(&area, draw_labelled(area, 0, STYLE_PLAIN, verdict->brief.items[i]));
 }

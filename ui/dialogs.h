@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/lines.h"
-#include "ops/settings.h"
+#include "job/recipe.h"
 #include "ui/panel.h"
 
 /* prompt.c: a line of text on the status row. */
 typedef struct {
     const char *label, *text, *hint;
-    bool path; /* Tab completes */
+    const char *note; /* shown above it, but for an error; optional */
+    bool path;        /* Tab completes */
     int argument;
     /* Gets the text without blanks at its ends. After a failure the prompt stays, and shows the error.
      * Optional. */
@@ -38,6 +39,5 @@ typedef struct {
 
 void menu_open(Panel *owner, const Menu *menu);
 
-/* form.c: the options of some settings, from their tables, but for those in `hidden`, which ends with NULL.
- */
-void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner));
+/* command_view.c: takes over the recipe. */
+void command_view_open(Panel *owner, Recipe recipe);

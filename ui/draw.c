@@ -280,6 +280,19 @@ void draw_rule(Rect area, int row, const char *title)
     pen_repeat(&pen, STYLE_DIM, "─", area.width);
 }
 
+void draw_titled_rule(Rect row, const char *title, Style style, const char *remark)
+{
+    draw_rule(row, 0, NULL);
+    Pen right = pen_at(rect_inset(row, 1, 0), 0), left = right;
+    right.x = GREATER(right.end - text_columns(remark), row.x + row.width / 4);
+    left.end = right.x - 2;
+    pen_put(&left, STYLE_BOLD, " ");
+    pen_tail(&left, STYLE_BOLD, title);
+    left.end++;
+    pen_put(&left, STYLE_BOLD, " ");
+    pen_put(&right, style, "%s", remark);
+}
+
 void draw_clear(Rect area)
 {
     for (int row = 0; row < area.height; row++)

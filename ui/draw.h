@@ -67,6 +67,9 @@ int draw_labelled(Rect area, int skip, Style style, const char *line);
 
 void draw_rule(Rect area, int row, const char *title);
 
+/* With a remark at its right end, for which the title gives up its start. */
+void draw_titled_rule(Rect row, const char *title, Style style, const char *remark);
+
 /* Clears and frames a box in the middle of `area`, and returns its inside. */
 Rect draw_box(Rect area, int width, int height, const char *title);
 void draw_clear(Rect area);

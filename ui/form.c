@@ -1,52 +1,64 @@
+#include "ui/form.h"
+
 #include "base/path.h"
 #include "base/text.h"
 #include "ui/app.h"
 #include "ui/dialogs.h"
-#include "ui/list.h"
+#include "ui/output_name.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
-    MAX_FIELDS = 48,
     NAME_COLUMNS = 14,
     VALUE_COLUMNS = 18
 };
 
-typedef struct {
-    Panel panel;
-    Panel *owner;
-    Settings *settings;
-    void (*changed)(Panel *owner);
-    const Option *fields[MAX_FIELDS];
-    List list;
-} Form;
+static const char *operand_text(const Form *form, int field)
+{
+    const Lines *operands = &form->settings->operands;
+    return (size_t)field < operands->count ? operands->items[field] : "";
+}
+
+static bool is_output(const Option *option)
+{
+    return option && strcmp(option->name, "output") == 0;
+}
 
 static void move_cursor(Panel *panel, int motion)
 {
     list_move(&((Form *)panel)->list, (Motion)motion);
 }
 
-static void reset(Panel *panel, int unused)
-{
-    (void)unused;
-    Form *form = (Form *)panel;
-    settings_unset(form->settings, form->fields[form->list.cursor]->name);
-    form->changed(form->owner);
-}
-
 static bool set(Panel *panel, int field, const char *text, Error *error)
 {
     Form *form = (Form *)panel;
     const Option *option = form->fields[field];
-    char *value = option->type == OPTION_MODEL ? path_expand_home(text) : NULL;
-    bool ok = true;
-    if (*text || option->type == OPTION_FLAG)
-        ok = settings_set(form->settings, option->name, value ? value : text, error);
-    else if (!(option->flags & OPTION_REPEATED))
+    char *value = is_output(option) && *text ? output_name_from_text(text, "out" SAFETENSORS_EXTENSION, error)
+                  : !option || option->type == OPTION_MODEL ? path_expand_home(text)
+                                                            : strdup(text);
+    bool ok = value != NULL || (!is_output(option) && fail_memory(error));
+    if (ok && !option)
+        ok = settings_set_operand(form->settings, (size_t)field, value, error);
+    else if (ok && (*text || option->type == OPTION_FLAG))
+        ok = settings_set(form->settings, option->name, value, error);
+    else if (ok && !(option->flags & OPTION_REPEATED))
         settings_unset(form->settings, option->name);
     free(value);
     form->changed(form->owner);
     return ok;
+}
+
+static void reset(Panel *panel, int unused)
+{
+    (void)unused;
+    Form *form = (Form *)panel;
+    Error ignored;
+    if (form->fields[form->list.cursor])
+        settings_unset(form->settings, form->fields[form->list.cursor]->name);
+    else
+        set(panel, form->list.cursor, "", &ignored);
+    form->changed(form->owner);
 }
 
 static const char *next_choice(const Settings *settings, const Option *option, int step)
@@ -63,6 +75,8 @@ static void cycle(Panel *panel, int step)
     Form *form = (Form *)panel;
     const Option *option = form->fields[form->list.cursor];
     Error error;
+    if (!option)
+        return;
     if (option->type == OPTION_FLAG && settings_given(form->settings, option->name))
         reset(panel, 0);
     else if ((option->type == OPTION_FLAG || option->choices) &&
@@ -76,6 +90,15 @@ static void edit(Panel *panel, int unused)
     (void)unused;
     Form *form = (Form *)panel;
     const Option *option = form->fields[form->list.cursor];
+    if (!option) {
+        prompt_open(panel, &(Question){.label = form->operands[form->list.cursor].name,
+                                       .text = operand_text(form, form->list.cursor),
+                                       .hint = "a path",
+                                       .path = true,
+                                       .argument = form->list.cursor,
+                                       .accept = set});
+        return;
+    }
     if (option->type == OPTION_FLAG || option->type == OPTION_CHOICE) {
         cycle(panel, 1);
         return;
@@ -84,15 +107,25 @@ static void edit(Panel *panel, int unused)
     prompt_open(panel, &(Question){.label = option->name,
                                    .text = repeated ? NULL : settings_nth(form->settings, option->name, 0),
                                    .hint = repeated ? option->value_name : option->help,
-                                   .path = option->type == OPTION_MODEL,
+                                   .path = option->type == OPTION_MODEL || is_output(option),
                                    .argument = form->list.cursor,
                                    .accept = set});
 }
 
-static void mouse(Panel *panel, Mouse event)
+void form_mouse(Panel *panel, Mouse event)
 {
     if (list_mouse(&((Form *)panel)->list, event))
         edit(panel, 0);
+}
+
+/* A long value takes the help's room. */
+static void draw_value(Pen *pen, bool given, const char *value, const char *help)
+{
+    int after = pen->x + VALUE_COLUMNS;
+    pen_name(pen, given ? STYLE_ACCENT : STYLE_PLAIN, pen->end - pen->x, value);
+    pen->x = GREATER(after, pen->x + 2);
+    if (pen->x == after || text_columns(help) <= pen->end - pen->x)
+        pen_put(pen, STYLE_DIM, "%s", help);
 }
 
 static void draw_field(Pen *pen, const Settings *settings, const Option *option)
@@ -108,45 +141,78 @@ static void draw_field(Pen *pen, const Settings *settings, const Option *option)
                : option->fallback          ? option->fallback
                                            : "none");
     pen_cell(pen, STYLE_BOLD, NAME_COLUMNS, " %s", option->name);
-    int after = pen->x + VALUE_COLUMNS;
-    pen_name(pen, given ? STYLE_ACCENT : STYLE_PLAIN, VALUE_COLUMNS - 1, value);
-    pen->x = after;
-    pen_put(pen, STYLE_DIM, "%s", option->help);
+    draw_value(pen, given, value, option->help);
 }
 
-static void draw(Panel *panel, Rect area)
+void form_draw(Form *form, Rect area)
 {
-    Form *form = (Form *)panel;
-    Rect inside = draw_box(area, 80, form->list.count + 2, "Options");
-    int end = list_place(&form->list, inside);
+    int end = list_place(&form->list, area);
     for (int i = form->list.top; i < end; i++) {
-        Pen pen = pen_for_item(inside, i - form->list.top, i == form->list.cursor);
-        draw_field(&pen, form->settings, form->fields[i]);
+        Pen pen = pen_for_item(area, i - form->list.top, i == form->list.cursor);
+        if (form->fields[i]) {
+            draw_field(&pen, form->settings, form->fields[i]);
+            continue;
+        }
+        const char *path = operand_text(form, i);
+        pen_cell(&pen, STYLE_BOLD, NAME_COLUMNS, " %s", form->operands[i].name);
+        draw_value(&pen, *path, *path ? path : "none",
+                   form->operands[i].optional ? "a path; optional" : "a path");
     }
 }
 
-static const Binding keys[] = {
-    {{'\n', ' '}, edit, 0, "change", "change"},
-    {{KEY_LEFT, 'h'}, cycle, -1, "choose", "choose"},
-    {{KEY_RIGHT, 'l'}, cycle, 1, NULL, NULL},
-    {{KEY_DC, KEY_BACKSPACE}, reset, 0, "default", "default"},
-    {{KEY_ESCAPE, 'q'}, app_close_dialog, 0, "close", "close"},
-    MOTION_BINDINGS(move_cursor, 'k', 'j'),
-    {.run = NULL},
+const Binding form_keys[] = {
+    {{'\n', ' '}, edit, 0, "change", "change"}, {{KEY_LEFT, 'h'}, cycle, -1, "choose", "choose"},
+    {{KEY_RIGHT, 'l'}, cycle, 1, NULL, NULL},   {{KEY_DC, KEY_BACKSPACE}, reset, 0, "default", "default"},
+    MOTION_BINDINGS(move_cursor, 'k', 'j'),     {.run = NULL},
 };
 
-static const PanelType form_type = {.keys = keys, .draw = draw, .mouse = mouse};
-
-void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner))
+/* The usage line names them: "A B [C]". A last one that repeats names the rest too. */
+static void name_operands(Form *form, const Operation *operation)
 {
-    Form *form = app_open_dialog(owner->app, &form_type, sizeof *form);
-    if (!form)
-        return;
-    form->owner = owner;
+    const char *word = operation->operands;
+    for (size_t i = 0; i < LESSER(operation->max_operands, MAX_OPERAND_FIELDS); i++) {
+        word += strspn(word, " [");
+        form->fields[i] = NULL;
+        form->operands[i].optional = i >= operation->min_operands;
+        form->operands[i].name[0] = '\0';
+        append(form->operands[i].name, sizeof form->operands[i].name, "%.*s", (int)strcspn(word, " ]."),
+               word);
+        word = strchr(word, ' ') ? strchr(word, ' ') : word;
+        form->operand_count++;
+    }
+}
+
+void form_fill(Form *form, Settings *settings, const Operation *operation, const char *const *hidden)
+{
     form->settings = settings;
-    form->changed = changed;
+    form->operand_count = 0;
+    if (operation)
+        name_operands(form, operation);
+    form->list = (List){.count = form->operand_count};
     const Option *option;
     for (size_t i = 0; form->list.count < MAX_FIELDS && (option = option_at(settings->tables, i)); i++)
         if (!(option->flags & OPTION_SCRIPTS_ONLY) && !equals_any(option->name, hidden))
             form->fields[form->list.count++] = option;
+}
+
+static void draw_dialog(Panel *panel, Rect area)
+{
+    Form *form = (Form *)panel;
+    form_draw(form, draw_box(area, 96, form->list.count + 2, "Options"));
+}
+
+static const Binding dialog_keys[] = {{{KEY_ESCAPE, 'q'}, app_close_dialog, 0, "close", "close"},
+                                      {.run = NULL}};
+
+static const PanelType dialog_type = {
+    .keys = form_keys, .shared_keys = dialog_keys, .draw = draw_dialog, .mouse = form_mouse};
+
+void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner))
+{
+    Form *form = app_open_dialog(owner->app, &dialog_type, sizeof *form);
+    if (!form)
+        return;
+    form->owner = owner;
+    form->changed = changed;
+    form_fill(form, settings, NULL, hidden);
 }

@@ -2,7 +2,10 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "job/sweep.h"
 
+#include <glob.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +35,24 @@ char *output_name_from_text(const char *text, const char *name, Error *error)
     return absolute;
 }
 
+/* Whether a sweep to this name may have written some file already. */
+static bool matches_a_file(const char *path)
+{
+    char pattern[2 * PATH_MAX] = "";
+    size_t used = 0;
+    for (; *path && used + 2 < sizeof pattern; path++) {
+        bool place = starts_with(path, SWEEP_PLACE);
+        if (strchr("*?[\\", *path))
+            pattern[used++] = '\\';
+        pattern[used++] = *(place ? "*" : path);
+        path += place;
+    }
+    glob_t found;
+    bool any = glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
+    globfree(&found);
+    return any;
+}
+
 static bool is_taken(const char *path, const Queue *queue)
 {
     for (const Job *job = queue->first; job; job = job->next) {
@@ -41,12 +62,13 @@ static bool is_taken(const char *path, const Queue *queue)
     }
     /* A config of that name belongs to another model. */
     char *config = path_with_extension(path, ".yaml");
-    bool taken = path_exists(path) || (config && path_exists(config));
+    bool taken = (strstr(path, SWEEP_PLACE) && matches_a_file(path)) || path_exists(path) ||
+                 (config && path_exists(config));
     free(config);
     return taken;
 }
 
-char *output_name_numbered(const char *path, const Queue *queue)
+static char *numbered(const char *path, const Queue *queue)
 {
     const char *extension = path_extension(path);
     char *candidate = strdup(path);
@@ -56,4 +78,21 @@ char *output_name_numbered(const char *path, const Queue *queue)
             return NULL;
     }
     return candidate;
+}
+
+char *output_name_for(const char *path, const Settings *settings, const Queue *queue)
+{
+    const char *sweep = settings_text(settings, "sweep");
+    char ending[96] = "";
+    if (sweep && !strstr(path_name(path), SWEEP_PLACE)) {
+        int length = starts_with(sweep, SWEEP_EACH_BLOCK) ? 0 : (int)LESSER(strcspn(sweep, "=/ "), 32);
+        append(ending, sizeof ending, "%s%.*s-" SWEEP_PLACE, length ? "-" : "", length, sweep);
+    }
+    append(ending, sizeof ending, "%s", path_extension(path));
+    char *named = path_with_extension(path, ending);
+    if (!named || settings_given(settings, "force"))
+        return named;
+    char *free_name = numbered(named, queue);
+    free(named);
+    return free_name;
 }

@@ -7,5 +7,6 @@
  */
 char *output_name_from_text(const char *text, const char *name, Error *error);
 
-/* The path, or the first of PATH-2, PATH-3, ... that no file and no unfinished job has. To be freed. */
-char *output_name_numbered(const char *path, const Queue *queue);
+/* The path with a place for the value if the settings sweep. Unless they force, it is the first of PATH,
+ * PATH-2, ... that no file and no unfinished job has. To be freed. */
+char *output_name_for(const char *path, const Settings *settings, const Queue *queue);

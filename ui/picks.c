@@ -1,8 +1,10 @@
 #include "ui/picks.h"
 
 #include "base/path.h"
+#include "model/weight_list.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 void picks_init(Picks *picks)
 {
@@ -63,4 +65,20 @@ void picks_swap(Picks *picks, int first, int second)
     picks->slots[first] = picks->slots[second];
     picks->slots[second] = held;
     find_blocks(picks);
+}
+
+void picks_suit_family(Picks *picks, Family family)
+{
+    blocks_of_family(&picks->blocks, family);
+    picks->version++;
+}
+
+void picks_suit_weights(Picks *picks, const char *weights)
+{
+    int length = 1;
+    for (; (weights = strchr(weights, ',')); weights++)
+        length++;
+    Family family;
+    if (length > 1 && weight_list_family(length, &family))
+        picks_suit_family(picks, family);
 }

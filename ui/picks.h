@@ -26,3 +26,7 @@ void picks_free(Picks *picks);
 /* Reads the header. A NULL path empties the slot. */
 bool picks_set(Picks *picks, int slot, const char *path, Error *error);
 void picks_swap(Picks *picks, int first, int second);
+
+/* While there is no A, the blocks can be those of a family, or those that some weights are for. */
+void picks_suit_family(Picks *picks, Family family);
+void picks_suit_weights(Picks *picks, const char *weights);

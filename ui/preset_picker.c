@@ -170,7 +170,7 @@ static void draw_preview(const Picker *picker, Rect area)
     bool found = result(picker, values, name, sizeof name, NULL);
     draw_rule(rect_take_top(&area, 1), 0, found ? name : NULL);
     if (found)
-        curve_draw(area, &sliders->blocks, values, curve_style(sliders->active), NO_BLOCK);
+        curve_draw(area, &sliders->blocks, values, 1, curve_style(sliders->active), NO_BLOCK);
 }
 
 static void draw(Panel *panel, Rect area)

@@ -43,16 +43,7 @@ void preset_saver_collect(SliderPanel *self)
 
 void preset_saver_finish(SliderPanel *self)
 {
-    const char *const names[CURVE_COUNT] = {
-        self->sliders.use == USE_LORA ? "recovered_lora" : "recovered_alpha", "recovered_beta"};
-    PresetSaver *saver = &self->saver;
     collect(self, -1);
-    for (int i = 0; self->panel.app->intent != QUIT && i < CURVE_COUNT; i++) {
-        const Curve *curve = sliders_curve(&self->sliders, i);
-        preset_set_weights(&saver->preset, &self->sliders.blocks, curve->values);
-        if (curve->edited && preset_set_name(&saver->preset, names[i], &saver->error))
-            write_preset(saver);
-    }
 }
 
 static void choose_whether_to_replace(Panel *panel, int item)

@@ -4,6 +4,8 @@
 #include "ui/editor.h"
 #include "ui/list.h"
 
+#include <string.h>
+
 enum {
     MAX_NOTE_ROWS = 3
 };
@@ -13,7 +15,7 @@ typedef struct {
     Panel *owner;
     Question question;
     Editor editor;
-    char label[96], note[sizeof((Error){0}).message];
+    char label[96], advice[256], note[sizeof((Error){0}).message];
     Style note_style;
 } Prompt;
 
@@ -45,7 +47,7 @@ static void type(Panel *panel, int key)
 {
     Prompt *prompt = (Prompt *)panel;
     const Question *question = &prompt->question;
-    prompt->note[0] = '\0';
+    stpcpy(prompt->note, prompt->advice);
     prompt->note_style = STYLE_DIM;
     if ((key == KEY_UP || key == KEY_DOWN) && question->move) {
         question->move(prompt->owner, key == KEY_UP ? MOVE_UP : MOVE_DOWN);
@@ -100,5 +102,8 @@ void prompt_open(Panel *owner, const Question *question)
     prompt->owner = owner;
     prompt->question = *question;
     append(prompt->label, sizeof prompt->label, "%s", question->label);
+    append(prompt->advice, sizeof prompt->advice, "%s", question->note ? question->note : "");
+    stpcpy(prompt->note, prompt->advice);
+    prompt->note_style = STYLE_DIM;
     editor_set(&prompt->editor, question->text ? question->text : "");
 }

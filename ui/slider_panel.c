@@ -237,10 +237,11 @@ static void draw_block_facts(const SliderPanel *self, Rect row, const char *fact
     for (int curve = 0; curve < self->curves; curve++)
         pen_put(&pen, curve_style(curve), "%s %.4g ", curve_symbol(sliders, curve),
                 sliders_curve(sliders, curve)->values[sliders->cursor]);
-    pen_put(&pen, STYLE_DIM, "· %s ", block->about);
-    if (facts)
+    if (facts && *facts)
         pen_put(&pen, STYLE_PLAIN, "· %s ", facts);
-    else if (block->tensors)
+    if (text_columns(block->about) + 3 <= pen.end - pen.x || !facts || !*facts)
+        pen_put(&pen, STYLE_DIM, "· %s ", block->about);
+    if (block->tensors && pen.end - pen.x > 30)
         pen_put(&pen, STYLE_DIM, "· %" PRIu64 " tensor%s · %s values ", block->tensors,
                 PLURAL(block->tensors), format_count(block->values).text);
 }
@@ -273,7 +274,7 @@ static void draw_state(const SliderPanel *self, Rect row, const char *legend)
     if (self->layout.hidden_after)
         append(right, sizeof right, " %d more › ", self->layout.hidden_after);
     int left = pen.x, start = GREATER(pen.x, pen.end - text_columns(right));
-    if (legend) {
+    if (legend && *legend) {
         Pen before = {pen.y, GREATER(left, start - text_columns(legend) - 2), start, false};
         pen_put(&before, STYLE_GOOD, " %s ", legend);
     }

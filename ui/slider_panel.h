@@ -32,7 +32,7 @@ void slider_panel_mouse(Panel *panel, Mouse mouse);
 typedef struct {
     Gauge gauges[MAX_BLOCKS];
     char legend[160]; /* in the rule above */
-    char facts[96];   /* of the cursor's block, in place of its size */
+    char facts[96];   /* of the cursor's block */
 } SliderExtras;
 
 /* The sliders, with a rule above and one below that describes the cursor's block. `extras` may be NULL. */
@@ -45,6 +45,5 @@ void preset_picker_open(SliderPanel *owner);
 void preset_saver_ask(SliderPanel *self);
 void preset_saver_collect(SliderPanel *self);
 
-/* Waits for a save. Unless the user chose to quit, unsaved curves become the presets recovered_alpha and
- * recovered_beta, or recovered_lora. */
+/* Waits for a save. */
 void preset_saver_finish(SliderPanel *self);

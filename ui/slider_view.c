@@ -8,6 +8,7 @@ enum {
     NAME_COLUMNS = 6,
     VALUE_COLUMNS = 6,
     GAUGE_LABEL_COLUMNS = 8,
+    NARROW_CELL = 36,
     MARGIN = 1,
     AXIS_COLUMNS = 6
 };
@@ -22,14 +23,17 @@ Style curve_style(int curve)
     return curve == CURVE_ALPHA ? STYLE_ACCENT : STYLE_BETA;
 }
 
-static int gauge_columns(Rect cell)
+/* In a narrow cell, two values leave room for a gauge's number but not for its bar. */
+static int gauge_columns(Rect cell, int curves)
 {
-    return cell.width / 3 + 1;
+    int share = cell.width / 3 - (curves - 1) * VALUE_COLUMNS;
+    return cell.width < NARROW_CELL ? GAUGE_LABEL_COLUMNS * (curves == 1)
+                                    : GREATER(share, GAUGE_LABEL_COLUMNS);
 }
 
 Rect slider_track(Rect cell, int curves, bool gauged)
 {
-    cell.width -= gauged ? gauge_columns(cell) : 0;
+    cell.width -= gauged ? gauge_columns(cell, curves) : 0;
     rect_take_left(&cell, MARK_COLUMNS + NAME_COLUMNS + 1);
     cell.width -= curves * VALUE_COLUMNS + MARGIN;
     cell.width -= cell.width % 2 == 0; /* so that 0.5 has a column of its own */
@@ -45,7 +49,7 @@ static int knob_column(const Sliders *sliders, int curve, int block, int width)
 
 static void draw_gauge(Pen *pen, const Gauge *gauge, int width)
 {
-    if (gauge->empty)
+    if (gauge->empty || !width)
         return;
     Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
     pen_cell(pen, style, -GAUGE_LABEL_COLUMNS, "%s ", gauge->label.text);
@@ -85,7 +89,7 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
                  -VALUE_COLUMNS, "%.*f", fabs(value) < 9.995 ? 2 : fabs(value) < 99.95, value);
     }
     if (gauge)
-        draw_gauge(&pen, gauge, gauge_columns(cell));
+        draw_gauge(&pen, gauge, gauge_columns(cell, curves));
 }
 
 void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges)
@@ -114,9 +118,10 @@ static void draw_axis(Rect row, const Blocks *blocks, int bars, int pitch)
     }
 }
 
-void curve_draw(Rect area, const Blocks *blocks, const double *values, Style style, int highlight)
+void curve_draw(Rect area, const Blocks *blocks, const double *values, double high, Style style,
+                int highlight)
 {
-    double low = 0, high = 1;
+    double low = 0;
     for (int i = 0; i < blocks->count; i++) {
         low = LESSER(low, values[i]);
         high = GREATER(high, values[i]);

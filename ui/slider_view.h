@@ -23,5 +23,7 @@ Rect slider_track(Rect cell, int curves, bool gauged);
 /* `gauges` is one for each block, or NULL. */
 void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges);
 
-/* A bar for each block, with the blocks' names below. `highlight` may be NO_BLOCK. */
-void curve_draw(Rect area, const Blocks *blocks, const double *values, Style style, int highlight);
+/* A bar for each block, with the blocks' names below. The scale spans at least 0 to `high`.
+ * `highlight` may be NO_BLOCK. */
+void curve_draw(Rect area, const Blocks *blocks, const double *values, double high, Style style,
+                int highlight);

@@ -5,7 +5,7 @@
 #include "job/plan_report.h"
 #include "job/prepare.h"
 
-static void clear(Verdict *verdict)
+static void clear_verdict(Verdict *verdict)
 {
     lines_free(&verdict->warnings);
     lines_free(&verdict->brief);
@@ -49,6 +49,8 @@ static void judge(void *data)
     Error error;
     *verdict = (Verdict){.known = true, .ok = job_prepare(&planner->recipe, &plan, &error)};
     if (verdict->ok) {
+        if (plan.stream.sink_count > 1)
+            append(verdict->text, sizeof verdict->text, "%zu outputs, ", plan.stream.sink_count);
         append(verdict->text, sizeof verdict->text,
                "%s · tensors: ", format_size(stream_output_bytes(&plan.stream)).text);
         plan_report_counts(&plan, verdict->text, sizeof verdict->text);
@@ -69,7 +71,7 @@ static void judge(void *data)
 static void take_in(Planner *planner, int milliseconds)
 {
     if (errand_collect(&planner->errand, milliseconds)) {
-        clear(&planner->latest);
+        clear_verdict(&planner->latest);
         planner->latest = planner->pending;
     }
 }
@@ -88,12 +90,12 @@ void planner_start(Planner *planner, Recipe recipe, int wake_fd)
 
 void planner_refuse(Planner *planner, const char *reason)
 {
-    clear(&planner->latest);
+    clear_verdict(&planner->latest);
     append(planner->latest.text, sizeof planner->latest.text, "%s", reason);
 }
 
 void planner_free(Planner *planner)
 {
     take_in(planner, -1);
-    clear(&planner->latest);
+    clear_verdict(&planner->latest);
 }

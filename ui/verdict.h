@@ -3,6 +3,7 @@
 
 #include "job/recipe.h"
 #include "ui/errand.h"
+#include "ui/panel.h"
 
 typedef struct {
     bool known; /* false while there is too little for a plan, and the text says what is missing */
@@ -29,3 +30,9 @@ void planner_start(Planner *planner, Recipe recipe, int wake_fd);
 void planner_refuse(Planner *planner, const char *reason);
 
 void planner_free(Planner *planner);
+
+/* verdict_view.c. With `roomy` it goes on to the plan's inputs and outputs. */
+void verdict_draw(const Verdict *verdict, Rect area, bool roomy);
+
+/* The whole plan, in a pager. */
+void verdict_show(Panel *panel, const Verdict *verdict);

@@ -4,9 +4,12 @@
 #include "base/path.h"
 #include "base/signals.h"
 #include "base/thread.h"
+#include "format/model_files.h"
 #include "ui/frame.h"
+#include "ui/importer.h"
 #include "ui/job_view.h"
 #include "ui/screens.h"
+#include "ui/session.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -21,6 +24,7 @@ enum {
 
 typedef struct {
     App app;
+    Session session;
     int signal_fd;
     const Job *announced; /* the last job whose end the user was told of */
     double pasting_until; /* a paste whose end is lost must not swallow keys for ever */
@@ -58,6 +62,9 @@ static void handle_key(Workbench *bench, int key)
 
 static void update_screens(App *app)
 {
+    app->wants_tick = false;
+    chores_update(&app->chores);
+    importer_update(app);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         if (app->screens[id]->type->update)
             app->screens[id]->type->update(app->screens[id]);
@@ -108,7 +115,7 @@ static void notice_ended_jobs(Workbench *bench)
         app->intent = QUIT;
 }
 
-/* One poll serves everything, with no timer unless a job is running. */
+/* One poll serves everything, with no timer unless something is in progress. */
 static void interact(Workbench *bench)
 {
     App *app = &bench->app;
@@ -119,7 +126,10 @@ static void interact(Workbench *bench)
     while (app->intent != QUIT && !bench->hung_up && !bench->terminated) {
         update_screens(app);
         frame_draw(app);
-        poll(events, COUNT_OF(events), queue_count_unfinished(&app->queue) ? PROGRESS_MILLISECONDS : -1);
+        session_update(&bench->session, app, false);
+        bool ticking =
+            queue_count_unfinished(&app->queue) || chores_are_running(&app->chores) || app->wants_tick;
+        poll(events, COUNT_OF(events), ticking ? PROGRESS_MILLISECONDS : -1);
         wake_clear(app->queue.wake_fd);
         wake_clear(app->wake_fd);
         read_signals(bench);
@@ -144,55 +154,81 @@ static void see_jobs_out(Workbench *bench)
     }
 }
 
-static char *first_folder(const Lines *paths)
+/* With nothing named, Models starts in the first model folder. */
+static char *first_folder(const App *app, const Lines *paths)
 {
-    if (!paths->count || path_is_folder(paths->items[0]))
-        return realpath(paths->count ? paths->items[0] : ".", NULL);
+    const Lines *usual = &app->preferences.folders;
+    if (!paths->count)
+        return realpath(usual->count && path_is_folder(usual->items[0]) ? usual->items[0] : ".", NULL);
+    if (path_is_folder(paths->items[0]))
+        return realpath(paths->items[0], NULL);
     char *file = path_absolute(paths->items[0]);
     char *folder = file ? path_folder(file) : NULL;
     free(file);
     return folder;
 }
 
-static bool open_screens(App *app, const Lines *paths, Error *error)
+static bool create_screens(App *app, const Lines *paths, Error *error)
 {
-    if (paths->count > PICK_COUNT)
-        return fail_usage(error, "the workbench opens on a folder, a LoRA, or up to three models");
-    ScreenId first = !paths->count || (paths->count == 1 && path_is_folder(paths->items[0])) ? SCREEN_MODELS
-                     : paths->count == 1 && file_is_lora(paths->items[0])                    ? SCREEN_LORA
-                                                                                             : SCREEN_MERGE;
-    for (size_t i = 0; first == SCREEN_MERGE && i < paths->count; i++)
-        if (!picks_set(&app->picks, (int)i, paths->items[i], error))
-            return false;
-
-    char *folder = first_folder(paths);
+    char *folder = first_folder(app, paths);
     if (!folder)
         return fail_errno(error, "cannot open the folder");
     app->screens[SCREEN_MODELS] = models_screen_new(app, folder);
     app->screens[SCREEN_MERGE] = merge_screen_new(app);
     app->screens[SCREEN_LORA] = lora_screen_new(app);
+    app->screens[SCREEN_TOOLS] = tools_screen_new(app);
     app->screens[SCREEN_JOBS] = jobs_screen_new(app);
     free(folder);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         if (!app->screens[id])
             return fail_memory(error);
-    app_show(app, first);
-    return first != SCREEN_LORA || lora_screen_open(app, paths->items[0], true, error);
+    return true;
+}
+
+static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
+{
+    App *app = &bench->app;
+    if (paths->count > PICK_COUNT)
+        return fail_usage(error, "the workbench opens on a folder, a LoRA, a recipe, or up to three models");
+    const char *only = paths->count == 1 ? paths->items[0] : NULL;
+    bool recipe = only && is_job_file_name(only) && !path_is_folder(only);
+    ScreenId first = !paths->count || recipe || (only && path_is_folder(only)) ? SCREEN_MODELS
+                     : only && file_is_lora(only)                              ? SCREEN_LORA
+                                                                               : SCREEN_MERGE;
+    for (size_t i = 0; first == SCREEN_MERGE && i < paths->count; i++)
+        if (!picks_set(&app->picks, (int)i, paths->items[i], error))
+            return false;
+    Error problem;
+    bool preferred = preferences_load(&app->preferences, &problem);
+    if (!create_screens(app, paths, error) ||
+        (first == SCREEN_LORA && !lora_screen_open(app, only, true, error)))
+        return false;
+    session_restore(&bench->session, app, first == SCREEN_MERGE, first == SCREEN_LORA, !paths->count);
+    app_show(app, paths->count ? first : app->current);
+    if (!preferred)
+        app_say(app, STYLE_WARNING, "the settings are ignored: %s", problem.message);
+    if (recipe || (only && first == SCREEN_MERGE))
+        importer_open_recipe(app, only, !recipe);
+    return true;
 }
 
 static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
 {
     App *app = &bench->app;
     picks_init(&app->picks);
-    bool ok = open_screens(app, paths, error) && terminal_open(mouse, error);
+    bool ok = open_screens(bench, paths, error) && terminal_open(mouse, error);
     if (ok) {
         interact(bench);
         terminal_close();
     }
+    app->touched &= ok;
+    session_update(&bench->session, app, true);
     while (app->dialog)
         app_close_dialog(app->dialog, 0);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         app_free_panel(app->screens[id]);
+    chores_finish(&app->chores);
+    preferences_free(&app->preferences);
     picks_free(&app->picks);
     see_jobs_out(bench);
     if (bench->terminated)
@@ -206,7 +242,7 @@ bool workbench_run(const Lines *paths, bool mouse, Error *error)
     bench.signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGTSTP, 0}, error);
     if (bench.signal_fd < 0)
         return false;
-    bench.app.wake_fd = wake_open(error);
+    bench.app.chores.wake_fd = bench.app.wake_fd = wake_open(error);
     bool ok = bench.app.wake_fd >= 0 && queue_open(&bench.app.queue, error);
     if (ok) {
         ok = run(&bench, paths, mouse, error);

@@ -58,6 +58,16 @@ char *arena_printf(Arena *arena, const char *format, ...)
     return copy;
 }
 
+void arena_adopt(Arena *arena, Arena *other)
+{
+    ArenaPage **end = &other->pages;
+    while (*end)
+        end = &(*end)->next;
+    *end = arena->pages;
+    arena->pages = other->pages;
+    other->pages = NULL;
+}
+
 void arena_free(Arena *arena)
 {
     while (arena->pages) {

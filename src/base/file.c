@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include "base/path.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -7,6 +8,7 @@
 #include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 int file_open(const char *path, struct stat *status, Error *error)
@@ -92,4 +94,19 @@ char *file_read_text(const char *path, size_t limit, Error *error)
     error_prefix(error, "%s", path);
     free(text);
     return NULL;
+}
+
+int file_lock_beside(const char *path, Error *error)
+{
+    char *folder = path_folder(path), *lock_path = path_with_extension(path, ".lock");
+    bool ready = ((folder && lock_path) || fail_memory(error)) && path_make_folders(folder, NULL, error);
+    int fd = ready ? open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
+    if (ready && (fd < 0 || flock(fd, LOCK_EX) != 0)) {
+        error_set_errno(error, "cannot lock %s", lock_path);
+        close(fd);
+        fd = -1;
+    }
+    free(folder);
+    free(lock_path);
+    return fd;
 }

@@ -18,3 +18,7 @@ char *file_read_all(const char *path, size_t limit, size_t *size, Error *error);
 
 /* The same as UTF-8 without a byte-order mark. The file is UTF-8, or UTF-16 if its mark says so. */
 char *file_read_text(const char *path, size_t limit, Error *error);
+
+/* Creates the file's folder, and waits for a lock named after the file. Returns a descriptor to close, or -1.
+ */
+int file_lock_beside(const char *path, Error *error);

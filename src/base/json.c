@@ -59,6 +59,16 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
     return json;
 }
 
+cJSON *json_parse_copy(const char *text, size_t max_values, Error *error)
+{
+    char *copy = strdup(text ? text : "");
+    cJSON *json = copy ? json_parse(copy, max_values, error) : NULL;
+    if (!copy)
+        error_set_memory(error);
+    free(copy);
+    return json;
+}
+
 static void write_escaped(FILE *out, const char *text, bool plain)
 {
     while (*text) {
@@ -143,4 +153,25 @@ cJSON *json_from_lines(const Lines *lines)
 const cJSON *json_get(const cJSON *object, const char *key)
 {
     return cJSON_GetObjectItemCaseSensitive(object, key);
+}
+
+cJSON *json_from_path(const char *path)
+{
+    if (!path || utf8_is_valid(path))
+        return path ? cJSON_CreateString(path) : cJSON_CreateNull();
+    cJSON *bytes = cJSON_CreateArray();
+    bool ok = true;
+    for (; ok && *path; path++)
+        ok = json_push(bytes, cJSON_CreateNumber((unsigned char)*path));
+    return json_finish(bytes, ok);
+}
+
+char *json_to_path(const cJSON *json)
+{
+    if (!json || !cJSON_IsArray(json))
+        return cJSON_GetStringValue(json) ? strdup(cJSON_GetStringValue(json)) : NULL;
+    char *path = calloc((size_t)cJSON_GetArraySize(json) + 1, 1), *end = path;
+    for (const cJSON *byte = json->child; path && byte; byte = byte->next)
+        *end++ = (char)byte->valueint;
+    return path;
 }

@@ -11,6 +11,9 @@
  * any is built. An escaped NUL is held as the bytes C0 80, so that C strings keep what follows it. */
 cJSON *json_parse(char *text, size_t max_values, Error *error);
 
+/* The same for text that must stay as it is, or that is missing: NULL. */
+cJSON *json_parse_copy(const char *text, size_t max_values, Error *error);
+
 /* Valid UTF-8 with nothing that a terminal would act on, to be freed; NULL when memory runs out. */
 char *json_print(const cJSON *json, bool indented);
 
@@ -29,3 +32,8 @@ cJSON *json_from_lines(const Lines *lines);
 cJSON *json_finish(cJSON *json, bool complete);
 
 const cJSON *json_get(const cJSON *object, const char *key);
+
+/* A path is any bytes, so one that is not UTF-8 is stored as a list of them. The way back gives NULL for
+ * anything else, and is to be freed. */
+cJSON *json_from_path(const char *path);
+char *json_to_path(const cJSON *json);

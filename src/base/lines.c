@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void lines_add(Lines *lines, const char *format, ...)
 {
@@ -21,6 +22,21 @@ void lines_extend(Lines *lines, const Lines *more)
 {
     for (size_t i = 0; i < more->count; i++)
         lines_add(lines, "%s", more->items[i]);
+}
+
+bool lines_contain(const Lines *lines, const char *line)
+{
+    for (size_t i = 0; i < lines->count; i++)
+        if (strcmp(lines->items[i], line) == 0)
+            return true;
+    return false;
+}
+
+void lines_extend_unique(Lines *lines, const Lines *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        if (!lines_contain(lines, more->items[i]))
+            lines_add(lines, "%s", more->items[i]);
 }
 
 void lines_free(Lines *lines)

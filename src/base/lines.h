@@ -3,6 +3,7 @@
 
 #include "base/macros.h"
 
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef struct {
@@ -14,4 +15,6 @@ typedef struct {
  * is not worth failing a job for. */
 void lines_add(Lines *lines, const char *format, ...) PRINTF_LIKE(2);
 void lines_extend(Lines *lines, const Lines *more);
+void lines_extend_unique(Lines *lines, const Lines *more); /* without those that it has already */
+bool lines_contain(const Lines *lines, const char *line);
 void lines_free(Lines *lines);

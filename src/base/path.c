@@ -114,6 +114,8 @@ char *path_in_xdg(XdgKind kind, const char *name, Error *error)
     } kinds[] = {
         [XDG_CONFIG] = {"XDG_CONFIG_HOME", "/.config"},
         [XDG_DATA] = {"XDG_DATA_HOME", "/.local/share"},
+        [XDG_STATE] = {"XDG_STATE_HOME", "/.local/state"},
+        [XDG_CACHE] = {"XDG_CACHE_HOME", "/.cache"},
     };
     const char *root = getenv(kinds[kind].variable);
     const char *under = "";
@@ -135,4 +137,11 @@ const char *without_path(const char *message, const char *path)
 {
     const char *rest = after_prefix(message, path);
     return rest && starts_with(rest, ": ") ? rest + 2 : message;
+}
+
+bool path_is_same_file(const char *a, const char *b)
+{
+    struct stat first, second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
 }

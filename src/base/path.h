@@ -21,6 +21,7 @@ char *path_expand_home(const char *path);
 /* True for a dangling link too, since its name is taken. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool path_is_same_file(const char *a, const char *b);
 
 /* If given, `made` goes up by the number that were missing. */
 bool path_make_folders(const char *path, int *made, Error *error);
@@ -30,7 +31,9 @@ void path_remove_folders(const char *path, int count);
 
 typedef enum {
     XDG_CONFIG,
-    XDG_DATA
+    XDG_DATA,
+    XDG_STATE,
+    XDG_CACHE
 } XdgKind;
 
 /* NAME inside sdbench's own folder of that kind. Nothing is created. */

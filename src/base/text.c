@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 const char *after_prefix(const char *text, const char *prefix)
 {
@@ -142,6 +143,15 @@ Label format_duration(double seconds)
         snprintf(label.text, sizeof label.text, "%.1f s", seconds);
     else
         snprintf(label.text, sizeof label.text, "%ld:%02ld", lround(seconds) / 60, lround(seconds) % 60);
+    return label;
+}
+
+Label format_time(double unix_seconds)
+{
+    Label label = {""};
+    struct tm local;
+    if (localtime_r(&(time_t){(time_t)unix_seconds}, &local))
+        strftime(label.text, sizeof label.text, "%Y-%m-%d %H:%M", &local);
     return label;
 }
 

@@ -49,8 +49,9 @@ typedef struct {
     char text[32];
 } Label;
 
-Label format_size(uint64_t bytes);     /* 2.13 GB */
-Label format_count(uint64_t count);    /* 4.6M */
-Label format_duration(double seconds); /* 0.8 s, 1:05 */
-Label format_compact(double value);    /* at most five characters: 1234, 0.567, 2e-05 */
-Label format_exact(double value);      /* the fewest digits that read back as the same value */
+Label format_size(uint64_t bytes);      /* 2.13 GB */
+Label format_count(uint64_t count);     /* 4.6M */
+Label format_duration(double seconds);  /* 0.8 s, 1:05 */
+Label format_time(double unix_seconds); /* 2026-03-01 14:05, local */
+Label format_compact(double value);     /* at most five characters: 1234, 0.567, 2e-05 */
+Label format_exact(double value);       /* the fewest digits that read back as the same value */

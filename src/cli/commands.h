@@ -1,6 +1,7 @@
 /* The subcommands. Each prints its own result, and leaves a failure to main(). */
 #pragma once
 
+#include "job/preferences.h"
 #include "job/recipe.h"
 
 typedef struct {
@@ -9,7 +10,13 @@ typedef struct {
     bool (*run)(const Settings *settings, Error *error);
 } Command;
 
-extern const Command inspect_command, run_command, presets_command, doctor_command;
+extern const Command inspect_command, compare_command, fit_command, run_command, jobs_command,
+    presets_command, settings_command, doctor_command;
+
+extern const Option json_options[];
 
 /* Prints the plan with --dry-run; otherwise runs the job with a progress bar, until it ends or Ctrl-C. */
 bool command_run_recipe(const Recipe *recipe, Error *error);
+
+/* A file that cannot be read is a warning. */
+void command_load_preferences(Preferences *preferences);

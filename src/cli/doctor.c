@@ -118,15 +118,10 @@ static bool run(const Settings *settings, Error *error)
     return !as_json || print_json(json, error);
 }
 
-static const Option options[] = {
-    {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
-    {0},
-};
-
 const Command doctor_command = {
     .name = "doctor",
     .operands = "",
     .summary = "say what was built, what was found, and why a GPU is unusable",
-    .tables = (const Option *const[]){options, NULL},
+    .tables = (const Option *const[]){json_options, NULL},
     .run = run,
 };

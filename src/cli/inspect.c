@@ -5,7 +5,6 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "compute/self_test.h"
 #include "format/model_files.h"
 #include "ops/inspect/describe.h"
 #include "ops/inspect/report.h"
@@ -25,7 +24,9 @@ enum {
 };
 
 static const Option options[] = {
-    {.name = "stats", .type = OPTION_FLAG, .help = "a LoRA's norms and singular values, by module and block"},
+    {.name = "stats",
+     .type = OPTION_FLAG,
+     .help = "each tensor's statistics; a LoRA's norms and singular values"},
     {.name = "spectra",
      .type = OPTION_FLAG,
      .help = "--stats, with the singular values that are slow to find"},
@@ -33,6 +34,9 @@ static const Option options[] = {
     {.name = "modules", .type = OPTION_FLAG, .help = "list a LoRA's modules"},
     {.name = "tensors", .type = OPTION_FLAG, .help = "list the tensors"},
     {.name = "metadata", .type = OPTION_FLAG, .help = "print all the metadata"},
+    {.name = "recipe",
+     .type = OPTION_FLAG,
+     .help = "print only the recipe that made the file, as a recipe file"},
     {.name = "long",
      .letter = 'l',
      .type = OPTION_FLAG,
@@ -66,6 +70,12 @@ static bool given(const Inspector *inspector, const char *option)
     return settings_given(inspector->settings, option);
 }
 
+/* Any other file's statistics are those of its tensors. */
+static bool lists_tensors(const Inspector *inspector, const Model *model)
+{
+    return given(inspector, "tensors") || (inspector->stats && !model->lora && !inspector->brief);
+}
+
 static void add_table(const Inspection *inspection, void (*table)(const Inspection *, Lines *), Lines *lines)
 {
     lines_add(lines, "%s", "");
@@ -94,24 +104,33 @@ static void describe_in_full(const Inspector *inspector, const Inspection *inspe
         add_table(inspection, table_of_blocks, lines);
     if (model->lora && (inspector->stats || given(inspector, "modules")))
         add_table(inspection, table_of_modules, lines);
-    if (given(inspector, "tensors"))
+    if (lists_tensors(inspector, model))
         add_table(inspection, table_of_tensors, lines);
+}
+
+static bool take_recipe(const TensorFile *file, Result *result, Error *error)
+{
+    const char *text = cJSON_GetStringValue(json_get(file->metadata, RECIPE_METADATA_KEY));
+    if (text)
+        lines_add(&result->lines, "%s", text);
+    return text || fail(error, "%s: it holds no recipe of sdbench's", file->path);
 }
 
 static bool examine(const Inspector *inspector, Inspection *inspection, Result *result, Error *error)
 {
+    if (given(inspector, "recipe"))
+        return take_recipe(&inspection->model.file, result, error);
     if ((given(inspector, "hash") && !inspection_hash(inspection, error)) ||
         (inspector->stats && !inspection_measure(inspection, &inspector->effort, error)))
         return false;
-    if (inspector->stats && !inspection->model.lora && !inspector->brief)
-        lines_add(&inspection->warnings, "%s: --stats measures LoRAs, and this is none",
-                  inspection->model.file.path);
+    if (inspector->stats && lists_tensors(inspector, &inspection->model) &&
+        !inspection_describe_tensors(inspection, &inspector->effort, error))
+        return false;
     lines_extend(&result->warnings, &inspection->warnings);
     result->data = inspection->hashes.data;
     if (inspector->as_json) {
-        cJSON *json = inspection_to_json(inspection, given(inspector, "tensors"));
-        bool ok =
-            !inspection->strength.count || json_put(json, "device", cJSON_CreateString(inspector->device.id));
+        cJSON *json = inspection_to_json(inspection, lists_tensors(inspector, &inspection->model));
+        bool ok = !inspector->stats || json_put(json, "device", cJSON_CreateString(inspector->device.id));
         result->json = json && ok ? json_print(json, false) : NULL;
         cJSON_Delete(json);
         return result->json || fail_memory(error);
@@ -193,6 +212,8 @@ static bool inspect_file(void *context, size_t index)
         inspection_close(&inspection);
     }
     if (!ok)
+        device_add_advice(&error);
+    if (!ok)
         result->error = strdup(error.message);
     pthread_mutex_lock(&inspector->lock);
     result->ready = true;
@@ -215,12 +236,12 @@ static bool list_files(Inspector *inspector, Error *error)
         inspector->brief |= folder;
         if (!folder)
             lines_add(&inspector->paths, "%s", path);
-        else if (!model_files_list(path, &inspector->paths, error))
+        else if (!model_files_list(path, true, &inspector->paths, error))
             return false;
         if (inspector->paths.count == before)
             print_line(stderr, "sdbench: warning: %s: no model files are in it", path);
     }
-    static const char *const details[] = {"long", "modules", "tensors", "metadata"};
+    static const char *const details[] = {"long", "modules", "tensors", "metadata", "recipe"};
     for (size_t i = 0; i < COUNT_OF(details); i++)
         inspector->brief &= !given(inspector, details[i]);
     return true;
@@ -232,7 +253,7 @@ static bool open_device(Inspector *inspector, Error *error)
     DeviceChoice choice;
     if (!device_parse(settings_text(inspector->settings, "device"), &choice, error))
         return false;
-    bool ok = device_open(&inspector->device, choice, error) && self_test_products(&inspector->device, error);
+    bool ok = device_open(&inspector->device, choice, error);
     if (!ok)
         device_add_advice(error);
     return ok;

@@ -13,8 +13,14 @@
 #include <string.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&inspect_command, &run_command, &presets_command, &doctor_command,
-                                          NULL};
+static const Command *const commands[] = {&inspect_command,  &compare_command, &fit_command,
+                                          &run_command,      &jobs_command,    &presets_command,
+                                          &settings_command, &doctor_command,  NULL};
+
+const Option json_options[] = {
+    {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
+    {0},
+};
 
 static const Option workbench_options[] = {
     {.name = "no-mouse", .type = OPTION_FLAG, .help = "leave the mouse to the terminal, for selecting text"},
@@ -60,7 +66,8 @@ static bool open_demo(const Settings *settings, Error *error)
 
 static void print_overview(void)
 {
-    puts("Usage: sdbench [DIR | A [B [C]] | LORA]   open the workbench on a folder or on models\n"
+    puts("Usage: sdbench [DIR | A [B [C]] | FILE]   open the workbench on a folder, models, a LoRA or a "
+         "recipe\n"
          "       sdbench COMMAND ...                see `sdbench COMMAND --help`\n\n"
          "A terminal workbench for Stable Diffusion weights.\n\nCommands:");
     for (const Operation *const *operation = operations; *operation; operation++)
@@ -129,6 +136,20 @@ static bool check_group(char **words, Error *error)
     return fail_usage(error, "%s takes one of:%s; see `sdbench --help`", words[0], members);
 }
 
+/* A recipe's own options come before the defaults, so `run` applies them itself. */
+static bool apply_defaults(const Command *command, const Operation *operation, Settings *settings,
+                           Error *error)
+{
+    if (command->run == run_command.run || operation == &demo_operation ||
+        !option_find(settings->tables, "device"))
+        return true;
+    Preferences preferences;
+    command_load_preferences(&preferences);
+    bool ok = preferences_apply(&preferences, settings, error);
+    preferences_free(&preferences);
+    return ok;
+}
+
 static bool run(const Command *command, const Operation *operation, const Settings *settings, Error *error)
 {
     if (!operation)
@@ -154,7 +175,8 @@ int main(int argc, char **argv)
     if (ok && help)
         print_help(&command);
     else
-        ok = ok && run(&command, operation, &settings, &error);
+        ok = ok && apply_defaults(&command, operation, &settings, &error) &&
+             run(&command, operation, &settings, &error);
     ok = ok &&
          ((fflush(stdout) == 0 && !ferror(stdout)) || fail_errno(&error, "cannot write to standard output"));
 

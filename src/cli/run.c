@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "job/toolkit_job.h"
+#include "job/job_file.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -12,7 +12,8 @@ static const Option options[] = {
      .letter = 'o',
      .type = OPTION_TEXT,
      .value_name = "OUT",
-     .help = "write here instead, if there is one job"},
+     .help = "the file to write; a recipe needs it, and a job has its own"},
+
     {0},
 };
 
@@ -53,16 +54,24 @@ static bool run(const Settings *settings, Error *error)
 {
     Recipes recipes = {0};
     Lines warnings = {0};
-    bool ok = settings->operands.count || fail_usage(error, "run takes one or more job files");
+    Preferences preferences;
+    command_load_preferences(&preferences);
+    bool ok = settings->operands.count ||
+              fail_usage(error, "run takes recipes, models that hold one, or ai-toolkit jobs");
     for (size_t i = 0; ok && i < settings->operands.count; i++)
-        ok = toolkit_job_read(settings->operands.items[i], &recipes, &warnings, error);
+        ok = job_file_read(settings->operands.items[i], &preferences.folders, false, &recipes, &warnings,
+                           error);
     print_warnings(&warnings);
     if (ok && recipes.count > 1 && settings_given(settings, "output"))
         ok = fail_usage(error, "-o names one output, but there are %zu jobs", recipes.count);
+    for (size_t i = 0; ok && i < recipes.count; i++)
+        ok = settings_given(settings, "output") || settings_given(&recipes.items[i].settings, "output") ||
+             fail_usage(error, "a recipe holds no output path; name one with -o OUT");
     for (size_t i = 0; ok && i < recipes.count; i++) {
         if (i && !settings_given(settings, "json"))
             putchar('\n');
         ok = apply_overrides(&recipes.items[i], settings, error) &&
+             preferences_apply(&preferences, &recipes.items[i].settings, error) &&
              command_run_recipe(&recipes.items[i], error);
         fflush(stdout);
         if (!ok && recipes.count > 1)
@@ -70,13 +79,14 @@ static bool run(const Settings *settings, Error *error)
     }
     lines_free(&warnings);
     recipes_free(&recipes);
+    preferences_free(&preferences);
     return ok;
 }
 
 const Command run_command = {
     .name = "run",
     .operands = "FILE...",
-    .summary = "run ai-toolkit's rescale jobs, from YAML or JSON",
-    .tables = (const Option *const[]){options, device_options, common_options, NULL},
+    .summary = "replay a recipe or a model's own, or run ai-toolkit's rescale jobs",
+    .tables = (const Option *const[]){options, sweep_options, device_options, common_options, NULL},
     .run = run,
 };

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "cli/watch.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
 #include "job/queue.h"
@@ -9,12 +10,10 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
 enum {
     PROGRESS_MILLISECONDS = 100,
-    BAR_WIDTH = 30,
     PRUNED_SHOWN = 10
 };
 
@@ -38,39 +37,38 @@ static bool show_plan(const Recipe *recipe, Error *error)
     return ok;
 }
 
-/* Overwrites the line with spaces rather than an escape, which works on any terminal. */
-static void show_progress_line(const char *text)
-{
-    struct winsize size;
-    int width =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? LESSER(size.ws_col - 1, 79) : 79;
-    fprintf(stderr, "\r%-*.*s\r", width, width, text);
-    fflush(stderr);
-}
-
 static void show_progress(const Job *job)
 {
     JobStatus status = job_status(job);
-    char bar[BAR_WIDTH + 1] = "", line[128] = "";
-    memset(bar, '-', BAR_WIDTH);
-    memset(bar, '#', (size_t)(LESSER(status.fraction, 1) * BAR_WIDTH));
-    append(line, sizeof line, "[%s] %3d%%", bar, (int)(100 * status.fraction));
+    char remark[96] = "";
     if (status.seconds_left >= 0)
-        append(line, sizeof line, "  %s/s  %s left", format_size((uint64_t)status.bytes_per_second).text,
+        append(remark, sizeof remark, "%s/s  %s left", format_size((uint64_t)status.bytes_per_second).text,
                format_duration(status.seconds_left).text);
     if (status.state == JOB_SYNCING)
-        append(line, sizeof line, "  waiting for the disk");
-    show_progress_line(line);
+        append(remark, sizeof remark, "waiting for the disk");
+    watch_show(status.fraction, remark);
+}
+
+/* Standard output is kept to its one line for --json. */
+static size_t show_printed(Job *job, size_t from)
+{
+    Lines lines = {0};
+    size_t next = transcript_read(&job->transcript, from, &lines);
+    for (size_t i = 0; i < lines.count; i++)
+        print_line(settings_given(&job->recipe.settings, "json") ? stderr : stdout, "%s", lines.items[i]);
+    fflush(stdout);
+    lines_free(&lines);
+    return next;
 }
 
 /* The plan's warnings come while there is still time for Ctrl-C. */
 static void watch(Queue *queue, Job *job, int signal_fd)
 {
     bool on_terminal = isatty(STDERR_FILENO);
-    size_t warned = 0;
+    size_t warned = 0, printed = 0;
     struct pollfd events[] = {{.fd = queue->wake_fd, .events = POLLIN}, {.fd = signal_fd, .events = POLLIN}};
     for (JobState state = JOB_QUEUED; state < JOB_DONE;) {
-        if (on_terminal)
+        if (on_terminal && state < JOB_COMMAND)
             show_progress(job);
         poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS);
         if (signals_next(signal_fd))
@@ -79,17 +77,19 @@ static void watch(Queue *queue, Job *job, int signal_fd)
         const Lines *known = state >= JOB_DONE      ? &job->warnings
                              : state >= JOB_WRITING ? &job->plan_warnings
                                                     : &(Lines){0};
-        if (on_terminal && (warned < known->count || state >= JOB_DONE))
-            show_progress_line("");
+        if (on_terminal && (warned < known->count || state >= JOB_COMMAND))
+            watch_show(0, NULL);
         for (; warned < known->count; warned++)
             print_warning(known->items[warned]);
+        printed = show_printed(job, printed);
     }
 }
 
 static cJSON *result_json(const Job *job, const Device *device)
 {
     cJSON *json = cJSON_Duplicate(job->report, true);
-    return json_finish(json, json_put(json, "device", cJSON_CreateString(device->id)) &&
+    return json_finish(json, json_put(json, "job", json_exact_number(job->id)) &&
+                                 json_put(json, "device", cJSON_CreateString(device->id)) &&
                                  json_put(json, "device_name", cJSON_CreateString(device->info.name)) &&
                                  json_put(json, "threads", cJSON_CreateNumber(job->threads)) &&
                                  json_put(json, "seconds", cJSON_CreateNumber(job->seconds)) &&

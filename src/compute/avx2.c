@@ -4,27 +4,10 @@
 
 #ifdef __x86_64__
 
+#include "compute/avx2.h"
 #include "compute/element.h"
 
 #include <cpuid.h>
-#include <immintrin.h>
-
-#define VECTOR __attribute__((target("avx2,f16c,fma")))
-
-enum {
-    LANES = 8,
-    RUN = 32 * LANES
-};
-
-VECTOR static ALWAYS_INLINE __m256 load(View view, size_t i)
-{
-    if (view.dtype == DTYPE_F32)
-        return _mm256_loadu_ps((const float *)view.data + i);
-    __m128i narrow = _mm_loadu_si128((const void *)((const uint16_t *)view.data + i));
-    if (view.dtype == DTYPE_F16)
-        return _mm256_cvtph_ps(narrow);
-    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(narrow), 16));
-}
 
 VECTOR static ALWAYS_INLINE __m128i round_to_bfloat(__m256 value)
 {
@@ -213,10 +196,14 @@ static void survey(View view, size_t first, size_t count, Tally *tally)
 
 const CpuKernels *avx2_kernels(void)
 {
-    static const CpuKernels kernels = {combine, clip, survey};
+    static const CpuKernels kernels = {combine, clip, survey, avx2_compare, avx2_describe};
+    /* Asked once, since under a hypervisor it takes many microseconds. */
+    static _Atomic unsigned features;
     unsigned eax, ebx, ecx, edx;
-    bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-    return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels : NULL;
+    if (!features && __get_cpuid(1, &eax, &ebx, &ecx, &edx))
+        features = ecx;
+    return features & bit_F16C && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") ? &kernels
+                                                                                                  : NULL;
 }
 
 #else

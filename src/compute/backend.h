@@ -10,8 +10,10 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 2,
-    MAX_TERMS = 3
+    BACKEND_ABI = 3,
+    MAX_TERMS = 3,
+    MAX_COMPARED = 4,
+    MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
 };
 #define BACKEND_MODULE_SYMBOL "sdbench_backend"
 
@@ -58,6 +60,30 @@ typedef struct {
     View value, bound[2], out;
     bool tallied;
 } Clip;
+
+/* Sums over the elements of one input, or of several side by side. */
+typedef struct {
+    size_t count;
+    int inputs;
+    View in[MAX_COMPARED];
+} Reduce;
+
+/* The place of a pair of inputs in a list. */
+#define PAIR(lower, higher) ((higher) * ((higher)-1) / 2 + (lower))
+#define EITHER_PAIR(a, b) PAIR(LESSER(a, b), GREATER(a, b))
+
+/* The squares of each input and of each pair's difference, over the places where all are finite. */
+typedef struct {
+    double squares[MAX_COMPARED], between[MAX_PAIRS];
+    uint64_t skipped;
+} Distances;
+
+/* Of the `count` finite values. `sum` and `squares` are of their distances from the pivot, which is one of
+ * them, so that their spread does not drown in their mean. */
+typedef struct {
+    uint64_t count, zeros, nan, inf;
+    double pivot, sum, squares, least, most;
+} Moments;
 
 /* Doubles in the back end's memory, by rows that start `stride` elements apart. */
 typedef struct {
@@ -108,6 +134,10 @@ typedef struct {
 
     /* Fails at once if the library that multiplies cannot be loaded. */
     bool (*multiply)(Lane *lane, const Product *step, Error *error);
+
+    /* These wait, and add to the sums. */
+    bool (*compare)(Lane *lane, const Reduce *step, Distances *sums, Error *error);
+    bool (*describe)(Lane *lane, const Reduce *step, Moments *sums, Error *error);
 
     /* Waits for the steps so far, and adds what the tallied ones wrote to `tally`. */
     bool (*finish)(Lane *lane, Tally *tally, Error *error);

@@ -93,6 +93,20 @@ static void clip(Lane *lane, const Clip *step)
     lane->kernels->clip(step, 0, step->tallied ? &lane->tally : &(Tally){0});
 }
 
+static bool compare(Lane *lane, const Reduce *step, Distances *sums, Error *error)
+{
+    (void)error;
+    lane->kernels->compare(step, 0, sums);
+    return true;
+}
+
+static bool describe(Lane *lane, const Reduce *step, Moments *sums, Error *error)
+{
+    (void)error;
+    lane->kernels->describe(step, 0, sums);
+    return true;
+}
+
 static bool finish(Lane *lane, Tally *tally, Error *error)
 {
     (void)error;
@@ -106,7 +120,8 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
         .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .default_lanes = 1, .probe = probe_##kernels,        \
         .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
         .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
-        .combine = combine, .clip = clip, .multiply = (products), .finish = finish,                          \
+        .combine = combine, .clip = clip, .compare = compare, .describe = describe, .multiply = (products),  \
+        .finish = finish,                                                                                    \
     }
 
 const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);

@@ -8,6 +8,8 @@ typedef struct {
     void (*combine)(const Combine *step, size_t first, Tally *tally);
     void (*clip)(const Clip *step, size_t first, Tally *tally);
     void (*survey)(View view, size_t first, size_t count, Tally *tally); /* tallies without writing */
+    void (*compare)(const Reduce *step, size_t first, Distances *sums);
+    void (*describe)(const Reduce *step, size_t first, Moments *sums);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

@@ -1,6 +1,6 @@
 /* Plain C kernels: the reference for the others, and what runs on any processor. */
 #include "compute/cpu.h"
-#include "compute/element.h"
+#include "compute/reduce.h"
 
 /* Constant arguments let the compiler drop the tests of dtype from the loop. */
 static ALWAYS_INLINE void combine_all(Combine step, Dtype dtype, size_t first, Tally *tally)
@@ -45,4 +45,16 @@ static void survey(View view, size_t first, size_t count, Tally *tally)
     }
 }
 
-const CpuKernels portable_kernels = {combine, clip, survey};
+static void compare(const Reduce *step, size_t first, Distances *sums)
+{
+    for (size_t i = first; i < step->count; i++)
+        compare_element(step, i, sums);
+}
+
+static void describe(const Reduce *step, size_t first, Moments *sums)
+{
+    for (size_t i = first; i < step->count; i++)
+        describe_element(step, i, sums);
+}
+
+const CpuKernels portable_kernels = {combine, clip, survey, compare, describe};

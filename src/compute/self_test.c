@@ -3,6 +3,7 @@
 #include "base/random.h"
 #include "compute/algebra.h"
 #include "compute/cpu.h"
+#include "compute/reduce.h"
 
 #include <string.h>
 
@@ -66,6 +67,39 @@ static bool compare(const Device *device, Lane *lane, Lane *reference, const Buf
     return true;
 }
 
+static bool is_near(double got, double wanted)
+{
+    return fabs(got - wanted) <= 1e-9 * fabs(wanted);
+}
+
+/* On the same random bits, as F16, so that NaN and Inf are among them. */
+static bool compare_sums(const Device *device, Lane *lane, const Buffer *buffer, Error *error)
+{
+    Reduce step = {.count = COUNT, .inputs = INPUTS}, on_host = step;
+    for (int k = 0; k < INPUTS; k++) {
+        step.in[k] = slot(buffer->device, k, DTYPE_F16);
+        on_host.in[k] = slot(buffer->host, k, DTYPE_F16);
+    }
+    Distances distances[2] = {0};
+    Moments moments[2] = {0};
+    if (!device->backend->compare(lane, &step, distances, error) ||
+        !device->backend->describe(lane, &step, moments, error))
+        return false;
+    portable_kernels.compare(&on_host, 0, &distances[1]);
+    portable_kernels.describe(&on_host, 0, &moments[1]);
+    Moments moved = {.count = 1, .pivot = moments[1].pivot};
+    moments_add(&moved, &moments[0]); /* which brings it to the same pivot */
+    bool same = distances[0].skipped == distances[1].skipped && moments[0].count == moments[1].count &&
+                moments[0].nan == moments[1].nan && moments[0].least == moments[1].least &&
+                moments[0].most == moments[1].most && is_near(moved.squares, moments[1].squares);
+    for (int k = 0; k < INPUTS; k++)
+        same &= is_near(distances[0].squares[k], distances[1].squares[k]) &&
+                is_near(distances[0].between[k], distances[1].between[k]);
+    if (!same)
+        error_set(error, ERROR_DEVICE, "%s computes other sums than the portable code", device->info.name);
+    return same;
+}
+
 bool self_test(const Device *device, Error *error)
 {
     const Backend *backend = device->backend;
@@ -75,7 +109,7 @@ bool self_test(const Device *device, Error *error)
     Buffer buffer = {0};
     Lane *reference = portable_backend.lane_open(0, error);
     bool ok = reference && backend->buffer_alloc(lane, (size_t)SLOTS * SLOT, &buffer, error) &&
-              compare(device, lane, reference, &buffer, error);
+              compare(device, lane, reference, &buffer, error) && compare_sums(device, lane, &buffer, error);
     portable_backend.lane_close(reference);
     backend->buffer_free(lane, &buffer);
     backend->lane_close(lane);

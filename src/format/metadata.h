@@ -3,6 +3,9 @@
 
 #include "base/json.h"
 
+#define RECIPE_METADATA_KEY "sdbench_recipe"
+#define WEB_UI_RECIPE_KEY "sd_merge_recipe"
+
 /* Marks demo models, and so whatever is made from them. */
 #define METADATA_SYNTHETIC "sdbench_synthetic"
 

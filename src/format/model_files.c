@@ -15,6 +15,12 @@ bool is_model_file_name(const char *name)
     return false;
 }
 
+bool is_job_file_name(const char *name)
+{
+    return ends_with_any_case(name, ".json") || ends_with_any_case(name, ".yaml") ||
+           ends_with_any_case(name, ".yml");
+}
+
 static int compare_names(const FTSENT **a, const FTSENT **b)
 {
     return strverscmp((*a)->fts_name, (*b)->fts_name);
@@ -27,7 +33,7 @@ static bool is_wanted(const FTSENT *entry)
     return entry->fts_info == FTS_DNR || is_model_file_name(entry->fts_name);
 }
 
-bool model_files_list(const char *folder, Lines *paths, Error *error)
+bool model_files_list(const char *folder, bool deep, Lines *paths, Error *error)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, compare_names);
     if (!tree)
@@ -35,7 +41,7 @@ bool model_files_list(const char *folder, Lines *paths, Error *error)
     bool ok = true;
     for (FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));) {
         size_t before = paths->count;
-        if (entry->fts_level > 0 && entry->fts_name[0] == '.') {
+        if (entry->fts_level > 0 && (entry->fts_name[0] == '.' || (!deep && entry->fts_info == FTS_D))) {
             fts_set(tree, entry, FTS_SKIP);
         } else if (is_wanted(entry)) {
             lines_add(paths, "%s", entry->fts_path);

@@ -8,6 +8,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
@@ -181,5 +182,18 @@ bool output_save(const char *path, const void *data, size_t size, OutputPolicy p
               output_write(&output, 0, data, size, error) && output_flush(&output, error) &&
               output_commit(&output, error);
     output_close(&output);
+    return ok;
+}
+
+bool output_save_json(const char *path, cJSON *json, OutputPolicy policy, Error *error)
+{
+    char *text = json ? json_print(json, true) : NULL, *target = realpath(path, NULL);
+    cJSON_Delete(json);
+    size_t length = text ? strlen(text) : 0;
+    if (text)
+        text[length++] = '\n';
+    bool ok = text ? output_save(target ? target : path, text, length, policy, error) : fail_memory(error);
+    free(text);
+    free(target);
     return ok;
 }

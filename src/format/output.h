@@ -2,7 +2,7 @@
  * nothing under that name, and any earlier file intact. */
 #pragma once
 
-#include "base/error.h"
+#include "base/json.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -39,3 +39,6 @@ void output_close(Output *output);
 
 /* All of the above for a small file. */
 bool output_save(const char *path, const void *data, size_t size, OutputPolicy policy, Error *error);
+
+/* The same for one of the user's own files, through any link to it. Takes over `json`, which may be NULL. */
+bool output_save_json(const char *path, cJSON *json, OutputPolicy policy, Error *error);

@@ -92,3 +92,11 @@ bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
         return fail(error, "%s: changed while it was being read; is it still downloading?", file->path);
     return true;
 }
+
+bool tensor_file_is_outdated(const TensorFile *file)
+{
+    struct stat now;
+    Error ignored;
+    return stat(file->path, &now) == 0 &&
+           (now.st_ino != file->status.st_ino || !tensor_file_check_unchanged(file, &ignored));
+}

@@ -37,3 +37,6 @@ bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, doubl
 
 /* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
 bool tensor_file_check_unchanged(const TensorFile *file, Error *error);
+
+/* Whether that is so, or another file has its path by now. */
+bool tensor_file_is_outdated(const TensorFile *file);

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 enum {
     NAMED_TENSORS = 8
@@ -24,6 +25,7 @@ Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
     job->recipe.operation = recipe->operation;
     job->gpu_is_warm = gpu_is_warm;
     job->attempt = -1;
+    job->queued_at = (double)time(NULL);
     if (settings_copy(&job->recipe.settings, &recipe->settings, error))
         return job;
     job_free(job);
@@ -37,6 +39,8 @@ void job_free(Job *job)
     lines_free(&job->warnings);
     lines_free(&job->summary);
     lines_free(&job->pruned);
+    lines_free(&job->outputs);
+    transcript_free(&job->transcript);
     free(job->why_not_gpu);
     cJSON_Delete(job->report);
     free(job);
@@ -137,30 +141,73 @@ static bool check_overflow(const Plan *plan, Error *error)
     return true;
 }
 
+static bool flush_all(Plan *plan, Output *beside, OutputPolicy policy, Error *error)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->input_count; i++)
+        ok = tensor_file_check_unchanged(&plan->inputs[i].model->file, error);
+    for (size_t i = 0; ok && i < plan->companion_count; i++) {
+        const Companion *companion = &plan->companions[i];
+        ok = output_open(&beside[i], companion->path, companion->size, policy, error) &&
+             output_write(&beside[i], 0, companion->data, companion->size, error) &&
+             output_flush(&beside[i], error);
+    }
+    for (size_t i = 0; ok && i < plan->stream.sink_count; i++)
+        ok = output_flush(&plan->stream.sinks[i].output, error);
+    return ok;
+}
+
 /* Everything that can still fail comes before the first name is taken. */
 static bool commit(Job *job, Plan *plan, OutputPolicy policy, Error *error)
 {
     Stream *stream = &plan->stream;
-    const Companion *companion = &plan->companion;
-    Output beside = {0};
+    Output *beside = arena_alloc(&stream->arena, plan->companion_count, sizeof *beside);
+    if (!beside)
+        return fail_memory(error);
     job->state = JOB_SYNCING;
-    bool ok = true;
-    for (size_t i = 0; ok && i < plan->input_count; i++)
-        ok = tensor_file_check_unchanged(&plan->inputs[i].model->file, error);
-    if (ok && companion->path)
-        ok = output_open(&beside, companion->path, companion->size, policy, error) &&
-             output_write(&beside, 0, companion->data, companion->size, error) &&
-             output_flush(&beside, error);
-    for (size_t i = 0; ok && i < stream->sink_count; i++)
-        ok = output_flush(&stream->sinks[i].output, error);
-    ok = ok && progress_check(&job->progress, error);
-
-    for (size_t i = 0; ok && i < stream->sink_count; i++)
-        if ((ok = output_commit(&stream->sinks[i].output, error)))
+    bool ok = flush_all(plan, beside, policy, error) && progress_check(&job->progress, error);
+    for (size_t i = 0; ok && i < stream->sink_count; i++) {
+        if ((ok = output_commit(&stream->sinks[i].output, error))) {
             warn_of_non_finite(job, &stream->sinks[i]);
-    if (ok && companion->path && !output_commit(&beside, error))
-        lines_add(&job->warnings, "the config was not copied: %s", error->message);
-    output_close(&beside);
+            lines_add(&job->outputs, "%s", stream->sinks[i].path);
+        } else if (i) {
+            append(error->message, sizeof error->message, "; the %zu before it are written", i);
+        }
+    }
+    for (size_t i = 0; i < plan->companion_count; i++) {
+        if (ok && !output_commit(&beside[i], error))
+            lines_add(&job->warnings, "the config was not copied: %s", error->message);
+        output_close(&beside[i]);
+    }
+    return ok;
+}
+
+/* One output's failure does not keep the command from the others. */
+static bool run_commands(Job *job, Error *error)
+{
+    const char *command = settings_text(&job->recipe.settings, "exec");
+    if (!command || settings_given(&job->recipe.settings, "no-exec"))
+        return true;
+    job->state = JOB_COMMAND;
+    bool ok = true;
+    for (size_t i = 0; i < job->outputs.count; i++) {
+        Error problem;
+        bool stopped = job->progress.cancel;
+        if (stopped)
+            error_set(&problem, ERROR_CANCELLED,
+                      "cancelled before the command ran on %s; the outputs are written",
+                      job->outputs.items[i]);
+        else if (command_run(command, job->outputs.items[i], &job->transcript, &job->progress.cancel,
+                             &problem))
+            continue;
+        if (ok || problem.kind == ERROR_CANCELLED)
+            *error = problem;
+        else
+            lines_add(&job->warnings, "%s", problem.message);
+        ok = false;
+        if (problem.kind == ERROR_CANCELLED)
+            break;
+    }
     return ok;
 }
 
@@ -192,6 +239,7 @@ void job_run(Job *job)
               run_plan(job, &plan, error);
     plan_free(&plan);
     job->seconds = clock_seconds() - started;
+    ok = ok && run_commands(job, error);
     job->state = ok ? JOB_DONE : error->kind == ERROR_CANCELLED ? JOB_CANCELLED : JOB_FAILED;
 }
 
@@ -209,7 +257,7 @@ JobStatus job_status(const Job *job)
     status.device = &job->attempts[attempt].device;
     double done = (double)job->progress.done, total = (double)job->progress.total;
     double seconds =
-        status.state >= JOB_DONE ? job->seconds : clock_seconds() - job->attempts[attempt].started;
+        status.state > JOB_SYNCING ? job->seconds : clock_seconds() - job->attempts[attempt].started;
     status.fraction = total > 0 ? done / total : 0;
     status.bytes_per_second = seconds > 0 ? done / seconds : 0;
     if (status.state == JOB_WRITING && status.fraction > 0.005)

@@ -1,6 +1,7 @@
-/* One run of a recipe: plan, write, commit. */
+/* One run of a recipe: plan, write, commit, and the user's command. */
 #pragma once
 
+#include "job/command.h"
 #include "job/recipe.h"
 #include "stream/write.h"
 
@@ -9,7 +10,8 @@ typedef enum {
     JOB_PLANNING,
     JOB_WRITING,
     JOB_SYNCING,
-    JOB_DONE, /* this and what follows are final */
+    JOB_COMMAND, /* the outputs are whole, and --exec runs on them */
+    JOB_DONE,    /* this and what follows are final */
     JOB_FAILED,
     JOB_CANCELLED,
 } JobState;
@@ -22,7 +24,14 @@ typedef struct Job {
     bool gpu_is_warm; /* its start-up is paid once for many jobs, so `auto` takes it */
     Progress progress;
     _Atomic JobState state;
-    struct Job *next; /* the queue's */
+    double queued_at; /* Unix seconds */
+    Transcript transcript;
+    struct Job *_Atomic next; /* the queue's */
+    struct {
+        int fd; /* -1 once there is nothing more to write */
+        JobState state;
+        double written_at;
+    } history;
 
     /* Readable from JOB_WRITING on. A retry on the CPU is the second attempt. */
     struct {
@@ -32,8 +41,10 @@ typedef struct Job {
     atomic_int attempt;
     Lines plan_warnings; /* `warnings` will start with these */
 
+    double seconds; /* without the command; readable from JOB_COMMAND on */
+
     /* Readable once the state is final. */
-    double seconds;
+    Lines outputs; /* the paths that were written */
     unsigned threads;
     Tally tally;
     Lines warnings, summary, pruned;

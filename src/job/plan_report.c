@@ -67,8 +67,8 @@ static void report_outputs(const Plan *plan, Lines *lines)
         lines_add(lines, "%-8s %s (%s, %zu tensor%s)", "output", sink->path,
                   format_size(sink->layout.file_size).text, sink->count, PLURAL(sink->count));
     }
-    if (plan->companion.path)
-        lines_add(lines, "%-8s %s", "config", plan->companion.path);
+    for (size_t i = 0; i < plan->companion_count; i++)
+        lines_add(lines, "%-8s %s", "config", plan->companions[i].path);
 }
 
 static void report_settings(const Recipe *recipe, Lines *lines)
@@ -96,7 +96,8 @@ static void report_weights(const Plan *plan, Lines *lines)
     for (size_t w = 0; w < plan->weights_count; w++)
         append(row, sizeof row, " %-10s", plan->weights[w].option);
     lines_add(lines, "%s", "");
-    lines_add(lines, "%s tensors  values", row);
+    lines_add(lines, "%s tensors  values%s", row,
+              plan->stream.sinks[0].label ? "  (of the first output)" : "");
     for (int i = 0; i < plan->blocks.count; i++) {
         const Block *block = &plan->blocks.items[i];
         *row = '\0';
@@ -148,6 +149,7 @@ static cJSON *outputs_to_json(const Stream *stream)
         const Sink *sink = &stream->sinks[i];
         cJSON *output = cJSON_CreateObject();
         ok = json_push(json, output) && json_put(output, "path", cJSON_CreateString(sink->path)) &&
+             (!sink->label || json_put(output, "value", cJSON_CreateString(sink->label))) &&
              json_put(output, "size", json_exact_number((double)sink->layout.file_size)) &&
              json_put(output, "tensor_count", json_exact_number((double)sink->count));
     }

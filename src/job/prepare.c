@@ -1,8 +1,11 @@
 #include "job/prepare.h"
 
+#include "base/array.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "format/metadata.h"
+#include "job/sweep.h"
+#include "stream/fuse.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -71,7 +74,10 @@ static bool check_outputs(const Plan *plan, bool replace, Error *error)
     for (size_t i = 0; i < plan->stream.sink_count; i++)
         if (!output_check(plan->stream.sinks[i].path, stream_output_bytes(&plan->stream), replace, error))
             return false;
-    return !plan->companion.path || output_check(plan->companion.path, plan->companion.size, replace, error);
+    for (size_t i = 0; i < plan->companion_count; i++)
+        if (!output_check(plan->companions[i].path, plan->companions[i].size, replace, error))
+            return false;
+    return true;
 }
 
 static bool note_new_folder(const Settings *settings, Plan *plan, Error *error)
@@ -84,10 +90,55 @@ static bool note_new_folder(const Settings *settings, Plan *plan, Error *error)
     return plan->new_folder || fail_memory(error);
 }
 
+static bool plan_one(const Recipe *recipe, Plan *plan, Error *error)
+{
+    return recipe->operation->plan(&recipe->settings, plan, error) && lay_out(recipe, plan, error);
+}
+
+/* The whole is reported as its first part, but for the outputs and the warnings. */
+static bool absorb(Plan *plan, Plan *part, const char *label, Error *error)
+{
+    if (plan->stream.sink_count == 0) {
+        plan->blocks = part->blocks;
+        memcpy(plan->fates, part->fates, sizeof plan->fates);
+        lines_extend(&plan->pruned, &part->pruned);
+        plan->refuses_overflow = part->refuses_overflow;
+        plan->weights = part->weights;
+        plan->weights_count = part->weights_count;
+        part->weights = NULL;
+    }
+    lines_extend_unique(&plan->warnings, &part->warnings);
+    for (; part->companion_count; part->companion_count--) {
+        if (!ARRAY_GROW(plan->companions, plan->companion_count))
+            return fail_memory(error);
+        plan->companions[plan->companion_count++] = part->companions[part->companion_count - 1];
+    }
+    return ((part->stream.sinks[0].label = arena_printf(&plan->stream.arena, "%s", label)) ||
+            fail_memory(error)) &&
+           stream_absorb(&plan->stream, &part->stream, error);
+}
+
+/* Each output is planned as if alone, so it has the bytes and the recipe that it would have then. */
+static bool plan_sweep(const Recipe *recipe, Plan *plan, Error *error)
+{
+    Sweep sweep;
+    bool ok = sweep_expand(recipe, plan, &sweep, error);
+    for (size_t i = 0; ok && i < sweep.count; i++) {
+        Plan part = {.lender = plan};
+        ok = (plan_one(&sweep.variants[i], &part, error) ||
+              fail_within(error, "--sweep %.40s", sweep.labels[i])) &&
+             absorb(plan, &part, sweep.labels[i], error);
+        plan_free(&part);
+    }
+    sweep_free(&sweep);
+    return ok && stream_fuse(&plan->stream, error);
+}
+
 bool job_prepare(const Recipe *recipe, Plan *plan, Error *error)
 {
     *plan = (Plan){0};
-    return check_usage(recipe, error) && recipe->operation->plan(&recipe->settings, plan, error) &&
-           note_new_folder(&recipe->settings, plan, error) && lay_out(recipe, plan, error) &&
+    return check_usage(recipe, error) &&
+           (settings_given(&recipe->settings, "sweep") ? plan_sweep : plan_one)(recipe, plan, error) &&
+           note_new_folder(&recipe->settings, plan, error) &&
            check_outputs(plan, settings_given(&recipe->settings, "force"), error);
 }

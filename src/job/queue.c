@@ -1,8 +1,13 @@
 #include "job/queue.h"
 
 #include "base/thread.h"
+#include "job/history.h"
 
 #include <unistd.h>
+
+enum {
+    FOLLOW_NANOSECONDS = 100000000
+};
 
 static Job *take_job(Queue *queue)
 {
@@ -29,8 +34,60 @@ static void *run_jobs(void *argument)
     for (Job *job; (job = take_job(queue));) {
         job_run(job);
         wake_signal(queue->wake_fd);
+        pthread_mutex_lock(&queue->lock);
+        pthread_cond_broadcast(&queue->changed);
+        pthread_mutex_unlock(&queue->lock);
     }
     return NULL;
+}
+
+/* Returns the first job whose end is not recorded yet. */
+static Job *follow_jobs(Queue *queue, Job *from)
+{
+    Job *open = NULL;
+    for (Job *job = from; job; job = job->next) {
+        if (history_follow(job) && !job->progress.cancel) {
+            queue_cancel(queue, job);
+            wake_signal(queue->wake_fd);
+        }
+        open = open || job->history.fd < 0 ? open : job;
+    }
+    return open;
+}
+
+/* It has a timer only while there is a job to follow. */
+static void *record_jobs(void *argument)
+{
+    Queue *queue = argument;
+    pthread_mutex_lock(&queue->lock);
+    for (Job *open = NULL, *seen = NULL; open || seen != queue->last || !queue->closing;) {
+        struct timespec until;
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += (until.tv_nsec + FOLLOW_NANOSECONDS) / 1000000000;
+        until.tv_nsec = (until.tv_nsec + FOLLOW_NANOSECONDS) % 1000000000;
+        if (seen == queue->last && !open)
+            pthread_cond_wait(&queue->changed, &queue->lock);
+        else if (seen == queue->last && !job_is_over(open))
+            pthread_cond_timedwait(&queue->changed, &queue->lock, &until);
+        Job *from = open ? open : seen ? seen->next : queue->first;
+        seen = queue->last;
+        pthread_mutex_unlock(&queue->lock);
+        open = follow_jobs(queue, from);
+        pthread_mutex_lock(&queue->lock);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return NULL;
+}
+
+static void stop_threads(Queue *queue, bool recorder)
+{
+    pthread_mutex_lock(&queue->lock);
+    queue->closing = true;
+    pthread_cond_broadcast(&queue->changed);
+    pthread_mutex_unlock(&queue->lock);
+    pthread_join(queue->thread, NULL);
+    if (recorder)
+        pthread_join(queue->recorder, NULL);
 }
 
 bool queue_open(Queue *queue, Error *error)
@@ -39,8 +96,11 @@ bool queue_open(Queue *queue, Error *error)
         .wake_fd = wake_open(error), .lock = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER};
     if (queue->wake_fd < 0)
         return false;
-    if (thread_start(&queue->thread, run_jobs, queue, error))
+    bool running = thread_start(&queue->thread, run_jobs, queue, error);
+    if (running && thread_start(&queue->recorder, record_jobs, queue, error))
         return true;
+    if (running)
+        stop_threads(queue, false);
     close(queue->wake_fd);
     return false;
 }
@@ -50,13 +110,17 @@ Job *queue_add(Queue *queue, const Recipe *recipe, bool gpu_is_warm, Error *erro
     Job *job = job_new(recipe, gpu_is_warm, error);
     if (!job)
         return NULL;
-    job->id = ++queue->count;
+    history_begin(job, queue->last ? queue->last->id + 1 : 1);
+    queue->count++;
     pthread_mutex_lock(&queue->lock);
-    *(queue->last ? &queue->last->next : &queue->first) = job;
+    if (queue->last)
+        queue->last->next = job;
+    else
+        queue->first = job;
     queue->last = job;
     if (!queue->waiting)
         queue->waiting = job;
-    pthread_cond_signal(&queue->changed);
+    pthread_cond_broadcast(&queue->changed);
     pthread_mutex_unlock(&queue->lock);
     return job;
 }
@@ -88,11 +152,7 @@ unsigned queue_count_unfinished(const Queue *queue)
 
 void queue_close(Queue *queue)
 {
-    pthread_mutex_lock(&queue->lock);
-    queue->closing = true;
-    pthread_cond_signal(&queue->changed);
-    pthread_mutex_unlock(&queue->lock);
-    pthread_join(queue->thread, NULL);
+    stop_threads(queue, true);
     close(queue->wake_fd);
     for (Job *job = queue->first, *next; job; job = next) {
         next = job->next;

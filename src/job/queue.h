@@ -1,4 +1,5 @@
-/* The job thread. It runs jobs one at a time, in order; one front-end thread calls everything here. */
+/* The job thread. It runs jobs one at a time, in order, while another thread keeps their history. One
+ * front-end thread calls everything here. */
 #pragma once
 
 #include "job/job.h"
@@ -10,7 +11,7 @@ typedef struct {
     unsigned count;
     int wake_fd; /* signalled when a job ends */
 
-    pthread_t thread;
+    pthread_t thread, recorder;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     Job *waiting; /* the first job that the thread has not taken */

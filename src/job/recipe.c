@@ -1,17 +1,33 @@
 #include "job/recipe.h"
 
+#include "base/array.h"
 #include "base/path.h"
 #include "format/fingerprint.h"
 
+#include <stdlib.h>
 #include <string.h>
-
-enum {
-    FORMAT_VERSION = 1
-};
 
 Recipe recipe_for(const Operation *operation)
 {
     return (Recipe){operation, {.tables = operation->tables}};
+}
+
+Recipe *recipes_add(Recipes *recipes, Error *error)
+{
+    if (!ARRAY_GROW(recipes->items, recipes->count)) {
+        error_set_memory(error);
+        return NULL;
+    }
+    recipes->items[recipes->count] = (Recipe){0};
+    return &recipes->items[recipes->count++];
+}
+
+void recipes_free(Recipes *recipes)
+{
+    for (size_t i = 0; i < recipes->count; i++)
+        settings_free(&recipes->items[i].settings);
+    free(recipes->items);
+    *recipes = (Recipes){0};
 }
 
 cJSON *recipe_weights_to_json(const Blocks *blocks, const double *weights)
@@ -75,8 +91,8 @@ static bool put_option(cJSON *options, const Option *option, const Settings *set
 static bool fill(cJSON *json, const Recipe *recipe, const Plan *plan, Error *error)
 {
     cJSON *inputs = NULL, *options = NULL;
-    bool ok = json_put(json, "format", cJSON_CreateString("sdbench-recipe")) &&
-              json_put(json, "version", cJSON_CreateNumber(FORMAT_VERSION)) &&
+    bool ok = json_put(json, "format", cJSON_CreateString(RECIPE_FORMAT)) &&
+              json_put(json, "version", cJSON_CreateNumber(RECIPE_VERSION)) &&
               json_put(json, "operation", cJSON_CreateString(recipe->operation->name)) &&
               json_put(json, "inputs", inputs = cJSON_CreateArray()) &&
               json_put(json, "options", options = cJSON_CreateObject());

@@ -1,21 +1,14 @@
 #include "job/toolkit_job.h"
 
-#include "base/array.h"
-#include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/unicode.h"
-#include "base/yaml_json.h"
-#include "format/model_files.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 enum {
-    MAX_FILE_BYTES = 1 << 20,
-    MAX_VALUES = 20000,
     MAX_NAME_BYTES = 255
 };
 
@@ -175,13 +168,6 @@ static bool set_option(Settings *settings, const char *option, const char *key, 
     return fail(error, "%s: %.4000s", key, colon ? colon + 2 : cause.message);
 }
 
-static bool is_same_file(const char *a, const char *b)
-{
-    struct stat first, second;
-    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
-           first.st_ino == second.st_ino;
-}
-
 static bool set_paths(Reader *reader, const cJSON *process, Settings *settings, Error *error)
 {
     const char *input = get_text(reader, process, "input_path", NULL, error);
@@ -196,7 +182,7 @@ static bool set_paths(Reader *reader, const cJSON *process, Settings *settings, 
     bool ok = ((from && to) || fail_memory(error)) && settings_add_operand(settings, from, error) &&
               set_option(settings, "output", "output_path", to, error) &&
               settings_set(settings, "parents", "", error) &&
-              (!is_same_file(from, to) || settings_set(settings, "force", "", error));
+              (!path_is_same_file(from, to) || settings_set(settings, "force", "", error));
     free(from);
     free(to);
     return ok;
@@ -231,7 +217,7 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
 {
     const cJSON *config, *processes;
     if (!cJSON_IsObject(job) || !json_get(job, "job"))
-        return fail(error, "not an ai-toolkit job: it has no \"job: mod\"");
+        return fail(error, "not a recipe, and not an ai-toolkit job: it has no \"job: mod\"");
     const char *kind = get_text(reader, job, "job", NULL, error);
     if (!kind || strcmp(kind, "mod") != 0)
         return kind &&
@@ -249,9 +235,9 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
               expand_tree(reader, job, error);
     int number = 1;
     for (const cJSON *process = processes->child; ok && process; process = process->next, number++) {
-        if (!(ok = ARRAY_GROW(recipes->items, recipes->count) || fail_memory(error)))
+        Recipe *recipe = recipes_add(recipes, error);
+        if (!(ok = recipe != NULL))
             break;
-        Recipe *recipe = &recipes->items[recipes->count++];
         *recipe = recipe_for(&rescale_operation);
         ok = read_process(reader, process, &recipe->settings, error) ||
              fail_within(error, "process %d", number);
@@ -260,36 +246,10 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
     return ok;
 }
 
-/* YAML takes in nearly all JSON, but not the escapes that Python writes for emoji. */
-static cJSON *parse(const char *path, char *text, Error *error)
+bool toolkit_job_read(cJSON *job, const char *path, Recipes *recipes, Lines *warnings, Error *error)
 {
-    if (!ends_with_any_case(path, ".json") && !ends_with_any_case(path, ".jsonc"))
-        return yaml_to_json(text, MAX_VALUES, error);
-    return json_parse(text, MAX_VALUES, error);
-}
-
-bool toolkit_job_read(const char *path, Recipes *recipes, Lines *warnings, Error *error)
-{
-    if (is_model_file_name(path))
-        return fail(error, "%s: a model, not a job file", path);
-    char *text = file_read_text(path, MAX_FILE_BYTES, error);
-    if (!text)
-        return false;
-    cJSON *job = parse(path, text, error);
     Reader reader = {.path = path, .job = job, .warnings = warnings};
-    bool ok = job && read_job(&reader, job, recipes, error);
+    bool ok = read_job(&reader, job, recipes, error);
     arena_free(&reader.arena);
-    cJSON_Delete(job);
-    free(text);
-    if (!ok)
-        error->kind = ERROR_FAILED;
-    return ok || fail_within(error, "%s", path);
-}
-
-void recipes_free(Recipes *recipes)
-{
-    for (size_t i = 0; i < recipes->count; i++)
-        settings_free(&recipes->items[i].settings);
-    free(recipes->items);
-    *recipes = (Recipes){0};
+    return ok;
 }

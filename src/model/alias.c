@@ -142,7 +142,7 @@ static bool find_layer(const AliasRoot *root, Walk *walk, const char *path, Alia
     if (!descend(walk, root->rules, path))
         return false;
     spell(walk, NATIVE, root->native, weight_suffix(walk), alias);
-    alias->fit = walk->side == NATIVE ? FIT_WHOLE : last_rule(walk)->fit;
+    alias->portion = walk->side == NATIVE ? PORTION_WHOLE : last_rule(walk)->portion;
     alias->exact = true;
     return true;
 }
@@ -189,7 +189,7 @@ static bool find_tensor(const AliasRoot *root, Walk *walk, const char *name, Ali
     append(path, sizeof path, "%.*s", (int)(strlen(name) - strlen(endings[ending].native)), name);
     if (!descend(walk, root->rules, path) || strcmp(weight_suffix(walk), endings[ending].of_weight) != 0)
         return false;
-    *alias = (Alias){.fit = last_rule(walk)->fit, .exact = true};
+    *alias = (Alias){.portion = last_rule(walk)->portion, .exact = true};
     bool buffer = strcmp(path, "pos_embed") == 0; /* not a layer, so it has no weight */
     spell(walk, DIFFUSERS, root->diffusers, buffer ? "" : endings[ending].diffusers, alias);
     return true;

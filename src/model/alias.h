@@ -15,20 +15,20 @@ enum {
 
 /* How diffusers' tensor lies in the checkpoint's. Fused layers are stacked by rows. */
 typedef enum {
-    FIT_WHOLE,
-    FIT_QUERY,
-    FIT_KEY,
-    FIT_VALUE,
-    FIT_MLP, /* the rows after the three above */
-    FIT_QUERY_KEY_VALUE,
-    FIT_TRANSPOSED,
-    FIT_SWAPPED,         /* the two halves of the rows change places */
-    FIT_SWAPPED_IF_LAST, /* the same in SD3's last block, where the layer has two parts rather than six */
-} Fit;
+    PORTION_WHOLE,
+    PORTION_QUERY,
+    PORTION_KEY,
+    PORTION_VALUE,
+    PORTION_MLP, /* the rows after the three above */
+    PORTION_QUERY_KEY_VALUE,
+    PORTION_TRANSPOSED,
+    PORTION_SWAPPED,         /* the two halves of the rows change places */
+    PORTION_SWAPPED_IF_LAST, /* the same in SD3's last block, where the layer has two parts rather than six */
+} Portion;
 
 typedef struct {
     char name[160];
-    Fit fit;
+    Portion portion;
     bool exact; /* false where only the start of the name is known, which still tells the block */
 } Alias;
 

@@ -66,12 +66,12 @@ static const AliasRule unet[] = {
 /* Flux */
 
 static const AliasRule flux_double[] = {
-    RULE("attn.to_q", "img_attn.qkv", .fit = FIT_QUERY),
-    RULE("attn.to_k", "img_attn.qkv", .fit = FIT_KEY),
-    RULE("attn.to_v", "img_attn.qkv", .fit = FIT_VALUE),
-    RULE("attn.add_q_proj", "txt_attn.qkv", .fit = FIT_QUERY),
-    RULE("attn.add_k_proj", "txt_attn.qkv", .fit = FIT_KEY),
-    RULE("attn.add_v_proj", "txt_attn.qkv", .fit = FIT_VALUE),
+    RULE("attn.to_q", "img_attn.qkv", .portion = PORTION_QUERY),
+    RULE("attn.to_k", "img_attn.qkv", .portion = PORTION_KEY),
+    RULE("attn.to_v", "img_attn.qkv", .portion = PORTION_VALUE),
+    RULE("attn.add_q_proj", "txt_attn.qkv", .portion = PORTION_QUERY),
+    RULE("attn.add_k_proj", "txt_attn.qkv", .portion = PORTION_KEY),
+    RULE("attn.add_v_proj", "txt_attn.qkv", .portion = PORTION_VALUE),
     RULE("attn.to_out.0", "img_attn.proj"),
     RULE("attn.to_add_out", "txt_attn.proj"),
     RULE("ff.net.0.proj", "img_mlp.0"),
@@ -88,10 +88,10 @@ static const AliasRule flux_double[] = {
 };
 
 static const AliasRule flux_single[] = {
-    RULE("attn.to_q", "linear1", .fit = FIT_QUERY),
-    RULE("attn.to_k", "linear1", .fit = FIT_KEY),
-    RULE("attn.to_v", "linear1", .fit = FIT_VALUE),
-    RULE("proj_mlp", "linear1", .fit = FIT_MLP),
+    RULE("attn.to_q", "linear1", .portion = PORTION_QUERY),
+    RULE("attn.to_k", "linear1", .portion = PORTION_KEY),
+    RULE("attn.to_v", "linear1", .portion = PORTION_VALUE),
+    RULE("proj_mlp", "linear1", .portion = PORTION_MLP),
     RULE("proj_out", "linear2"),
     RULE("norm.linear", "modulation.lin"),
     RULE("attn.norm_q", "norm.query_norm", .weight = ".scale"),
@@ -108,7 +108,7 @@ static const AliasRule xlabs_double[] = {
 };
 
 static const AliasRule xlabs_single[] = {
-    RULE("qkv_lora", "linear1", .fit = FIT_QUERY_KEY_VALUE),
+    RULE("qkv_lora", "linear1", .portion = PORTION_QUERY_KEY_VALUE),
     RULE("proj_lora", "linear2"),
     {0},
 };
@@ -126,16 +126,16 @@ static const AliasRule flux[] = {
     RULE("time_text_embed.text_embedder.", "vector_in.", .inner = flux_embedder),
     RULE("time_text_embed.guidance_embedder.", "guidance_in.", .inner = flux_embedder),
     RULE("proj_out", "final_layer.linear"),
-    RULE("norm_out.linear", "final_layer.adaLN_modulation.1", .fit = FIT_SWAPPED),
+    RULE("norm_out.linear", "final_layer.adaLN_modulation.1", .portion = PORTION_SWAPPED),
     {0},
 };
 
 /* SD3 */
 
 static const AliasRule sd3_image_attention[] = {
-    RULE("to_q", "qkv", .fit = FIT_QUERY),
-    RULE("to_k", "qkv", .fit = FIT_KEY),
-    RULE("to_v", "qkv", .fit = FIT_VALUE),
+    RULE("to_q", "qkv", .portion = PORTION_QUERY),
+    RULE("to_k", "qkv", .portion = PORTION_KEY),
+    RULE("to_v", "qkv", .portion = PORTION_VALUE),
     RULE("to_out.0", "proj"),
     RULE("norm_q", "ln_q"),
     RULE("norm_k", "ln_k"),
@@ -145,9 +145,9 @@ static const AliasRule sd3_image_attention[] = {
 static const AliasRule sd3_joint[] = {
     RULE("attn.", "x_block.attn.", .inner = sd3_image_attention),
     RULE("attn2.", "x_block.attn2.", .inner = sd3_image_attention),
-    RULE("attn.add_q_proj", "context_block.attn.qkv", .fit = FIT_QUERY),
-    RULE("attn.add_k_proj", "context_block.attn.qkv", .fit = FIT_KEY),
-    RULE("attn.add_v_proj", "context_block.attn.qkv", .fit = FIT_VALUE),
+    RULE("attn.add_q_proj", "context_block.attn.qkv", .portion = PORTION_QUERY),
+    RULE("attn.add_k_proj", "context_block.attn.qkv", .portion = PORTION_KEY),
+    RULE("attn.add_v_proj", "context_block.attn.qkv", .portion = PORTION_VALUE),
     RULE("attn.to_add_out", "context_block.attn.proj"),
     RULE("attn.norm_added_q", "context_block.attn.ln_q"),
     RULE("attn.norm_added_k", "context_block.attn.ln_k"),
@@ -156,7 +156,7 @@ static const AliasRule sd3_joint[] = {
     RULE("ff_context.net.0.proj", "context_block.mlp.fc1"),
     RULE("ff_context.net.2", "context_block.mlp.fc2"),
     RULE("norm1.linear", "x_block.adaLN_modulation.1"),
-    RULE("norm1_context.linear", "context_block.adaLN_modulation.1", .fit = FIT_SWAPPED_IF_LAST),
+    RULE("norm1_context.linear", "context_block.adaLN_modulation.1", .portion = PORTION_SWAPPED_IF_LAST),
     {0},
 };
 
@@ -168,7 +168,7 @@ static const AliasRule sd3[] = {
     RULE("time_text_embed.timestep_embedder.linear_#", "t_embedder.mlp.#", .step = 2, .offset = -2),
     RULE("time_text_embed.text_embedder.linear_#", "y_embedder.mlp.#", .step = 2, .offset = -2),
     RULE("proj_out", "final_layer.linear"),
-    RULE("norm_out.linear", "final_layer.adaLN_modulation.1", .fit = FIT_SWAPPED),
+    RULE("norm_out.linear", "final_layer.adaLN_modulation.1", .portion = PORTION_SWAPPED),
     {0},
 };
 
@@ -199,16 +199,16 @@ static const AliasRule clip[] = {
 };
 
 static const AliasRule open_clip_layer[] = {
-    RULE("self_attn.q_proj", "attn.in_proj", .fit = FIT_QUERY, .weight = "_weight"),
-    RULE("self_attn.k_proj", "attn.in_proj", .fit = FIT_KEY, .weight = "_weight"),
-    RULE("self_attn.v_proj", "attn.in_proj", .fit = FIT_VALUE, .weight = "_weight"),
+    RULE("self_attn.q_proj", "attn.in_proj", .portion = PORTION_QUERY, .weight = "_weight"),
+    RULE("self_attn.k_proj", "attn.in_proj", .portion = PORTION_KEY, .weight = "_weight"),
+    RULE("self_attn.v_proj", "attn.in_proj", .portion = PORTION_VALUE, .weight = "_weight"),
     RULE("self_attn.out_proj", "attn.out_proj"),
     RULE("mlp.fc1", "mlp.c_fc"),
     RULE("mlp.fc2", "mlp.c_proj"),
     RULE("layer_norm#", "ln_#"),
-    OLD("self_attn.to_q", "attn.in_proj", .fit = FIT_QUERY, .weight = "_weight"),
-    OLD("self_attn.to_k", "attn.in_proj", .fit = FIT_KEY, .weight = "_weight"),
-    OLD("self_attn.to_v", "attn.in_proj", .fit = FIT_VALUE, .weight = "_weight"),
+    OLD("self_attn.to_q", "attn.in_proj", .portion = PORTION_QUERY, .weight = "_weight"),
+    OLD("self_attn.to_k", "attn.in_proj", .portion = PORTION_KEY, .weight = "_weight"),
+    OLD("self_attn.to_v", "attn.in_proj", .portion = PORTION_VALUE, .weight = "_weight"),
     OLD("self_attn.to_out", "attn.out_proj"),
     {0},
 };
@@ -219,7 +219,7 @@ static const AliasRule open_clip[] = {
     RULE("text_model.embeddings.token_embedding", "token_embedding"),
     RULE("text_model.embeddings.position_embedding", "positional_embedding", .weight = ""),
     RULE("text_model.final_layer_norm", "ln_final"),
-    SAME("text_projection", .fit = FIT_TRANSPOSED, .weight = ""),
+    SAME("text_projection", .portion = PORTION_TRANSPOSED, .weight = ""),
     {0},
 };
 

@@ -7,7 +7,7 @@
 typedef struct AliasRule {
     const char *diffusers, *native;
     const struct AliasRule *inner; /* what follows; NULL where the path ends */
-    Fit fit;
+    Portion portion;
     int step, offset;   /* if step is not 0, diffusers' numbers i (and j) become step * i + offset (+ j) */
     const char *weight; /* the native weight's suffix, where that is not ".weight" */
     FamilySet only;     /* 0 for every family */

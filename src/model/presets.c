@@ -9,11 +9,9 @@
 #include "model/weights.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #define FORMAT_NAME "sdbench-presets"
@@ -157,15 +155,8 @@ static bool store_open(Store *store, Error *error)
     store->path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, error);
     if (!store->path)
         return false;
-    char *folder = path_folder(store->path), *lock_path = path_with_extension(store->path, ".lock");
-    bool ok = folder && lock_path ? path_make_folders(folder, NULL, error) : fail_memory(error);
-    if (ok) {
-        store->lock = open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-        ok = (store->lock >= 0 && flock(store->lock, LOCK_EX) == 0) ||
-             fail_errno(error, "cannot lock %s", lock_path);
-    }
-    free(folder);
-    free(lock_path);
+    store->lock = file_lock_beside(store->path, error);
+    bool ok = store->lock >= 0;
 
     /* Write through a link into a dotfiles repository rather than over it. */
     char *target = realpath(store->path, NULL);

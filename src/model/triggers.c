@@ -29,12 +29,10 @@ static void declare(Triggers *triggers, const char *word, size_t length)
 static cJSON *parse_value(const TensorFile *file, const char *key, Lines *warnings)
 {
     const char *text = card_value(file->metadata, key);
-    char *copy = text ? strdup(text) : NULL;
     Error error;
-    cJSON *json = copy ? json_parse(copy, MAX_VALUES, &error) : NULL;
-    if (copy && !json)
+    cJSON *json = text ? json_parse_copy(text, MAX_VALUES, &error) : NULL;
+    if (text && !json)
         lines_add(warnings, "%s: %s is ignored: %s", file->path, key, error.message);
-    free(copy);
     return json;
 }
 

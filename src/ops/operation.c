@@ -9,6 +9,14 @@
 
 const Operation *const operations[] = {&merge_operation, &rescale_operation, &demo_operation, NULL};
 
+const Operation *operation_find(const char *name)
+{
+    const Operation *const *operation = operations;
+    while (*operation && strcmp((*operation)->name, name) != 0)
+        operation++;
+    return *operation;
+}
+
 static const Choice dtypes[] = {
     {"keep", NULL, "each tensor as the first model has it"},
     {"f32", " fp32 float32 float single ", "32-bit floats"},
@@ -37,6 +45,25 @@ static bool check_format(const char *path, Error *error)
                       path);
 }
 
+static bool check_sweep(const char *text, Error *error)
+{
+    const char *equals = strchr(text, '=');
+    return (equals && equals > text && equals[1]) ||
+           fail_usage(error, "\"%.80s\" is not NAME=VALUES, as in alpha=0.2,0.4 or IN04=0:1:0.25", text);
+}
+
+/* After any of these the shell would take the path for a command of its own. */
+static bool check_command(const char *text, Error *error)
+{
+    size_t length = strlen(text);
+    while (length && strchr(" \t\r\n", text[length - 1]))
+        length--;
+    return (length && !strchr(";&|<>(\\", text[length - 1])) ||
+           fail_usage(
+               error,
+               "the output's path is added as the last argument, so the command must be ready to take one");
+}
+
 const Option output_options[] = {
     {.name = "output",
      .letter = 'o',
@@ -45,10 +72,20 @@ const Option output_options[] = {
      .value_name = "OUT",
      .help = "the .safetensors file to write",
      .check = check_format},
+
     {.name = "parents",
      .type = OPTION_FLAG,
      .flags = OPTION_SCRIPTS_ONLY,
      .help = "create the output's folder if it is missing"},
+    {0},
+};
+
+const Option sweep_options[] = {
+    {.name = "sweep",
+     .type = OPTION_TEXT,
+     .value_name = "NAME=VALUES",
+     .help = "an output per value; {} in its name is the value",
+     .check = check_sweep},
     {0},
 };
 
@@ -96,6 +133,15 @@ const Option common_options[] = {
      .fallback = "0",
      .help = "seed for anything random",
      .highest = (INT64_C(1) << 53) - 1},
+    {.name = "exec",
+     .type = OPTION_TEXT,
+     .value_name = "COMMAND",
+     .help = "run it on each output, whose path comes last",
+     .check = check_command},
+    {.name = "no-exec",
+     .type = OPTION_FLAG,
+     .flags = OPTION_SCRIPTS_ONLY,
+     .help = "do not run the command in the settings"},
     {.name = "dry-run",
      .type = OPTION_FLAG,
      .flags = OPTION_SCRIPTS_ONLY,

@@ -19,6 +19,7 @@ extern const Operation merge_operation, rescale_operation, demo_operation;
 
 /* Ends with NULL. */
 extern const Operation *const operations[];
+const Operation *operation_find(const char *name);
 
 /* Accepted wherever weights are computed on. */
 extern const Option device_options[];
@@ -27,7 +28,7 @@ extern const Option device_options[];
 extern const Option common_options[];
 
 /* For operations with one output that the user names. */
-extern const Option output_options[];
+extern const Option output_options[], sweep_options[];
 
 /* The dtype that --dtype asks for in place of `kept`. */
 Dtype output_dtype(const Settings *settings, Dtype kept);

@@ -15,7 +15,7 @@ enum {
     SUSPICIOUS_WEIGHT = 5
 };
 
-const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error)
+static Model *open_own(Plan *plan, const char *path, const char *option, Error *error)
 {
     Model *model = arena_alloc(&plan->stream.arena, 1, sizeof *model);
     if (!model || !ARRAY_GROW(plan->inputs, plan->input_count)) {
@@ -26,6 +26,22 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
         return NULL;
     plan->inputs[plan->input_count++] = (Input){model, option};
     lines_extend(&plan->warnings, &model->file.warnings);
+    return model;
+}
+
+const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error)
+{
+    Plan *lender = plan->lender;
+    if (!lender)
+        return open_own(plan, path, option, error);
+    size_t index = plan->input_count;
+    while (index < lender->input_count && strcmp(lender->inputs[index].model->file.path, path) != 0)
+        index++;
+    Model *model =
+        index < lender->input_count ? lender->inputs[index].model : open_own(lender, path, option, error);
+    if (!model || !(ARRAY_GROW(plan->inputs, plan->input_count) || fail_memory(error)))
+        return NULL;
+    plan->inputs[plan->input_count++] = (Input){model, option};
     return model;
 }
 
@@ -68,8 +84,9 @@ static bool already_there(const Companion *config)
 
 void plan_add_companion(Plan *plan, Companion companion)
 {
-    if (companion.path && companion.data && !already_there(&companion)) {
-        plan->companion = companion;
+    if (companion.path && companion.data && !already_there(&companion) &&
+        ARRAY_GROW(plan->companions, plan->companion_count)) {
+        plan->companions[plan->companion_count++] = companion;
         if (path_exists(companion.path))
             lines_add(&plan->warnings, "%s held another config, which the input's replaces", companion.path);
     } else {
@@ -105,14 +122,17 @@ size_t plan_count(const Plan *plan, Fate fate)
 
 void plan_free(Plan *plan)
 {
-    for (size_t i = 0; i < plan->input_count; i++)
+    for (size_t i = 0; !plan->lender && i < plan->input_count; i++)
         model_close(plan->inputs[i].model);
     free(plan->inputs);
     free(plan->weights);
     lines_free(&plan->pruned);
     lines_free(&plan->warnings);
-    free(plan->companion.path);
-    free(plan->companion.data);
+    for (size_t i = 0; i < plan->companion_count; i++) {
+        free(plan->companions[i].path);
+        free(plan->companions[i].data);
+    }
+    free(plan->companions);
     stream_free(&plan->stream);
     *plan = (Plan){0};
 }

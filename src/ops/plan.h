@@ -38,7 +38,8 @@ typedef struct {
 } Companion;
 
 /* A zeroed Plan is empty. */
-typedef struct {
+typedef struct Plan {
+    struct Plan *lender; /* if not NULL, it opens and owns the inputs, so that several plans share them */
     Input *inputs;
     size_t input_count;
     Blocks blocks;
@@ -46,7 +47,8 @@ typedef struct {
     size_t weights_count;
     size_t fates[FATE_COUNT][PART_COUNT];
     Lines pruned, warnings;
-    Companion companion;
+    Companion *companions;
+    size_t companion_count;
     const char *new_folder; /* to be created for the outputs, if not NULL */
     int folders_made;
     bool refuses_overflow; /* a value that its dtype cannot hold fails the job, rather than drawing a warning

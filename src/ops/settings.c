@@ -43,6 +43,19 @@ bool settings_add_operand(Settings *settings, const char *text, Error *error)
     return settings->operands.count > before || fail_memory(error);
 }
 
+bool settings_set_operand(Settings *settings, size_t index, const char *text, Error *error)
+{
+    while (settings->operands.count <= index)
+        if (!settings_add_operand(settings, "", error))
+            return false;
+    char *copy = strdup(text);
+    if (!copy)
+        return fail_memory(error);
+    free(settings->operands.items[index]);
+    settings->operands.items[index] = copy;
+    return true;
+}
+
 const char *settings_nth(const Settings *settings, const char *name, size_t index)
 {
     for (size_t i = 0; i < settings->count; i++)

@@ -23,6 +23,9 @@ bool settings_set(Settings *settings, const char *name, const char *text, Error 
 void settings_unset(Settings *settings, const char *name);
 bool settings_add_operand(Settings *settings, const char *text, Error *error);
 
+/* Any that are missing before it become empty. */
+bool settings_set_operand(Settings *settings, size_t index, const char *text, Error *error);
+
 bool settings_given(const Settings *settings, const char *name);
 
 /* The value, or else the option's fallback, which may be NULL. */

@@ -21,10 +21,14 @@ struct Source {
     const void *origin; /* these mean what `read` takes them to mean */
     uint64_t start;
     Window window;
+    Dtype stored;
 };
 
 /* A dtype that is not computed on is delivered as bytes. */
 Source source_from_file(const TensorFile *file, const Tensor *tensor, Window window);
+
+/* For any dtype that dtype_decode() knows: those that are not computed on come as F64. */
+Source source_of_numbers(const TensorFile *file, const Tensor *tensor);
 
 /* Elements that outlive the job. */
 Source source_from_memory(const void *elements, Dtype dtype);
@@ -33,3 +37,12 @@ Source source_of_zeros(Dtype dtype);
 /* A tensor streams in units of this type, and has this many. */
 Dtype stream_unit(Dtype dtype);
 uint64_t stream_length(const Tensor *tensor);
+
+enum {
+    SOURCE_STAGGER = 64
+};
+
+/* On Zen 3 the kernel copies four times slower to an address that, within the page, lies just past the
+ * source's. That depends on the headers' sizes, so it would slow a whole job. This moves a buffer's slot on
+ * by SOURCE_STAGGER bytes where that would happen. */
+size_t source_stagger(const Source *source, uint64_t first, size_t slot);

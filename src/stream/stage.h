@@ -21,6 +21,7 @@ typedef struct {
     bool last;   /* and so its step is tallied */
     void *state; /* the stage's own `state_size` bytes, zeroed before the survey */
     struct Workspace *workspace;
+    const int *source_shift;
 } Chunk;
 
 /* Reads a source on first use, so one that no stage asks for is never read. */

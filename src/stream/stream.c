@@ -33,7 +33,7 @@ bool stream_add_flow(Stream *stream, const Flow *flow, Error *error)
 {
     if (flow->count == 0)
         return true;
-    const Route *routes = arena_copy(&stream->arena, flow->routes, flow->route_count * sizeof *routes);
+    Route *routes = arena_copy(&stream->arena, flow->routes, flow->route_count * sizeof *routes);
     if (!routes || !ARRAY_GROW(stream->flows, stream->flow_count))
         return fail_memory(error);
     stream->flows[stream->flow_count] = *flow;

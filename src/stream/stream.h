@@ -14,6 +14,7 @@ enum {
 /* One output file. */
 typedef struct {
     const char *path;
+    const char *label; /* its value in a sweep; NULL outside one */
     cJSON *metadata;
     cJSON *essential; /* more metadata, which a broad --drop-meta does not reach */
     bool sealed;      /* its header holds its own hashes */
@@ -30,6 +31,8 @@ typedef struct {
     Window window; /* where in that tensor the flow lands */
     const Stage *stages[MAX_STAGES];
     int stage_count;
+    int source_shift[MAX_SOURCES]; /* from the sources that the stages mean to the flow's, once flows are
+                                      fused */
 } Route;
 
 /* A run of elements, usually a whole tensor. Its sources are read once however many routes it has. */
@@ -37,7 +40,7 @@ typedef struct {
     uint64_t count;
     Source sources[MAX_SOURCES];
     int source_count;
-    const Route *routes;
+    Route *routes;
     size_t route_count;
     uint64_t row_length; /* if not 0, every chunk is whole rows of this many elements */
 } Flow;

@@ -1,9 +1,7 @@
 #include "stream/workspace.h"
 
 enum {
-    SLOT_ALIGNMENT = 256,
-    PAGE_BYTES = 4096,
-    STAGGER = 64
+    SLOT_ALIGNMENT = 256
 };
 
 static size_t add_slot(Slots *slots, size_t count, size_t element_size)
@@ -17,7 +15,7 @@ Slots slots_for(const Stream *stream, const Flow *flow, size_t count)
 {
     Slots slots = {.between_dtype = DTYPE_F32};
     for (int i = 0; i < flow->source_count; i++) {
-        slots.source[i] = add_slot(&slots, count + STAGGER, dtype_size(flow->sources[i].dtype));
+        slots.source[i] = add_slot(&slots, count + SOURCE_STAGGER, dtype_size(flow->sources[i].dtype));
         if (flow->sources[i].dtype == DTYPE_F64)
             slots.between_dtype = DTYPE_F64;
     }
@@ -36,14 +34,6 @@ Slots slots_for(const Stream *stream, const Flow *flow, size_t count)
     return slots;
 }
 
-/* On Zen 3 the kernel copies four times slower to an address that, within the page, lies just past the
- * source's. That depends on the headers' sizes, so it would slow a whole job. */
-static size_t stagger(const Source *source, uint64_t first, size_t slot)
-{
-    size_t distance = (slot - (source->start + first * dtype_size(source->dtype))) % PAGE_BYTES;
-    return distance > 0 && distance < STAGGER ? slot + STAGGER : slot;
-}
-
 void workspace_load(Workspace *workspace, const Flow *flow, uint64_t first, size_t count)
 {
     workspace->flow = flow;
@@ -51,7 +41,7 @@ void workspace_load(Workspace *workspace, const Flow *flow, uint64_t first, size
     workspace->count = count;
     workspace->slots = slots_for(workspace->stream, flow, count);
     for (int i = 0; i < flow->source_count; i++) {
-        workspace->slots.source[i] = stagger(&flow->sources[i], first, workspace->slots.source[i]);
+        workspace->slots.source[i] = source_stagger(&flow->sources[i], first, workspace->slots.source[i]);
         workspace->read[i] = workspace->uploaded[i] = false;
     }
 }
@@ -68,6 +58,7 @@ static bool read_source(Workspace *workspace, int index, Error *error)
 bool chunk_source(const Chunk *chunk, int index, View *view, Error *error)
 {
     Workspace *workspace = chunk->workspace;
+    index += chunk->source_shift[index];
     if (!read_source(workspace, index, error))
         return false;
     size_t offset = workspace->slots.source[index];
@@ -99,6 +90,7 @@ static Chunk chunk_for(Workspace *workspace, const Route *route, void *const *st
         .last = stage == route->stage_count - 1,
         .state = states ? states[stage] : NULL,
         .workspace = workspace,
+        .source_shift = route->source_shift,
     };
 }
 
@@ -122,11 +114,12 @@ bool workspace_survey(Workspace *workspace, const Route *route, void *const *sta
 }
 
 /* A copy never visits the device. */
-static bool copy_source(Workspace *workspace, const void **bytes, Tally *tally, Error *error)
+static bool copy_source(Workspace *workspace, int index, const void **bytes, Tally *tally, Error *error)
 {
-    if (!read_source(workspace, 0, error))
+    if (!read_source(workspace, index, error))
         return false;
-    View view = {workspace->buffer->host + workspace->slots.source[0], workspace->flow->sources[0].dtype};
+    View view = {workspace->buffer->host + workspace->slots.source[index],
+                 workspace->flow->sources[index].dtype};
     if (dtype_is_computed(view.dtype))
         workspace->host_kernels->survey(view, 0, workspace->count, tally);
     *bytes = view.data;
@@ -137,7 +130,7 @@ bool workspace_run(Workspace *workspace, const Route *route, void *const *states
                    Tally *tally, Error *error)
 {
     if (route->stage_count == 0)
-        return copy_source(workspace, bytes, tally, error);
+        return copy_source(workspace, route->source_shift[0], bytes, tally, error);
     if (!run_stages(workspace, route, states, route->stage_count, error))
         return false;
     size_t size = workspace->count * dtype_size(stream_target(workspace->stream, route)->dtype);

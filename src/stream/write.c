@@ -28,6 +28,12 @@ typedef struct {
     Error *error;
 } Writer;
 
+double progress_fraction(const Progress *progress)
+{
+    double total = (double)progress->total;
+    return total > 0 ? (double)progress->done / total : 0;
+}
+
 bool progress_check(const Progress *progress, Error *error)
 {
     if (!progress->cancel)

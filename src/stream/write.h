@@ -8,9 +8,11 @@
 
 /* Shared with whoever watches the job. */
 typedef struct {
-    atomic_uint_least64_t done, total; /* bytes of output */
+    atomic_uint_least64_t done, total; /* bytes of output, or elements of a pass */
     atomic_bool cancel;
 } Progress;
+
+double progress_fraction(const Progress *progress);
 
 /* Fails once the job is cancelled. */
 bool progress_check(const Progress *progress, Error *error);

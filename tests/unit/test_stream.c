@@ -46,7 +46,7 @@ static Route add_route(Stream *stream, size_t sink, const char *name, const Stag
     return route;
 }
 
-static void add_flow(Stream *stream, Meter *first, Meter *second, const Route *routes, size_t count)
+static void add_flow(Stream *stream, Meter *first, Meter *second, Route *routes, size_t count)
 {
     Error error;
     assert_true(stream_add_flow(

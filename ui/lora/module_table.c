@@ -146,10 +146,7 @@ static void draw_heading(const Table *table, Rect row)
     append(right, sizeof right, " %s%s%sby %s%s  %d/%d ", *table->filter ? "filter: " : "", table->filter,
            *table->filter ? "  " : "", orders[table->order], table->reversed ? ", reversed" : "",
            table->list.count ? table->list.cursor + 1 : 0, table->list.count);
-    draw_rule(row, 0, "Modules");
-    Pen pen = pen_at(rect_inset(row, 1, 0), 0);
-    pen.x = GREATER(pen.end - text_columns(right), row.x + 11);
-    pen_put(&pen, *table->filter ? STYLE_WARNING : STYLE_PLAIN, "%s", right);
+    draw_titled_rule(row, "Modules", *table->filter ? STYLE_WARNING : STYLE_PLAIN, right);
 }
 
 static void draw(Panel *panel, Rect area)

@@ -85,7 +85,7 @@ static bool take_incoming(LoraScreen *screen, int milliseconds, Error *error)
     /* A dialog may be showing the present one. */
     if (incoming->state == SUBJECT_OPENING || screen->composer.base.panel.app->dialog)
         return true;
-    screen->composer.stale = true;
+    screen->composer.stale = screen->composer.base.panel.app->touched = true;
     if (incoming->state == SUBJECT_FAILED) {
         retire(screen, &screen->incoming);
         return fail(error, "%s", incoming->problem ? incoming->problem : "out of memory");
@@ -112,6 +112,12 @@ bool lora_screen_open(App *app, const char *path, bool wait, Error *error)
                             : fail_memory(error);
 }
 
+const char *lora_screen_path(const App *app)
+{
+    const Subject *subject = ((const LoraScreen *)app->screens[SCREEN_LORA])->subject;
+    return subject ? subject->path : NULL;
+}
+
 static void update(Panel *panel)
 {
     LoraScreen *screen = (LoraScreen *)panel;
@@ -120,6 +126,8 @@ static void update(Panel *panel)
         app_complain(panel->app, &error);
     if (screen->subject)
         subject_update(screen->subject, 0);
+    if (screen->subject && panel->app->current == SCREEN_LORA)
+        subject_start_measuring(screen->subject);
     free_retired(screen, false);
     composer_update(panel);
 }
@@ -128,7 +136,8 @@ static void look_again(Panel *panel)
 {
     LoraScreen *screen = (LoraScreen *)panel;
     Error error;
-    if (screen->subject && !screen->incoming && subject_is_outdated(screen->subject) &&
+    if (screen->subject && !screen->incoming &&
+        tensor_file_is_outdated(&screen->subject->inspection.model.file) &&
         !lora_screen_open(panel->app, screen->subject->path, false, &error))
         app_complain(panel->app, &error);
     composer_mark_stale(panel);
@@ -211,6 +220,8 @@ static const Binding keys[] = {
     {{'a'}, ask_for_lora, 0, "open another LoRA; the sliders stay", NULL},
     {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
     {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, device", NULL},
+    {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", NULL},
+    {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
 };
@@ -227,6 +238,7 @@ static const PanelType lora_type = {.title = "LoRA",
 static const ComposerType rescale_type = {
     .operation = &rescale_operation,
     .own_options = (const char *const[]){"output", "current", "target", "blocks", NULL},
+    .curves = {"blocks"},
     .output_hint = "a file or folder; empty for beside the LoRA",
     .default_output = default_output,
     .fill = fill,

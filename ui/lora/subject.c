@@ -87,10 +87,13 @@ static void take_in(Subject *subject)
 
 void subject_update(Subject *subject, int milliseconds)
 {
-    if (!errand_collect(&subject->errand, milliseconds))
-        return;
-    take_in(subject);
-    if (subject->work.task == TASK_OPEN && subject->work.ok && !subject->cancel) {
+    if (errand_collect(&subject->errand, milliseconds))
+        take_in(subject);
+}
+
+void subject_start_measuring(Subject *subject)
+{
+    if (subject->work.task == TASK_OPEN && subject->state == SUBJECT_OPEN) {
         subject->work.task = TASK_MEASURE;
         errand_start(&subject->errand, work, subject, subject->wake_fd);
     }
@@ -114,15 +117,6 @@ bool subject_probe(Subject *subject, size_t module)
         errand_start(&subject->errand, work, subject, subject->wake_fd);
     }
     return !subject->probed[module] || (subject->errand.busy && subject->work.module == module);
-}
-
-bool subject_is_outdated(const Subject *subject)
-{
-    const TensorFile *file = &subject->inspection.model.file;
-    struct stat now;
-    Error ignored;
-    return stat(subject->path, &now) == 0 &&
-           (now.st_ino != file->status.st_ino || !tensor_file_check_unchanged(file, &ignored));
 }
 
 bool subject_free(Subject *subject, bool wait)

@@ -40,17 +40,17 @@ typedef struct Subject {
 /* Starts opening it. NULL when memory runs out. */
 Subject *subject_new(const char *path, DeviceChoice device, int wake_fd);
 
-/* Takes in finished work, waiting for it as errand_collect() does, and starts what follows. */
+/* Takes in finished work, waiting for it as errand_collect() does. */
 void subject_update(Subject *subject, int milliseconds);
+
+/* Does nothing after the first time. */
+void subject_start_measuring(Subject *subject);
 
 /* Starts on a spectrum that was too slow to find with the rest. True while it is awaited. */
 bool subject_probe(Subject *subject, size_t module);
 
 /* NULL until the modules are measured. */
 const Measure *subject_measure(const Subject *subject, size_t module);
-
-/* Whether another file has its path by now. */
-bool subject_is_outdated(const Subject *subject);
 
 /* Stops its work, and frees it. Unless told to wait, it returns false while the work has not stopped. */
 bool subject_free(Subject *subject, bool wait);

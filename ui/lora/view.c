@@ -169,7 +169,7 @@ void lora_draw(Panel *panel, Rect area)
     draw_identity(screen->subject, rect_take_top(&area, 1));
     draw_triggers(screen->subject, rect_take_top(&area, 1));
     draw_controls(&screen->composer, rect_take_top(&area, 1));
-    composer_draw_verdict(&screen->composer, rect_take_bottom(&area, VERDICT_ROWS), false);
+    verdict_draw(&screen->composer.planner.latest, rect_take_bottom(&area, VERDICT_ROWS), false);
 
     int rows = slider_layout_rows(&base->sliders.blocks, area.width);
     bool spaced = blocks_unet_depth(base->sliders.blocks.family) &&

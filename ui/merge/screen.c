@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "ui/dialogs.h"
 #include "ui/screens.h"
+#include "ui/tensors/table.h"
 
 #include <stdlib.h>
 
@@ -51,7 +52,37 @@ static void update(Panel *panel)
         composer_mark_stale(panel);
     }
     screen->picks_seen = picks->version;
+    SliderPanel *base = &screen->composer.base;
+    base->curves = merge_method(screen)->uses_beta ? CURVE_COUNT : 1;
+    base->sliders.active %= base->curves;
     composer_update(panel);
+    if (panel->app->current == SCREEN_MERGE)
+        preview_update(&screen->preview, &screen->composer, merge_method(screen)->inputs);
+}
+
+static void look_again(Panel *panel)
+{
+    ((MergeScreen *)panel)->preview.look_again = true;
+    composer_mark_stale(panel);
+}
+
+static void show_tensors(Panel *panel, int unused)
+{
+    (void)unused;
+    const Composer *composer = (Composer *)panel;
+    const Sliders *sliders = &composer->base.sliders;
+    int inputs = merge_method((MergeScreen *)panel)->inputs;
+    const char *paths[MAX_TERMS];
+    Mix mix;
+    Error error;
+    if (!preview_paths(panel->app, inputs, paths))
+        app_say(panel->app, STYLE_WARNING, "pick the models first");
+    else if (mix_init(&mix, &composer->settings, &sliders->blocks,
+                      sliders_curve(sliders, CURVE_ALPHA)->values, sliders_curve(sliders, CURVE_BETA)->values,
+                      &error))
+        tensor_table_open(panel->app, paths, inputs, &mix, sliders->cursor, &composer->settings);
+    else
+        app_complain(panel->app, &error);
 }
 
 static void choose_method(Panel *panel, int index)
@@ -60,8 +91,6 @@ static void choose_method(Panel *panel, int index)
     Error error;
     if (!settings_set(&screen->composer.settings, "method", merge_methods[index].choice.name, &error))
         app_complain(panel->app, &error);
-    screen->composer.base.curves = merge_method(screen)->uses_beta ? CURVE_COUNT : 1;
-    screen->composer.base.sliders.active %= screen->composer.base.curves;
     composer_mark_stale(panel);
 }
 
@@ -109,9 +138,12 @@ static const Binding keys[] = {
     {{'c'}, ask_for_model, 2, NULL, NULL},
     {{'X'}, swap_models, 0, "swap A and B", NULL},
     {{'m'}, ask_for_method, 0, "choose the method", "method"},
+    {{'\n'}, show_tensors, 0, "the block's tensors, with statistics and histograms", "tensors"},
     {{'w'}, switch_curve, 0, "switch the sliders between α and β", NULL},
-    {{'o'}, composer_ask_for_output, 0, "set the output's path", "output"},
+    {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
     {{'e'}, composer_ask_for_options, 0, "edit the options: dtype, clip, VAE, prune, device", NULL},
+    {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", "sweep"},
+    {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
 };
@@ -123,11 +155,12 @@ static const PanelType merge_type = {.title = "Merge",
                                      .destroy = composer_destroy,
                                      .mouse = slider_panel_mouse,
                                      .update = update,
-                                     .refresh = composer_mark_stale};
+                                     .refresh = look_again};
 
 static const ComposerType composer_type = {
     .operation = &merge_operation,
     .own_options = (const char *const[]){"output", "method", "alpha", "beta", NULL},
+    .curves = {"alpha", "beta"},
     .output_hint = "a file or folder; empty for beside A",
     .default_output = default_output,
     .fill = fill,

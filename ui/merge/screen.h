@@ -2,10 +2,11 @@
 #pragma once
 
 #include "ops/merge/methods.h"
-#include "ui/composer.h"
+#include "ui/merge/preview.h"
 
 typedef struct {
     Composer composer;
+    Preview preview;
     unsigned picks_seen;
 } MergeScreen;
 

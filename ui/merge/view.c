@@ -7,7 +7,7 @@ enum {
     HEAD_ROWS = 3,
     VERDICT_ROWS = 2,
     RULE_ROWS = 2,
-    MIN_PANEL_ROWS = 8,
+    MIN_PANEL_ROWS = 9,
     ROOMY_PANEL_ROWS = 12,
     SIDE_BY_SIDE = 120
 };
@@ -22,7 +22,15 @@ static void draw_method(const MergeScreen *screen, Rect row)
         pen_put(&pen, STYLE_DIM, "  %s", merge_method(screen)->purpose);
 }
 
-/* Spare rows show the curve, and more of the plan. */
+static void draw_outcome(const MergeScreen *screen, Rect area, bool roomy)
+{
+    const Verdict *verdict = &screen->composer.planner.latest;
+    if (screen->preview.surveyor && (verdict->ok || !*verdict->text || roomy))
+        preview_draw_result(&screen->preview, rect_take_top(&area, 1));
+    verdict_draw(verdict, area, roomy);
+}
+
+/* Spare rows show a chart, and more of the plan. */
 static void draw_panels(const MergeScreen *screen, Rect area)
 {
     const Sliders *sliders = &screen->composer.base.sliders;
@@ -30,11 +38,14 @@ static void draw_panels(const MergeScreen *screen, Rect area)
     rect_take_top(&area, 1);
     area.height -= side_by_side;
     Rect chart = side_by_side ? rect_take_left(&area, area.width * 11 / 20)
-                              : rect_take_top(&area, area.height - VERDICT_ROWS - 1);
-    curve_draw(chart, &sliders->blocks, sliders_curve(sliders, sliders->active)->values,
-               curve_style(sliders->active), sliders->cursor);
+                              : rect_take_top(&area, area.height - VERDICT_ROWS - 2);
+    if (screen->preview.known)
+        preview_draw_chart(&screen->preview, sliders, chart);
+    else
+        curve_draw(chart, &sliders->blocks, sliders_curve(sliders, sliders->active)->values, 1,
+                   curve_style(sliders->active), sliders->cursor);
     rect_take_top(&area, !side_by_side);
-    composer_draw_verdict(&screen->composer, area, side_by_side);
+    draw_outcome(screen, area, side_by_side);
 }
 
 void merge_draw(Panel *panel, Rect area)
@@ -53,6 +64,9 @@ void merge_draw(Panel *panel, Rect area)
     if (spare >= MIN_PANEL_ROWS)
         draw_panels(screen, rect_take_bottom(&area, LESSER(spare, 2 * ROOMY_PANEL_ROWS)));
     else
-        composer_draw_verdict(&screen->composer, rect_take_bottom(&area, VERDICT_ROWS), false);
-    slider_panel_draw(&screen->composer.base, area, NULL);
+        draw_outcome(screen, rect_take_bottom(&area, VERDICT_ROWS), false);
+    SliderExtras extras = {.legend = ""};
+    if (screen->preview.surveyor)
+        preview_fill_gauges(&screen->preview, &screen->composer.base.sliders, &extras);
+    slider_panel_draw(&screen->composer.base, area, screen->preview.surveyor ? &extras : NULL);
 }

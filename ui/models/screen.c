@@ -3,8 +3,12 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "format/model_files.h"
+#include "ui/composer.h"
 #include "ui/dialogs.h"
+#include "ui/importer.h"
 #include "ui/screens.h"
+#include "ui/tensors/table.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,7 +80,7 @@ static void look_again(Panel *panel)
         folder_open(folder, folder->listing.path);
 }
 
-static void enter_folder(ModelsScreen *screen, const char *path, const char *name_to_select)
+void models_enter_folder(ModelsScreen *screen, const char *path, const char *name_to_select)
 {
     select_later(screen, *name_to_select ? name_to_select : "/"); /* no item has that name */
     screen->filter[0] = '\0';
@@ -90,7 +94,7 @@ static void go_up(Panel *panel, int unused)
     const char *path = screen->folder.listing.path;
     char *parent = path ? path_folder(path) : NULL;
     if (parent)
-        enter_folder(screen, parent, path_name(path));
+        models_enter_folder(screen, parent, path_name(path));
     free(parent);
 }
 
@@ -103,7 +107,7 @@ static bool go_to(Panel *panel, int unused, const char *text, Error *error)
     char *resolved = typed && path_exists(typed) ? realpath(folder ? folder : typed, NULL) : NULL;
     bool ok = resolved || fail_errno(error, "%s", text);
     if (ok)
-        enter_folder((ModelsScreen *)panel, resolved, is_folder ? "" : path_name(typed));
+        models_enter_folder((ModelsScreen *)panel, resolved, is_folder ? "" : path_name(typed));
     free(resolved);
     free(folder);
     free(typed);
@@ -164,7 +168,7 @@ static void open_folder(Panel *panel, int unused)
     if (strcmp(item->name, "..") == 0)
         go_up(panel, unused);
     else if (path)
-        enter_folder(screen, resolved ? resolved : path, "");
+        models_enter_folder(screen, resolved ? resolved : path, "");
     free(resolved);
     free(path);
 }
@@ -187,17 +191,29 @@ static void open_selected(Panel *panel, int unused)
         open_folder(panel, unused);
         return;
     }
-    if (models_selected(screen)->summarised ? models_selected(screen)->summary.kind == KIND_LORA
-                                            : file_is_lora(path)) {
-        open_lora(app, path);
-        free(path);
-        return;
-    }
     unsigned before = app->picks.version;
-    set_pick(app, screen->asked_slot != NO_SLOT ? screen->asked_slot : app->picks.slots[0].path != NULL, path,
-             true);
+    if (is_job_file_name(path))
+        importer_open_recipe(app, path, false);
+    else if (models_selected(screen)->summarised ? models_selected(screen)->summary.kind == KIND_LORA
+                                                 : file_is_lora(path))
+        open_lora(app, path);
+    else if (screen->asked_slot != NO_SLOT)
+        set_pick(app, screen->asked_slot, path, true);
+    else
+        tensor_table_open(app, LIST(path), 1, NULL, NO_BLOCK,
+                          &((Composer *)app->screens[SCREEN_MERGE])->settings);
     if (app->picks.version != before)
         screen->asked_slot = NO_SLOT;
+    free(path);
+}
+
+static void bring_back(Panel *panel, int by_fitting)
+{
+    char *path = selected_file((ModelsScreen *)panel);
+    if (path && by_fitting)
+        importer_fit(panel->app, path);
+    else if (path)
+        importer_open_recipe(panel->app, path, false);
     free(path);
 }
 
@@ -259,15 +275,19 @@ static void destroy(Panel *panel)
 
 static const Binding keys[] = {
     MOTION_BINDINGS(move_cursor, 'k', 'j'),
-    {{'\n'}, open_selected, 0, "open the folder or LoRA, or pick the model: first A, then B", "open"},
+    {{'\n'}, open_selected, 0, "open the folder, LoRA or recipe, or a model's tensors", "open"},
     {{'a'}, pick, 0, "pick the model as A, B or C; again to take it out", "pick"},
     {{'b'}, pick, 1, NULL, NULL},
     {{'c'}, pick, 2, NULL, NULL},
     {{'/'}, ask_for_filter, 0, "filter by name, family or trigger word as you type", "filter"},
     {{KEY_ESCAPE}, back, 0, "clear the filter, or go back to Merge", NULL},
     {{KEY_RIGHT, 'l'}, open_folder, 0, "into the folder", NULL},
-    {{KEY_LEFT, 'h', KEY_BACKSPACE}, go_up, 0, "up one folder", "up"},
+    {{KEY_LEFT, 'h', KEY_BACKSPACE}, go_up, 0, "up one folder", NULL},
+    {{'r'}, bring_back, false, "load the recipe that made the file into the sliders", "recipe"},
+    {{'f'}, bring_back, true, "fit: find the weights that made it from the picked models", "fit"},
     {{'g'}, ask_for_folder, 0, "go to a typed path", "go to"},
+    {{'G'}, places_ask, 0, "go to one of the model folders", NULL},
+    {{'F'}, places_toggle, 0, "make this a model folder, or no longer one", NULL},
     {{'.'}, toggle_all, 0, "show every file, hidden ones too", "all files"},
     {.run = NULL},
 };

@@ -24,3 +24,10 @@ typedef struct {
 const FolderItem *models_selected(const ModelsScreen *screen);
 
 void models_draw(Panel *panel, Rect area);
+
+/* `name_to_select` may be empty. */
+void models_enter_folder(ModelsScreen *screen, const char *path, const char *name_to_select);
+
+/* places.c; these fit a Binding. */
+void places_toggle(Panel *panel, int unused);
+void places_ask(Panel *panel, int unused);

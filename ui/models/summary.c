@@ -1,6 +1,7 @@
 #include "ui/models/summary.h"
 
 #include "base/path.h"
+#include "format/model_files.h"
 #include "ops/inspect/census.h"
 #include "ops/inspect/describe.h"
 
@@ -28,6 +29,12 @@ static void note_lora(Summary *summary, const Inspection *inspection)
 void summary_read(Summary *summary, const char *path)
 {
     *summary = (Summary){.kind = KIND_OTHER};
+    if (is_job_file_name(path)) {
+        append(summary->label, sizeof summary->label, "text");
+        append(summary->notes, sizeof summary->notes, "Enter opens it as a recipe");
+        summary->dtype = DTYPE_U8;
+        return;
+    }
     Inspection inspection;
     Error error;
     if (!inspection_open(&inspection, path, TRIGGERS_KEPT, &error)) {

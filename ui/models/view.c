@@ -7,7 +7,6 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 enum {
     SLOT_COLUMNS = 5,
@@ -57,11 +56,8 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
              FAMILY_COLUMNS, "%s", item->summarised ? summary->label : "…");
     pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s", item->summarised ? dtype_name(summary->dtype) : "");
     pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", format_size(item->size).text);
-    char date[DATE_COLUMNS] = "";
-    struct tm local;
-    if (wide && localtime_r(&item->modified.tv_sec, &local) &&
-        strftime(date, sizeof date, "%Y-%m-%d %H:%M", &local))
-        pen_cell(pen, STYLE_DIM, -DATE_COLUMNS, "%s", date);
+    if (wide)
+        pen_cell(pen, STYLE_DIM, -DATE_COLUMNS, "%s", format_time((double)item->modified.tv_sec).text);
     pen_put(pen, summary->warning_count ? STYLE_WARNING : STYLE_DIM, "  %s%s",
             summary->warning_count ? "(!) " : "", summary->notes);
 }

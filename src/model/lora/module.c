@@ -158,10 +158,11 @@ bool lora_module_measure(LoraModule *module, Error *error)
  */
 bool lora_first_row(const LoraModule *module, uint64_t *row)
 {
-    if (module->fit < FIT_QUERY || module->fit > FIT_QUERY_KEY_VALUE || !module->rows)
+    if (module->portion < PORTION_QUERY || module->portion > PORTION_QUERY_KEY_VALUE || !module->rows)
         return false;
-    *row = module->fit == FIT_MLP               ? 3 * module->columns
-           : module->fit == FIT_QUERY_KEY_VALUE ? 0
-                                                : (uint64_t)(module->fit - FIT_QUERY) * module->rows;
+    *row = module->portion == PORTION_MLP ? 3 * module->columns
+           : module->portion == PORTION_QUERY_KEY_VALUE
+               ? 0
+               : (uint64_t)(module->portion - PORTION_QUERY) * module->rows;
     return true;
 }

@@ -64,7 +64,7 @@ typedef struct {
     double scale, scalar;   /* Δ is the terms times both; `scale` is usually alpha / rank */
 
     const char *target; /* the checkpoint's name for the weight that it changes; NULL if unknown */
-    Fit fit;
+    Portion portion;
     Part part;
     int block; /* may be NO_BLOCK */
 } LoraModule;

@@ -184,10 +184,7 @@ static char *config_beside(TensorFile *file)
 
 static bool read_settings(Lora *lora, TensorFile *file, const char *text, bool beside, Error *error)
 {
-    char *copy = arena_printf(&file->arena, "%s", text);
-    if (!copy)
-        return fail_memory(error);
-    cJSON *json = json_parse(copy, MAX_CONFIG_VALUES, error);
+    cJSON *json = json_parse_copy(text, MAX_CONFIG_VALUES, error);
     if (!json)
         return false;
     bool renamed = beside && !peft_names_file(file->path);

@@ -27,14 +27,14 @@ static const char *with_dots_around_numbers(Arena *arena, const char *name)
     return copy;
 }
 
-static Fit fit_of(const Alias *alias, const LoraModule *module)
+static Portion portion_of(const Alias *alias, const LoraModule *module)
 {
     if (module->tensors[ROLE_LEFT] &&
         strstr(module->tensors[ROLE_LEFT]->name + strlen(module->name), "embedding"))
-        return FIT_TRANSPOSED;
-    if (alias->fit != FIT_SWAPPED_IF_LAST)
-        return alias->fit;
-    return module->rows == 2 * module->columns ? FIT_SWAPPED : FIT_WHOLE;
+        return PORTION_TRANSPOSED;
+    if (alias->portion != PORTION_SWAPPED_IF_LAST)
+        return alias->portion;
+    return module->rows == 2 * module->columns ? PORTION_SWAPPED : PORTION_WHOLE;
 }
 
 /* LoHa and LoKr flatten a kernel into their columns, so only the layer tells that there is one. */
@@ -63,7 +63,7 @@ static bool place(Placing *placing, size_t index)
         return false;
 
     module->target = alias.exact ? key : NULL;
-    module->fit = fit_of(&alias, module);
+    module->portion = portion_of(&alias, module);
     module->part = found ? name_part(key) : components & COMPONENT_DENOISER ? PART_OTHER : PART_TEXT_ENCODER;
     placing->entries[index] = (Entry){key, NULL, module->part};
     placing->in_denoiser += alias.exact && module->part == PART_DENOISER;

@@ -51,7 +51,10 @@ static const Option options[] = {
      .fallback = "all",
      .help = "which files to write",
      .choices = kinds},
-    {.name = "no-ui", .type = OPTION_FLAG, .help = "do not open the workbench afterwards"},
+    {.name = "no-ui",
+     .type = OPTION_FLAG,
+     .flags = OPTION_SCRIPTS_ONLY,
+     .help = "do not open the workbench afterwards"},
     {0},
 };
 

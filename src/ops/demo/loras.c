@@ -137,7 +137,7 @@ static bool add_modules(Author *author, const Tensor *tensor, Error *error)
     Alias alias;
     for (int piece = 0; alias_in_diffusers(family->family, tensor->name, piece, &alias); piece++) {
         Tensor layer = *tensor;
-        layer.shape[0] /= alias.fit == FIT_WHOLE ? 1 : 3;
+        layer.shape[0] /= alias.portion == PORTION_WHOLE ? 1 : 3;
         tensor_measure(&layer);
         author->module = module_name(author, &layer, &alias);
         if (author->module && !(add_factors(author, &layer, error) && add_alpha(author, error)))

@@ -20,12 +20,15 @@ void describe_notes(const Model *model, char *text, size_t size)
 {
     const Entry *first = model_find(model, DENOISER_PREFIX "input_blocks.0.0.weight");
     uint64_t channels = first && first->tensor->rank == 4 ? first->tensor->shape[1] : 0;
+    const char *made = cJSON_GetStringValue(json_get(model->file.metadata, RECIPE_METADATA_KEY));
     bool checkpoint = model->kind == KIND_CHECKPOINT;
     const struct {
         bool applies;
         const char *text;
     } notes[] = {
         {json_get(model->file.metadata, METADATA_SYNTHETIC), "synthetic"},
+        {made && strstr(made, "\"inputs\":[{"), "recipe"},
+        {!made && json_get(model->file.metadata, WEB_UI_RECIPE_KEY), "web UI recipe"},
         {channels == INPAINTING_CHANNELS, "inpainting"},
         {channels == PIX2PIX_CHANNELS, "pix2pix"},
         {model_find(model, "v_pred"), "v-prediction"},

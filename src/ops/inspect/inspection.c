@@ -1,6 +1,7 @@
 #include "ops/inspect/inspection.h"
 
 #include "base/text.h"
+#include "compute/self_test.h"
 
 #include <string.h>
 
@@ -23,6 +24,7 @@ bool inspection_open(Inspection *inspection, const char *path, size_t trigger_li
 void inspection_close(Inspection *inspection)
 {
     strength_free(&inspection->strength);
+    spreads_close(&inspection->spreads);
     lines_free(&inspection->warnings);
     triggers_free(&inspection->triggers);
     model_close(&inspection->model);
@@ -49,8 +51,26 @@ bool inspection_measure(Inspection *inspection, const Effort *effort, Error *err
     if (!lora)
         return true;
     strength_free(&inspection->strength);
-    if (!strength_measure(&inspection->strength, lora, effort, error))
+    if (!self_test_products(effort->device, error) ||
+        !strength_measure(&inspection->strength, lora, effort, error))
         return false;
     strength_remarks(&inspection->strength, lora, &inspection->warnings);
+    return true;
+}
+
+bool inspection_describe_tensors(Inspection *inspection, const Effort *effort, Error *error)
+{
+    const Model *model = &inspection->model;
+    if (!spreads_open(&inspection->spreads, model, error) ||
+        !spreads_measure(&inspection->spreads, effort->device, effort->threads, &(Progress){0}, error))
+        return false;
+    size_t damaged = 0, first = 0;
+    Spread spread;
+    for (size_t i = 0; i < model->count; i++)
+        if (spreads_get(&inspection->spreads, i, &spread) && spread.nan + spread.inf && damaged++ == 0)
+            first = i;
+    if (damaged)
+        lines_add(&inspection->warnings, "%s: NaN or Inf in %zu tensor%s, such as %.200s", model->file.path,
+                  damaged, PLURAL(damaged), model->entries[first].tensor->name);
     return true;
 }

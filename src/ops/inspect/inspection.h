@@ -6,6 +6,7 @@
 #include "model/model.h"
 #include "model/triggers.h"
 #include "ops/lora/strength.h"
+#include "ops/survey/spread.h"
 
 /* It must not be moved while it is open. */
 typedef struct {
@@ -15,6 +16,7 @@ typedef struct {
     bool hashed;
     FileHashes hashes;
     Strength strength; /* empty until it is measured */
+    Spreads spreads;   /* likewise */
 } Inspection;
 
 /* Reads the header. After a failure there is nothing to close. */
@@ -24,3 +26,4 @@ void inspection_close(Inspection *inspection);
 /* These read the weights. */
 bool inspection_hash(Inspection *inspection, Error *error);
 bool inspection_measure(Inspection *inspection, const Effort *effort, Error *error);
+bool inspection_describe_tensors(Inspection *inspection, const Effort *effort, Error *error);

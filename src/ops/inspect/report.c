@@ -53,8 +53,8 @@ static bool put_target(cJSON *json, const LoraModule *module)
     return put_text(json, "target", module->target) &&
            (!lora_first_row(module, &row) ||
             put(json, "target_rows", numbers((double[]){(double)row, (double)(row + module->rows)}, 2))) &&
-           (module->fit != FIT_TRANSPOSED || put_text(json, "target_layout", "transposed")) &&
-           (module->fit != FIT_SWAPPED || put_text(json, "target_layout", "halves_swapped"));
+           (module->portion != PORTION_TRANSPOSED || put_text(json, "target_layout", "transposed")) &&
+           (module->portion != PORTION_SWAPPED || put_text(json, "target_layout", "halves_swapped"));
 }
 
 static cJSON *module_to_json(const Lora *lora, const LoraModule *module, const Measure *measure)
@@ -139,16 +139,34 @@ static cJSON *tensor_to_json(const Model *model, const Entry *entry, const Block
     return json_finish(json, ok);
 }
 
-static bool put_tensors(cJSON *json, const Model *model)
+static bool put_spread(cJSON *json, const Spreads *spreads, size_t index)
 {
+    Spread s;
+    bool known = spreads_get(spreads, index, &s);
+    const char *const keys[] = {"mean", "std", "min", "max", "norm", "zeros", "nan", "inf"};
+    const double *values = known ? (double[]){s.mean, s.std,           s.least,       s.most,
+                                              s.norm, (double)s.zeros, (double)s.nan, (double)s.inf}
+                                 : NULL;
+    bool ok = true;
+    for (size_t i = 0; ok && i < COUNT_OF(keys); i++)
+        ok = put_number(json, keys[i], values ? values[i] : NAN);
+    return ok;
+}
+
+static bool put_tensors(cJSON *json, const Inspection *inspection)
+{
+    const Model *model = &inspection->model;
     int *assigned = calloc(model->count + 1, sizeof *assigned);
     Blocks blocks;
     Error ignored;
     cJSON *list = NULL;
     bool ok = assigned && model_blocks(model, family_first(model->families), &blocks, assigned, &ignored) &&
               put(json, "tensors", list = cJSON_CreateArray());
-    for (size_t i = 0; ok && i < model->count; i++)
-        ok = json_push(list, tensor_to_json(model, &model->entries[i], &blocks, assigned[i]));
+    for (size_t i = 0; ok && i < model->count; i++) {
+        cJSON *tensor = tensor_to_json(model, &model->entries[i], &blocks, assigned[i]);
+        ok = json_push(list, tensor) &&
+             (!inspection->spreads.readings || put_spread(tensor, &inspection->spreads, i));
+    }
     free(assigned);
     return ok;
 }
@@ -200,14 +218,14 @@ cJSON *inspection_to_json(const Inspection *inspection, bool tensors)
         parameters += (double)model->file.tensors[i].elements;
     cJSON *json = cJSON_CreateObject();
     return json_finish(
-        json, put_text(json, "path", model->file.path) &&
-                  put_text(json, "kind", model_kind_id(model->kind)) &&
-                  put_text(json, "family", family_id(family_first(model->families))) &&
-                  put_number(json, "size", (double)model->file.size) &&
-                  put_number(json, "tensor_count", (double)model->file.count) &&
-                  put_number(json, "parameter_count", parameters) && put_card(json, inspection) &&
-                  (!inspection->hashed || put(json, "hashes", hashes_to_json(&inspection->hashes))) &&
-                  (!model->lora || put_lora(json, inspection)) && (!tensors || put_tensors(json, model)) &&
-                  put(json, "metadata", cJSON_CreateObjectReference(model->file.metadata->child)) &&
-                  put(json, "warnings", json_from_lines(&inspection->warnings)));
+        json,
+        put_text(json, "path", model->file.path) && put_text(json, "kind", model_kind_id(model->kind)) &&
+            put_text(json, "family", family_id(family_first(model->families))) &&
+            put_number(json, "size", (double)model->file.size) &&
+            put_number(json, "tensor_count", (double)model->file.count) &&
+            put_number(json, "parameter_count", parameters) && put_card(json, inspection) &&
+            (!inspection->hashed || put(json, "hashes", hashes_to_json(&inspection->hashes))) &&
+            (!model->lora || put_lora(json, inspection)) && (!tensors || put_tensors(json, inspection)) &&
+            put(json, "metadata", cJSON_CreateObjectReference(model->file.metadata->child)) &&
+            put(json, "warnings", json_from_lines(&inspection->warnings)));
 }

@@ -101,11 +101,22 @@ void table_of_tensors(const Inspection *inspection, Lines *lines)
     Blocks blocks;
     Error ignored;
     bool known = assigned && model_blocks(model, family_first(model->families), &blocks, assigned, &ignored);
-    lines_add(lines, "%-6s %-7s %-18s %s", "block", "dtype", "shape", "tensor");
+    bool measured = inspection->spreads.readings != NULL;
+    lines_add(lines, "%-6s %-7s %-18s%s %s", "block", "dtype", "shape",
+              measured ? "      mean       std       min       max      norm   zeros   NaN   Inf " : "",
+              "tensor");
     for (size_t i = 0; i < model->count; i++) {
         const Tensor *tensor = model->entries[i].tensor;
-        lines_add(lines, "%-6s %-7s %-18s %s", known ? block_name(&blocks, assigned[i]) : "?",
-                  dtype_name(tensor->dtype), tensor_shape_label(tensor).text, tensor->name);
+        char figures[256] = "";
+        Spread s;
+        if (spreads_get(&inspection->spreads, i, &s))
+            append(figures, sizeof figures, " %9.3g %9.3g %9.3g %9.3g %9.4g %7s %5s %5s ", s.mean, s.std,
+                   s.least, s.most, s.norm, format_count(s.zeros).text, format_count(s.nan).text,
+                   format_count(s.inf).text);
+        else if (measured)
+            append(figures, sizeof figures, "%71s", "");
+        lines_add(lines, "%-6s %-7s %-18s%s %s", known ? block_name(&blocks, assigned[i]) : "?",
+                  dtype_name(tensor->dtype), tensor_shape_label(tensor).text, figures, tensor->name);
     }
     free(assigned);
 }

@@ -54,15 +54,13 @@ static bool set_number(cJSON *object, const char *key, double value, bool *chang
 static bool describe_convolutions(cJSON *metadata, Shared shared)
 {
     const char *stored = cJSON_GetStringValue(json_get(metadata, "ss_network_args"));
-    char *text = stored && shared.count ? strdup(stored) : NULL;
     Error ignored;
-    cJSON *arguments = text ? json_parse(text, MAX_ARGUMENT_VALUES, &ignored) : NULL;
-    free(text);
+    cJSON *arguments = shared.count ? json_parse_copy(stored, MAX_ARGUMENT_VALUES, &ignored) : NULL;
     bool changed = false;
     bool ok =
         !json_get(arguments, "conv_dim") || (set_number(arguments, "conv_dim", shared.rank, &changed) &&
                                              set_number(arguments, "conv_alpha", shared.alpha, &changed));
-    text = ok && changed ? json_print(arguments, false) : NULL;
+    char *text = ok && changed ? json_print(arguments, false) : NULL;
     ok = ok && (!changed || (text && metadata_set(metadata, "ss_network_args", text)));
     free(text);
     cJSON_Delete(arguments);

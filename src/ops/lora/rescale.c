@@ -264,6 +264,7 @@ const Operation rescale_operation = {
     .operands = "IN",
     .min_operands = 1,
     .max_operands = 1,
-    .tables = (const Option *const[]){output_options, options, device_options, common_options, NULL},
+    .tables =
+        (const Option *const[]){output_options, options, sweep_options, device_options, common_options, NULL},
     .plan = plan_rescale,
 };

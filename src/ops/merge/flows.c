@@ -37,41 +37,6 @@ bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *ent
                            error);
 }
 
-static bool is_widened(const Tensor *plain, const Tensor *wide)
-{
-    if (wide->rank != 4 || (wide->shape[1] != PIX2PIX_CHANNELS && wide->shape[1] != INPAINTING_CHANNELS))
-        return false;
-    Tensor narrowed = *wide;
-    narrowed.shape[1] = PLAIN_CHANNELS;
-    return tensor_same_shape(plain, &narrowed);
-}
-
-static bool shapes_fit(const Entry *a, const Entry *b)
-{
-    return tensor_same_shape(a->tensor, b->tensor) ||
-           (name_is_first_convolution(a->key) &&
-            (is_widened(a->tensor, b->tensor) || is_widened(b->tensor, a->tensor)));
-}
-
-bool merger_check_shapes(const Merger *merger, const Entry *const *entries, Error *error)
-{
-    for (int i = 0; i < merger->count; i++) {
-        for (int j = i + 1; entries[i] && j < merger->count; j++) {
-            if (!entries[j] || shapes_fit(entries[i], entries[j]))
-                continue;
-            return fail(
-                error, "different shapes: %s in %s, %s in %s, for %.200s%s",
-                tensor_shape_label(entries[i]->tensor).text, path_name(merger->models[i]->file.path),
-                tensor_shape_label(entries[j]->tensor).text, path_name(merger->models[j]->file.path),
-                entries[i]->key,
-                name_is_first_convolution(entries[i]->key)
-                    ? "; 9 (inpainting) or 8 (pix2pix) input channels merge only with their like or with 4"
-                    : "");
-        }
-    }
-    return true;
-}
-
 /* Blends `count` elements, each input's through its own window. */
 static bool blend_windows(Merger *merger, const Entry *const *entries, const Window *windows, uint64_t count,
                           int block, Route route, Error *error)

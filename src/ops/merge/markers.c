@@ -5,20 +5,20 @@
 #include "ops/merge/merger.h"
 
 enum {
-    MAX_COMPARED = 64
+    MAX_MARKER_VALUES = 64
 };
 
 /* Only the EDM markers' values count. They may be stored in different precisions. */
 static bool values_differ(const Model *const models[2], const Entry *const entries[2], bool *differ,
                           Error *error)
 {
-    double bytes[2][MAX_COMPARED];
+    double bytes[2][MAX_MARKER_VALUES];
     uint64_t count = entries[0]->tensor->elements;
     *differ = false;
     for (int i = 0; i < 2; i++) {
         const Tensor *tensor = entries[i]->tensor;
         if (!starts_with(entries[i]->key, "edm_") || !dtype_is_computed(tensor->dtype) ||
-            tensor->elements != count || count > MAX_COMPARED)
+            tensor->elements != count || count > MAX_MARKER_VALUES)
             return true;
         if (!tensor_file_read(&models[i]->file, tensor->offset, bytes[i], tensor->bytes, error))
             return false;

@@ -3,9 +3,6 @@
 #include "format/metadata.h"
 #include "ops/merge/merger.h"
 
-#include <float.h>
-#include <math.h>
-
 static const Choice vae_choices[] = {
     {"blend", NULL, "merge it by BASE's weight"},
     {"a", NULL, "keep A's"},
@@ -13,7 +10,7 @@ static const Choice vae_choices[] = {
     {0},
 };
 
-static const Option options[] = {
+const Option merge_options[] = {
     {.name = "method",
      .letter = 'm',
      .type = OPTION_CHOICE,
@@ -53,18 +50,6 @@ static const Option options[] = {
     {0},
 };
 
-/* Carrying quantised weights through while blending or borrowing their scales would ruin the model. */
-static bool is_scaled(const Model *model)
-{
-    bool scales = false, quantised = false;
-    for (size_t i = 0; i < model->count; i++) {
-        const Entry *entry = &model->entries[i];
-        scales |= name_is_quantisation_scale(entry->key);
-        quantised |= !dtype_is_computed(entry->tensor->dtype) && entry->tensor->dtype != DTYPE_I64;
-    }
-    return scales && quantised;
-}
-
 static bool open_models(Merger *merger, const Method *method, Error *error)
 {
     const Lines *paths = &merger->settings->operands;
@@ -74,17 +59,8 @@ static bool open_models(Merger *merger, const Method *method, Error *error)
                           paths->count);
     do {
         const Model *model = plan_open_input(merger->plan, paths->items[merger->count], NULL, error);
-        if (!model)
+        if (!model || !merge_check_input(model, error))
             return false;
-        if (model->kind == KIND_LORA)
-            return fail(error,
-                        "%s is a LoRA, not a checkpoint; blending its factors would not blend its effect",
-                        model->file.path);
-        if (is_scaled(model))
-            return fail(error,
-                        "%s has quantised weights with scales (scaled FP8, NF4 or the like), which cannot be "
-                        "merged; use its F16 or BF16 version",
-                        model->file.path);
         merger->models[merger->count] = model;
     } while (++merger->count < method->inputs);
     return true;
@@ -108,14 +84,6 @@ static bool find_blocks(Merger *merger, Error *error)
     return true;
 }
 
-static bool is_usable(const Blend *blend)
-{
-    double sum = 0;
-    for (int i = 0; i < MAX_TERMS; i++)
-        sum += fabs(blend->weight[i]);
-    return sum > 0 && sum <= FLT_MAX;
-}
-
 static bool weigh_blocks(Merger *merger, const Method *method, Error *error)
 {
     Plan *plan = merger->plan;
@@ -125,20 +93,11 @@ static bool weigh_blocks(Merger *merger, const Method *method, Error *error)
         beta = plan_resolve_weights(plan, merger->settings, "beta", USE_MERGE, error);
     else if (settings_given(merger->settings, "beta"))
         lines_add(&plan->warnings, "--beta is ignored: %s has no beta", method->choice.name);
-    if (!beta)
+    if (!beta || !method_blends(method, &plan->blocks, alpha, beta, merger->blends, error))
         return false;
-
-    for (int i = 0; i < plan->blocks.count; i++) {
-        const char *name = plan->blocks.items[i].name;
-        merger->blends[i] = method->blend(alpha[i], beta[i]);
-        const char *objection = method->object ? method->object(alpha[i], beta[i]) : NULL;
-        if (objection)
-            return fail(error, "%s is undefined in %s, where %s", method->choice.name, name, objection);
-        if (!is_usable(&merger->blends[i]))
-            return fail(error, "the weights of %s are too large to compute with", name);
+    for (int i = 0; i < plan->blocks.count; i++)
         if (!(merger->stages[i] = stage_blend(&plan->stream.arena, &merger->blends[i])))
             return fail_memory(error);
-    }
     return true;
 }
 
@@ -174,10 +133,10 @@ static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
     restore_bare_names(&merger);
     if (!plan_copy_config(plan, a, error))
         return false;
-    if (plan->companion.path && merger.widened)
+    if (plan->companion_count && merger.widened)
         lines_add(&plan->warnings,
                   "%s is A's config, but the output has more input channels; correct its in_channels",
-                  plan->companion.path);
+                  plan->companions[0].path);
     if (plan_count(plan, FATE_MERGED) == 0)
         lines_add(&plan->warnings, "no tensor is merged: the inputs share no weights that can be blended");
     return merger_compare_markers(&merger, error);
@@ -189,6 +148,7 @@ const Operation merge_operation = {
     .operands = "A B [C]",
     .min_operands = 2,
     .max_operands = 3,
-    .tables = (const Option *const[]){output_options, options, device_options, common_options, NULL},
+    .tables = (const Option *const[]){output_options, merge_options, sweep_options, device_options,
+                                      common_options, NULL},
     .plan = plan_merge,
 };

@@ -1,6 +1,7 @@
 /* The state that the parts of merge's planning share. Private to this folder. */
 #pragma once
 
+#include "ops/merge/inputs.h"
 #include "ops/merge/methods.h"
 #include "ops/operation.h"
 
@@ -26,9 +27,6 @@ bool merger_add_copy(Merger *merger, const char *name, const Model *from, const 
                      Error *error);
 bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Error *error);
 bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *entry, Error *error);
-
-/* Fails unless the entries, some of which may be NULL, have one shape or are first convolutions that fit. */
-bool merger_check_shapes(const Merger *merger, const Entry *const *entries, Error *error);
 
 /* vae.c: follows --vae. */
 bool merger_choose_vae(Merger *merger, Error *error);

@@ -74,3 +74,26 @@ const Method merge_methods[] = {
      .blend = triple_sum},
     {.choice = {0}},
 };
+
+static bool is_usable(const Blend *blend)
+{
+    double sum = 0;
+    for (int i = 0; i < MAX_TERMS; i++)
+        sum += fabs(blend->weight[i]);
+    return sum > 0 && sum <= FLT_MAX;
+}
+
+bool method_blends(const Method *method, const Blocks *blocks, const double *alpha, const double *beta,
+                   Blend *blends, Error *error)
+{
+    for (int i = 0; i < blocks->count; i++) {
+        const char *name = blocks->items[i].name;
+        blends[i] = method->blend(alpha[i], beta[i]);
+        const char *objection = method->object ? method->object(alpha[i], beta[i]) : NULL;
+        if (objection)
+            return fail(error, "%s is undefined in %s, where %s", method->choice.name, name, objection);
+        if (!is_usable(&blends[i]))
+            return fail(error, "the weights of %s are too large to compute with", name);
+    }
+    return true;
+}

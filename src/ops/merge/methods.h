@@ -1,6 +1,7 @@
 /* The merge methods. A linear one is a weight for each input. */
 #pragma once
 
+#include "model/blocks.h"
 #include "ops/option.h"
 #include "stream/linear.h"
 
@@ -17,3 +18,9 @@ typedef struct {
 
 /* Ends with a NULL name. */
 extern const Method merge_methods[];
+
+/* A blend for each block. Fails, naming the block, where the method is undefined. */
+bool method_blends(const Method *method, const Blocks *blocks, const double *alpha, const double *beta,
+                   Blend *blends, Error *error);
+
+extern const Option merge_options[];

@@ -69,7 +69,7 @@ static bool add_from_a(Merger *merger, const Entry *entry, int block, Unblended 
 {
     const Entry *entries[MAX_TERMS] = {0};
     bool everywhere = match(merger, entry->key, entries);
-    if (is_weight(entry) && !merger_check_shapes(merger, entries, error))
+    if (is_weight(entry) && !merge_check_shapes(merger->models, entries, merger->count, error))
         return false;
     if (!everywhere)
         return copy(merger, 0, entry, FATE_ONLY_A, error);
@@ -91,7 +91,7 @@ static bool add_from_b(Merger *merger, const Entry *entry, Error *error)
     match(merger, entry->key, entries);
     merger->gained_parts |=
         !merger->models[1]->bare && (entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE);
-    return (!is_weight(entry) || merger_check_shapes(merger, entries, error)) &&
+    return (!is_weight(entry) || merge_check_shapes(merger->models, entries, merger->count, error)) &&
            copy(merger, 1, entry, FATE_ONLY_B, error);
 }
 

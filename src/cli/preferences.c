@@ -1,0 +1,72 @@
+/* sdbench settings */
+#include "base/path.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "cli/print.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define USAGE "[set NAME VALUE | unset NAME | add-folder DIR | remove-folder DIR]"
+
+void command_load_preferences(Preferences *preferences)
+{
+    Error error;
+    if (!preferences_load(preferences, &error))
+        print_line(stderr, "sdbench: warning: the settings are ignored: %s", error.message);
+}
+
+static bool show(bool as_json, Error *error)
+{
+    Preferences preferences;
+    char *path =
+        preferences_load(&preferences, error) ? path_in_xdg(XDG_CONFIG, PREFERENCES_FILE, error) : NULL;
+    bool ok = path && (!as_json || print_json(preferences_to_json(&preferences), error));
+    if (ok && !as_json) {
+        print_line(stdout, "%-8s %s", "file", path);
+        for (size_t i = 0; i < GREATER(preferences.folders.count, 1); i++)
+            print_line(stdout, "%-8s %s", i ? "" : "folders",
+                       preferences.folders.count ? preferences.folders.items[i] : "none");
+        for (const char *const *name = preference_options; *name; name++) {
+            const char *value = settings_text(&preferences.defaults, *name);
+            print_line(stdout, "%-8s %s", *name, value ? value : "none");
+        }
+    }
+    preferences_free(&preferences);
+    free(path);
+    return ok;
+}
+
+/* One that is gone can still be removed. */
+static bool keep_folder(const char *path, bool keep, Error *error)
+{
+    char *resolved = realpath(path, NULL);
+    bool ok = (!keep || path_is_folder(path) || fail(error, "%s is not a folder", path)) &&
+              preferences_keep_folder(resolved ? resolved : path, keep, error);
+    free(resolved);
+    return ok;
+}
+
+static bool change(const Lines *words, Error *error)
+{
+    const char *verb = words->items[0];
+    if (strcmp(verb, words->count == 3 ? "set" : "unset") == 0 && words->count >= 2 && words->count <= 3)
+        return preferences_set(words->items[1], words->count == 3 ? words->items[2] : NULL, error);
+    if (words->count == 2 && equals_any(verb, LIST("add-folder", "remove-folder")))
+        return keep_folder(words->items[1], *verb == 'a', error);
+    return fail_usage(error, "settings takes " USAGE);
+}
+
+static bool run(const Settings *settings, Error *error)
+{
+    return (!settings->operands.count || change(&settings->operands, error)) &&
+           show(settings_given(settings, "json"), error);
+}
+
+const Command settings_command = {
+    .name = "settings",
+    .operands = USAGE,
+    .summary = "show or change the model folders, and defaults for dtype, device, threads and exec",
+    .tables = (const Option *const[]){json_options, NULL},
+    .run = run,
+};

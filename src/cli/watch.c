@@ -1,0 +1,88 @@
+#include "cli/watch.h"
+
+#include "base/signals.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+enum {
+    PROGRESS_MILLISECONDS = 100,
+    BAR_WIDTH = 30
+};
+
+/* Overwrites the line with spaces rather than an escape, which works on any terminal. */
+void watch_show(double fraction, const char *remark)
+{
+    if (!isatty(STDERR_FILENO))
+        return;
+    char bar[BAR_WIDTH + 1] = "", line[128] = "";
+    memset(bar, '-', BAR_WIDTH);
+    memset(bar, '#', (size_t)(LESSER(fraction, 1) * BAR_WIDTH));
+    if (remark)
+        append(line, sizeof line, "[%s] %3d%%  %s", bar, (int)(100 * fraction), remark);
+    struct winsize size;
+    int width =
+        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? LESSER(size.ws_col - 1, 79) : 79;
+    fprintf(stderr, "\r%-*.*s\r", width, width, line);
+    fflush(stderr);
+}
+
+typedef struct {
+    PassFunction *pass;
+    void *data;
+    const Settings *settings;
+    Device *device;
+    Progress progress;
+    int wake_fd;
+    bool ok;
+    Error *error;
+} Watched;
+
+static void *run_pass(void *argument)
+{
+    Watched *watched = argument;
+    DeviceChoice choice;
+    watched->ok = device_parse(settings_text(watched->settings, "device"), &choice, watched->error) &&
+                  device_open(watched->device, choice, watched->error) &&
+                  watched->pass(watched->data, watched->device,
+                                (unsigned)settings_integer(watched->settings, "threads"), &watched->progress,
+                                watched->error);
+    wake_signal(watched->wake_fd);
+    return NULL;
+}
+
+bool watch_pass(PassFunction *pass, void *data, const Settings *settings, Device *device, Error *error)
+{
+    Watched watched = {.pass = pass,
+                       .data = data,
+                       .settings = settings,
+                       .device = device,
+                       .wake_fd = wake_open(error),
+                       .error = error};
+    if (watched.wake_fd < 0)
+        return false;
+    struct pollfd events[] = {
+        {.fd = watched.wake_fd, .events = POLLIN},
+        {.fd = signals_open((const int[]){SIGINT, SIGTERM, 0}, error), .events = POLLIN}};
+    pthread_t thread;
+    if (events[1].fd >= 0 && thread_start(&thread, run_pass, &watched, error)) {
+        while (poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS) <= 0 || !events[0].revents) {
+            if (signals_next(events[1].fd))
+                watched.progress.cancel = true;
+            watch_show(progress_fraction(&watched.progress), "reading");
+        }
+        pthread_join(thread, NULL);
+        watch_show(0, NULL);
+    }
+    close(events[1].fd);
+    close(watched.wake_fd);
+    if (!watched.ok)
+        device_add_advice(error);
+    return watched.ok;
+}

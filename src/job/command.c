@@ -1,0 +1,160 @@
+#include "job/command.h"
+
+#include "base/arena.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define GRACE_SECONDS 2.0
+
+enum {
+    LINE_BYTES = 1000,
+    POLL_MILLISECONDS = 50,
+    READS_AFTER_EXIT = 256 /* as much as a pipe can hold */
+};
+
+void transcript_add(Transcript *transcript, const char *line)
+{
+    pthread_mutex_lock(&transcript->lock);
+    char **slot = &transcript->lines[transcript->count++ % TRANSCRIPT_LINES];
+    free(*slot);
+    *slot = strdup(line);
+    pthread_mutex_unlock(&transcript->lock);
+}
+
+size_t transcript_read(Transcript *transcript, size_t from, Lines *lines)
+{
+    pthread_mutex_lock(&transcript->lock);
+    size_t end = transcript->count, oldest = end - LESSER(end, TRANSCRIPT_LINES);
+    if (from < oldest)
+        lines_add(lines, "(%zu line%s left out)", oldest - from, PLURAL(oldest - from));
+    for (size_t i = GREATER(from, oldest); i < end; i++)
+        if (transcript->lines[i % TRANSCRIPT_LINES])
+            lines_add(lines, "%s", transcript->lines[i % TRANSCRIPT_LINES]);
+    pthread_mutex_unlock(&transcript->lock);
+    return end;
+}
+
+void transcript_free(Transcript *transcript)
+{
+    for (size_t i = 0; i < TRANSCRIPT_LINES; i++)
+        free(transcript->lines[i]);
+}
+
+static int spawn(pid_t *child, char *script, char *path, int output)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    sigset_t none, all;
+    sigemptyset(&none);
+    sigfillset(&all);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setsigdefault(&attributes, &all);
+    posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    int status = posix_spawn(child, "/bin/sh", &actions, &attributes,
+                             (char *[]){"sh", "-c", script, "sh", path, NULL}, environ);
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return status;
+}
+
+/* The line being printed. After a carriage return it starts again, as progress bars expect. */
+typedef struct {
+    Transcript *transcript;
+    char text[LINE_BYTES + 1];
+    size_t length;
+    bool returned;
+} Listener;
+
+static void end_line(Listener *listener)
+{
+    listener->text[listener->length] = '\0';
+    transcript_add(listener->transcript, listener->text);
+    listener->length = 0;
+}
+
+/* What read() returns. */
+static ssize_t listen_once(Listener *listener, int fd)
+{
+    char bytes[4096];
+    ssize_t count = read(fd, bytes, sizeof bytes);
+    for (ssize_t i = 0; i < count; i++) {
+        if (bytes[i] == '\n' || listener->length == LINE_BYTES)
+            end_line(listener);
+        if (bytes[i] != '\n' && bytes[i] != '\r') {
+            listener->length = listener->returned ? 0 : listener->length;
+            listener->text[listener->length++] = (char)(bytes[i] == '\t' || !bytes[i] ? ' ' : bytes[i]);
+        }
+        listener->returned = bytes[i] == '\r';
+    }
+    return count;
+}
+
+/* It is over when the shell is, even if something that it left in the background still holds the pipe. */
+static int see_out(pid_t child, int fd, Transcript *transcript, const atomic_bool *cancel)
+{
+    Listener listener = {.transcript = transcript};
+    struct pollfd event = {.fd = fd, .events = POLLIN};
+    double deadline = 0;
+    int status = 0;
+    for (int pause = 1; waitpid(child, &status, WNOHANG) == 0;) {
+        pause = event.fd < 0 ? LESSER(2 * pause, POLL_MILLISECONDS) : pause;
+        if (poll(&event, 1, event.fd < 0 ? pause : POLL_MILLISECONDS) > 0 && listen_once(&listener, fd) == 0)
+            event.fd = -1;
+        if (*cancel && clock_seconds() > deadline) {
+            kill(-child, deadline > 0 ? SIGKILL : SIGTERM);
+            deadline = clock_seconds() + GRACE_SECONDS;
+        }
+    }
+    for (int i = 0; i < READS_AFTER_EXIT && listen_once(&listener, fd) > 0;)
+        i++;
+    if (listener.length)
+        end_line(&listener);
+    if (*cancel)
+        kill(-child, SIGKILL);
+    return status;
+}
+
+bool command_run(const char *command, const char *path, Transcript *transcript, const atomic_bool *cancel,
+                 Error *error)
+{
+    Arena arena = {0};
+    char *trimmed = arena_printf(&arena, "%s", command);
+    char *script = trimmed ? arena_printf(&arena, "%s \"$@\"", trim(trimmed)) : NULL;
+    char *argument = arena_printf(&arena, "%s%s", *path == '-' ? "./" : "", path);
+    int ends[2] = {-1, -1};
+    pid_t child = 0;
+    bool ok = script && argument && pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
+              (errno = spawn(&child, script, argument, ends[1])) == 0;
+    if (!ok)
+        error_set_errno(error, "%s is written, but the command could not start", path);
+    close(ends[1]);
+    int status = ok ? see_out(child, ends[0], transcript, cancel) : 0;
+    close(ends[0]);
+    arena_free(&arena);
+    if (!ok || status == 0)
+        return ok;
+    if (*cancel)
+        error_set(error, ERROR_CANCELLED, "cancelled during its command; %s is written", path);
+    else
+        error_set(error, ERROR_FAILED, "%s is written, but the command ended with %s %d", path,
+                  WIFEXITED(status) ? "status" : "signal",
+                  WIFEXITED(status) ? WEXITSTATUS(status) : WTERMSIG(status));
+    return false;
+}

@@ -1,0 +1,30 @@
+/* --exec: the user's own command, run on a finished output. */
+#pragma once
+
+#include "base/error.h"
+#include "base/lines.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+enum {
+    TRANSCRIPT_LINES = 200
+};
+
+/* The last lines that commands have printed, for any thread to read. A zeroed one is empty. */
+typedef struct {
+    pthread_mutex_t lock;
+    char *lines[TRANSCRIPT_LINES];
+    size_t count; /* ever */
+} Transcript;
+
+void transcript_add(Transcript *transcript, const char *line);
+
+/* Adds those from number `from` on that are still kept, and returns the number after them. */
+size_t transcript_read(Transcript *transcript, size_t from, Lines *lines);
+void transcript_free(Transcript *transcript);
+
+/* The shell runs the command with the path as a further argument, in a session of its own, with no terminal
+ * and no input. Cancelling ends it and its children. */
+bool command_run(const char *command, const char *path, Transcript *transcript, const atomic_bool *cancel,
+                 Error *error);

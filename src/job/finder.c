@@ -1,0 +1,104 @@
+#include "job/finder.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "format/fingerprint.h"
+#include "format/model_files.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool has_content(const char *path, Wanted wanted)
+{
+    struct stat status;
+    TensorFile file;
+    Error ignored;
+    if (stat(path, &status) != 0 || (uint64_t)status.st_size != wanted.size ||
+        !tensor_file_open(&file, path, &ignored))
+        return false;
+    Fingerprint fingerprint;
+    bool same =
+        fingerprint_file(&file, &fingerprint, &ignored) && strcmp(fingerprint.text, wanted.fingerprint) == 0;
+    tensor_file_close(&file);
+    return same;
+}
+
+static bool has_name(const char *path, Wanted wanted)
+{
+    const char *rest = after_prefix(path_name(path), wanted.name);
+    return rest && (!*rest || (!wanted.fingerprint && rest == path_extension(path)));
+}
+
+static void list_files(Finder *finder, const char *beside)
+{
+    Error error;
+    if (finder->listed)
+        return;
+    finder->listed = true;
+    model_files_list(beside, false, &finder->files, &error);
+    model_files_list(".", false, &finder->files, &error);
+    for (size_t i = 0; i < finder->folders->count; i++)
+        if (!path_is_folder(finder->folders->items[i]))
+            lines_add(finder->warnings, "the model folder %s is missing", finder->folders->items[i]);
+        else if (!model_files_list(finder->folders->items[i], true, &finder->files, &error))
+            lines_add(finder->warnings, "%s", error.message);
+}
+
+/* An output that replaced its input has that input's name. */
+static bool is_candidate(const Finder *finder, const char *path)
+{
+    return path_exists(path) && !path_is_same_file(path, finder->recipe_path);
+}
+
+static const char *search(Finder *finder, Wanted wanted, const char *expected)
+{
+    const Lines *files = &finder->files;
+    for (int renamed = 0; wanted.fingerprint && renamed < 2; renamed++)
+        for (size_t i = 0; i < files->count; i++)
+            if (has_name(files->items[i], wanted) != renamed && has_content(files->items[i], wanted)) {
+                if (renamed)
+                    lines_add(finder->warnings, "%s was found as %s", wanted.name, files->items[i]);
+                return files->items[i];
+            }
+    const char *namesake = is_candidate(finder, expected) ? expected : NULL;
+    for (size_t i = 0; !namesake && i < files->count; i++)
+        if (has_name(files->items[i], wanted) && is_candidate(finder, files->items[i]))
+            namesake = files->items[i];
+    if (namesake && wanted.fingerprint)
+        lines_add(finder->warnings, "%s has changed since the recipe was made, so the result will differ",
+                  namesake);
+    return namesake;
+}
+
+const char *finder_find(Finder *finder, Wanted wanted, Error *error)
+{
+    if (strchr(wanted.name, '/') || !*wanted.name) {
+        error_set(error, ERROR_FAILED, "the input \"%.200s\" is not a file's name", wanted.name);
+        return NULL;
+    }
+    const char *path = finder->recipe_path;
+    const char *beside = arena_printf(&finder->arena, "%.*s", (int)(path_name(path) - path), path);
+    const char *expected = beside ? arena_printf(&finder->arena, "%s%s", beside, wanted.name) : NULL;
+    if (!expected) {
+        error_set_memory(error);
+        return NULL;
+    }
+    if (wanted.fingerprint && has_content(expected, wanted))
+        return expected;
+    list_files(finder, *beside ? beside : ".");
+    const char *found = search(finder, wanted, expected);
+    if (found)
+        return found;
+    error_set(error, ERROR_FAILED,
+              "its input %.200s is not found beside it, here or in the model folders; "
+              "`sdbench settings add-folder DIR` adds one",
+              wanted.name);
+    lines_add(finder->lenient ? finder->warnings : NULL, "%.200s is not found", wanted.name);
+    return finder->lenient ? "" : NULL;
+}
+
+void finder_free(Finder *finder)
+{
+    lines_free(&finder->files);
+    arena_free(&finder->arena);
+}

@@ -1,0 +1,241 @@
+#include "job/history.h"
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "base/thread.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#define HEADING "{\"format\":\"sdbench-job\",\"version\":1}\n"
+#define RECORD_EXTENSION ".jsonl"
+#define CANCEL_EXTENSION ".cancel"
+#define PROGRESS_SECONDS 0.5
+
+enum {
+    FORMAT_VERSION = 1,
+    KEPT_JOBS = 200,
+    MAX_RECORD_BYTES = 16 << 20,
+    MAX_LINE_VALUES = 10000,
+    MAX_ATTEMPTS = 1000
+};
+
+static char *file_of(unsigned id, const char *extension, Error *error)
+{
+    char name[48] = "";
+    append(name, sizeof name, "jobs/%u%s", id, extension);
+    return path_in_xdg(XDG_STATE, name, error);
+}
+
+static void remove_file(unsigned id, const char *extension)
+{
+    Error ignored;
+    char *path = file_of(id, extension, &ignored);
+    if (path)
+        unlink(path);
+    free(path);
+}
+
+static bool is_held(unsigned id)
+{
+    Error ignored;
+    char *path = file_of(id, RECORD_EXTENSION, &ignored);
+    int fd = path ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    bool held = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return held;
+}
+
+typedef struct {
+    unsigned *items; /* ascending */
+    size_t count;
+} Ids;
+
+static int compare_ids(const void *a, const void *b)
+{
+    return (*(const unsigned *)a > *(const unsigned *)b) - (*(const unsigned *)a < *(const unsigned *)b);
+}
+
+static bool list_ids(Ids *ids, bool create, Error *error)
+{
+    *ids = (Ids){0};
+    char *folder = path_in_xdg(XDG_STATE, "jobs", error);
+    bool ok = folder && (!create || path_make_folders(folder, NULL, error));
+    DIR *directory = ok ? opendir(folder) : NULL;
+    ok = ok && (directory || errno == ENOENT || fail_errno(error, "%s", folder));
+    free(folder);
+    for (struct dirent *entry; directory && (entry = readdir(directory));) {
+        char *end;
+        unsigned long id = strtoul(entry->d_name, &end, 10);
+        if (id > 0 && id < 1000000000 && strcmp(end, RECORD_EXTENSION) == 0 &&
+            ARRAY_GROW(ids->items, ids->count))
+            ids->items[ids->count++] = (unsigned)id;
+    }
+    if (directory)
+        closedir(directory);
+    sort_unless_sorted(ids->items, ids->count, sizeof *ids->items, compare_ids);
+    return ok;
+}
+
+/* One write, so that a reader sees whole lines or a last one without its end. */
+static void append_record(Job *job, bool whole, const char *heading)
+{
+    JobRecord record;
+    record_of_job(job, whole, &record);
+    cJSON *json = record_to_json(&record, whole);
+    char *text = json ? json_print(json, false) : NULL;
+    if (text)
+        dprintf(job->history.fd, "%s%s\n", heading, text);
+    job->history.state = record.state;
+    job->history.written_at = clock_seconds();
+    free(text);
+    cJSON_Delete(json);
+    record_free(&record);
+}
+
+/* Creating the file is what takes the number, so two processes never get the same. */
+static int claim(unsigned *id)
+{
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        Error ignored;
+        char *path = file_of(++*id, RECORD_EXTENSION, &ignored);
+        int fd = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+        bool taken = path && fd < 0 && errno == EEXIST;
+        free(path);
+        if (!taken)
+            return fd;
+    }
+    return -1;
+}
+
+void history_begin(Job *job, unsigned fallback_id)
+{
+    Ids ids;
+    Error ignored;
+    bool listed = list_ids(&ids, true, &ignored);
+    unsigned id = GREATER(ids.count ? ids.items[ids.count - 1] : 0, fallback_id - 1);
+    for (size_t i = 0; i + KEPT_JOBS <= ids.count; i++)
+        if (!is_held(ids.items[i]))
+            remove_file(ids.items[i], RECORD_EXTENSION);
+    free(ids.items);
+    job->history.fd = listed ? claim(&id) : -1;
+    job->id = job->history.fd >= 0 ? id : fallback_id;
+    if (job->history.fd < 0)
+        return;
+    flock(job->history.fd, LOCK_EX);
+    remove_file(id, CANCEL_EXTENSION);
+    append_record(job, true, HEADING);
+}
+
+bool history_follow(Job *job)
+{
+    if (job->history.fd < 0)
+        return false;
+    JobState state = job->state;
+    if (state != job->history.state ||
+        (state == JOB_WRITING && clock_seconds() > job->history.written_at + PROGRESS_SECONDS))
+        append_record(job, state != job->history.state, "");
+    if (job->history.state >= JOB_DONE) {
+        close(job->history.fd);
+        job->history.fd = -1;
+        remove_file(job->id, CANCEL_EXTENSION);
+        return false;
+    }
+    Error ignored;
+    char *request = file_of(job->id, CANCEL_EXTENSION, &ignored);
+    bool asked = request && path_exists(request);
+    free(request);
+    return asked;
+}
+
+static void note_killed(JobRecord *record)
+{
+    free(record->error);
+    record->error = strdup(record->state == JOB_COMMAND
+                               ? "its process was killed while the command ran; the output is written"
+                           : record->state == JOB_SYNCING
+                               ? "its process was killed at the very end; the output is whole if it is there"
+                               : "its process was killed, or the machine stopped; nothing was written");
+    record->state = JOB_FAILED;
+    record->seconds = -1;
+    Lines details = {0};
+    lines_add(&details, "%-8s %s", "error", record->error ? record->error : "killed");
+    lines_extend(&details, &record->details);
+    lines_free(&record->details);
+    record->details = details;
+}
+
+bool history_read_one(unsigned id, JobRecord *record, Error *error)
+{
+    *record = (JobRecord){.id = id, .seconds = -1};
+    bool held = is_held(id); /* first, so that what is then read of a free file is final */
+    char *path = file_of(id, RECORD_EXTENSION, error);
+    size_t size;
+    char *text =
+        path && (path_exists(path) || fail(error, "there is no job %u; `sdbench jobs` lists them", id))
+            ? file_read_all(path, MAX_RECORD_BYTES, &size, error)
+            : NULL;
+    bool ok = text != NULL;
+    for (char *rest = text; ok && rest;) {
+        Error ignored;
+        cJSON *json = json_parse(strsep(&rest, "\n"), MAX_LINE_VALUES, &ignored);
+        ok = !(cJSON_GetNumberValue(json_get(json, "version")) > FORMAT_VERSION) ||
+             fail(error, "%s is from a newer sdbench", path);
+        record_update(record, json);
+        cJSON_Delete(json);
+    }
+    ok = ok && (*record->operation || fail(error, "%s holds no job", path));
+    if (ok && !held && record->state < JOB_DONE)
+        note_killed(record);
+    if (!ok)
+        record_free(record);
+    free(text);
+    free(path);
+    return ok;
+}
+
+bool history_read(History *history, Error *error)
+{
+    *history = (History){0};
+    Ids ids;
+    bool ok = list_ids(&ids, false, error) &&
+              ((history->items = calloc(ids.count + 1, sizeof(JobRecord))) || fail_memory(error));
+    Error ignored;
+    for (size_t i = 0; ok && i < ids.count; i++)
+        history->count += history_read_one(ids.items[i], &history->items[history->count], &ignored);
+    free(ids.items);
+    return ok;
+}
+
+void history_free(History *history)
+{
+    for (size_t i = 0; i < history->count; i++)
+        record_free(&history->items[i]);
+    free(history->items);
+    *history = (History){0};
+}
+
+bool history_cancel(unsigned id, Error *error)
+{
+    JobRecord record;
+    if (!history_read_one(id, &record, error))
+        return false;
+    JobState state = record.state;
+    record_free(&record);
+    if (state >= JOB_DONE)
+        return fail(error, "job %u has ended already: %s", id, job_state_word(state));
+    char *path = file_of(id, CANCEL_EXTENSION, error);
+    bool ok = path && output_save(path, "", 0, (OutputPolicy){.replace = true}, error);
+    free(path);
+    return ok;
+}

@@ -1,0 +1,29 @@
+/* The settings file: the user's model folders, and defaults for a few options. */
+#pragma once
+
+#include "base/json.h"
+#include "ops/settings.h"
+
+#define PREFERENCES_FILE "settings.json"
+
+typedef struct {
+    Lines folders;
+    Settings defaults;
+} Preferences;
+
+/* The options that can have a default. Ends with NULL. */
+extern const char *const preference_options[];
+
+/* A missing file is empty. Call preferences_free() whatever the result; after a failure they are empty too.
+ */
+bool preferences_load(Preferences *preferences, Error *error);
+void preferences_free(Preferences *preferences);
+
+/* Sets the options that the settings take and were not given. */
+bool preferences_apply(const Preferences *preferences, Settings *settings, Error *error);
+
+/* These change the file under a lock. A NULL value removes the default. */
+bool preferences_set(const char *option, const char *value, Error *error);
+bool preferences_keep_folder(const char *folder, bool keep, Error *error);
+
+cJSON *preferences_to_json(const Preferences *preferences);

@@ -1,0 +1,158 @@
+#include "ops/survey/fit.h"
+
+#include "compute/reduce.h"
+#include "ops/survey/forecast.h"
+
+#include <string.h>
+
+/* Two directions whose squared sine is smaller cannot be told apart. */
+#define PARALLEL 1e-9
+
+/* The inner product of x[p] - x[q] and x[r] - x[s]. */
+static double inner(const Distances *sums, int p, int q, int r, int s)
+{
+    const int pairs[4][2] = {{p, s}, {q, r}, {p, r}, {q, s}};
+    double twice = 0;
+    for (int i = 0; i < 4; i++)
+        if (pairs[i][0] != pairs[i][1])
+            twice += (i < 2 ? 1 : -1) * sums->between[EITHER_PAIR(pairs[i][0], pairs[i][1])];
+    return twice / 2;
+}
+
+/* Where the merged model lies from A, in steps of B - A and C - A. A step that cannot be told is NaN. */
+static void project_on_plane(const Distances *sums, int merged, double *b, double *c)
+{
+    double bb = inner(sums, 1, 0, 1, 0), cc = inner(sums, 2, 0, 2, 0), bc = inner(sums, 1, 0, 2, 0);
+    double mb = inner(sums, merged, 0, 1, 0), mc = inner(sums, merged, 0, 2, 0), area = bb * cc - bc * bc;
+    bool plane = area > PARALLEL * bb * cc;
+    *b = plane ? (mb * cc - mc * bc) / area : bb > 0 ? mb / bb : NAN;
+    *c = plane ? (mc * bb - mb * bc) / area : bb == 0 && cc > 0 ? mc / cc : NAN;
+}
+
+static double or_zero(double value)
+{
+    return isnan(value) ? 0 : value;
+}
+
+static double misfit(const Distances *sums, const Blend *blend, int merged)
+{
+    double weights[MAX_COMPARED] = {0};
+    memcpy(weights, blend->weight, (size_t)merged * sizeof *weights);
+    weights[merged] = -1;
+    return distances_of_sum(sums, weights, merged + 1);
+}
+
+/* Returns the squared distance that is left. */
+static double solve_block(const Distances *sums, const Method *method, int merged, double *alpha,
+                          double *beta)
+{
+    *beta = NAN;
+    if (method->uses_beta) {
+        project_on_plane(sums, merged, alpha, beta);
+        Blend blend = {.weight = {1 - or_zero(*alpha) - or_zero(*beta), or_zero(*alpha), or_zero(*beta)}};
+        /* sum_twice gives B a share of what C leaves. */
+        double share = method->blend(1, or_zero(*beta)).weight[1];
+        *alpha = fabs(share) > 1e-4 ? *alpha / share : NAN;
+        return misfit(sums, &blend, merged);
+    }
+    int from = method->blend(1, 0).difference ? 2 : 0;
+    double length = inner(sums, 1, from, 1, from);
+    *alpha = length > 0 ? inner(sums, merged, 0, 1, from) / length : NAN;
+    Blend blend = method->blend(or_zero(*alpha), 0);
+    return misfit(sums, &blend, merged);
+}
+
+static double ratio(double left, double moved)
+{
+    return left > 0 ? sqrt(left / moved) : 0;
+}
+
+/* Many merges have a VAE baked in. If the rest of its block is explained far better without it, it is one. */
+static double reconsider_vae(const Distances *rest, const Distances *vae, int merged, double left, int block,
+                             Fit *fit)
+{
+    double alpha, beta, without = solve_block(rest, fit->method, merged, &alpha, &beta);
+    Blend blend = fit->method->blend(or_zero(alpha), or_zero(beta));
+    double to_a = vae->between[PAIR(0, merged)], to_b = vae->between[PAIR(1, merged)],
+           blended = misfit(vae, &blend, merged);
+    if (isnan(alpha) || without >= left / 10 || blended < 1e-4 * fmax(to_a, to_b) ||
+        blended <= 1e-6 * vae->squares[merged])
+        return left;
+    fit->alpha[block] = alpha;
+    fit->beta[block] = beta;
+    double nearest = fmin(to_a, to_b);
+    fit->vae = nearest >= blended / 10 ? "other" : to_a <= to_b ? "a" : "b";
+    return without + fmin(nearest, blended);
+}
+
+static void solve(const Survey *survey, const Method *method, Fit *fit)
+{
+    *fit = (Fit){.method = method, .vae = "blend"};
+    int merged = survey->inputs - 1;
+    double all_left = 0, all_moved = 0;
+    for (int block = 0; block < survey->blocks.count; block++) {
+        Distances rest = {0}, vae = {0};
+        for (size_t i = 0; i < survey->count; i++)
+            if (survey->tensors[i].block == block)
+                distances_add(survey->tensors[i].entry->part == PART_VAE ? &vae : &rest,
+                              survey_sums(survey, i));
+        Distances whole = rest;
+        distances_add(&whole, &vae);
+        double left = solve_block(&whole, method, merged, &fit->alpha[block], &fit->beta[block]);
+        if (vae.squares[merged] > 0)
+            left = reconsider_vae(&rest, &vae, merged, left, block, fit);
+        fit->residuals[block] = ratio(left, whole.between[PAIR(0, merged)]);
+        all_left += left;
+        all_moved += whole.between[PAIR(0, merged)];
+    }
+    fit->residual = ratio(all_left, all_moved);
+}
+
+/* weighted_subtraction has only the product of its weights to show, and is a weighted sum anyway. */
+static bool can_fit(const Method *method, int parents)
+{
+    return method->inputs <= parents && (!method->uses_beta || method->inputs == MAX_TERMS);
+}
+
+bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *error)
+{
+    int parents = survey->inputs - 1;
+    if (method && !can_fit(method, parents))
+        return method->inputs > parents
+                   ? fail_usage(error, "%s takes three parents", method->choice.name)
+                   : fail_usage(error, "%s's two weights cannot be told apart; fit weighted_sum",
+                                method->choice.name);
+    solve(survey, method ? method : merge_methods, fit);
+    /* The two methods with a beta reach the same results, and the later one's weights are the shares. */
+    for (const Method *other = merge_methods + 1; !method && other->choice.name; other++) {
+        if (!can_fit(other, parents))
+            continue;
+        Fit trial;
+        solve(survey, other, &trial);
+        if (trial.residual < 0.9 * fit->residual - 1e-6 ||
+            (fit->method->uses_beta && trial.residual <= fit->residual * (1 + 1e-6)))
+            *fit = trial;
+    }
+    return true;
+}
+
+const char *fit_verdict(const Fit *fit, const Survey *survey)
+{
+    int merged = survey->inputs - 1;
+    Distances all = {0};
+    for (size_t i = 0; i < survey->count; i++)
+        distances_add(&all, survey_sums(survey, i));
+    Dtype dtype = model_main_dtype(&survey->models[merged]);
+    double rounding = (dtype == DTYPE_BF16  ? 0x1p-8
+                       : dtype == DTYPE_F16 ? 0x1p-11
+                                            : 0x1p-20) *
+                      distances_norm(&all, merged);
+    if (fit->residual * distances_between(&all, 0, merged) <= rounding || fit->residual < 1e-4)
+        return "these weights explain it, to within rounding";
+    if (strcmp(fit->vae, "other") == 0 && fit->residuals[survey->blocks.count / 2] < 0.1)
+        return "these weights explain it, but for a VAE from elsewhere";
+    return fit->residual < 0.1 ? "these weights nearly explain it"
+           : fit->residual < 0.7
+               ? "these weights explain only part of it; it may have another parent, or weights within blocks"
+               : "it is no merge of these models";
+}

@@ -1,0 +1,19 @@
+/* The block weights that best explain a merged model by its parents, by least squares. */
+#pragma once
+
+#include "ops/merge/methods.h"
+#include "ops/survey/survey.h"
+
+typedef struct {
+    const Method *method;
+    double alpha[MAX_BLOCKS], beta[MAX_BLOCKS]; /* NaN where the parents do not differ enough to tell */
+    double residuals[MAX_BLOCKS], residual;     /* ‖fit - merged‖ / ‖merged - A‖ */
+    const char *vae;                            /* "blend", "a", "b" or "other" */
+} Fit;
+
+/* The survey is exact, and its last model is the merged one. Without a method, the simplest that explains it
+ * as well as any is chosen. */
+bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *error);
+
+/* "explains it to within rounding", and so on. */
+const char *fit_verdict(const Fit *fit, const Survey *survey);

@@ -1,0 +1,179 @@
+#include "ui/importer.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "job/job_file.h"
+#include "model/weights.h"
+#include "ops/survey/fit.h"
+#include "ui/composer.h"
+#include "ui/screens.h"
+#include "ui/surveyor.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Either way it ends with a recipe. The last of its paths is the file that was asked about. */
+typedef struct Import {
+    Surveyor surveyor;
+    bool fitting, quietly;
+    Lines folders, warnings;
+    Recipes recipes;
+    char remark[256];
+} Import;
+
+static const char *path_of(const Import *import)
+{
+    return import->surveyor.paths.items[import->surveyor.paths.count - 1];
+}
+
+static bool read_recipe(Chore *chore, Error *error)
+{
+    Import *import = (Import *)chore;
+    return job_file_read(path_of(import), &import->folders, !import->quietly, &import->recipes,
+                         &import->warnings, error);
+}
+
+/* Where a weight cannot be told, any will do. */
+static bool set_fitted(Settings *settings, const char *option, double *weights, int count, Error *error)
+{
+    for (int i = 0; i < count; i++)
+        weights[i] = isnan(weights[i]) ? 0 : round(weights[i] * 1e4) / 1e4 + 0.0;
+    char *text = weights_print(weights, count);
+    bool ok = text ? settings_set(settings, option, text, error) : fail_memory(error);
+    free(text);
+    return ok;
+}
+
+static bool fit_recipe(Chore *chore, Error *error)
+{
+    Import *import = (Import *)chore;
+    Survey *survey = &import->surveyor.survey;
+    const Lines *paths = &import->surveyor.paths;
+    Fit fit;
+    Recipe *recipe = survey_open(survey, paths->items, (int)paths->count, error) &&
+                             surveyor_measure(&import->surveyor, error) &&
+                             fit_solve(survey, NULL, &fit, error)
+                         ? recipes_add(&import->recipes, error)
+                         : NULL;
+    if (!recipe)
+        return false;
+    *recipe = recipe_for(&merge_operation);
+    append(import->remark, sizeof import->remark, "residual %.2f%%: %s", 100 * fit.residual,
+           fit_verdict(&fit, survey));
+    Settings *settings = &recipe->settings;
+    bool ok =
+        settings_set(settings, "method", fit.method->choice.name, error) &&
+        set_fitted(settings, "alpha", fit.alpha, survey->blocks.count, error) &&
+        (!fit.method->uses_beta || set_fitted(settings, "beta", fit.beta, survey->blocks.count, error)) &&
+        settings_set(settings, "vae", strcmp(fit.vae, "other") == 0 ? path_of(import) : fit.vae, error);
+    for (size_t i = 0; ok && i + 1 < paths->count; i++)
+        ok = settings_add_operand(settings, paths->items[i], error);
+    return ok;
+}
+
+static void destroy(Chore *chore)
+{
+    Import *import = (Import *)chore;
+    lines_free(&import->folders);
+    lines_free(&import->warnings);
+    recipes_free(&import->recipes);
+    surveyor_destroy(chore);
+}
+
+static void start(App *app, const char *const *paths, int count, bool quietly)
+{
+    Import *import =
+        surveyor_new(sizeof *import, paths, count, &((Composer *)app->screens[SCREEN_MERGE])->settings);
+    if (!import)
+        return;
+    import->fitting = count > 1;
+    import->quietly = quietly;
+    import->surveyor.chore.run = import->fitting ? fit_recipe : read_recipe;
+    import->surveyor.chore.destroy = destroy;
+    lines_extend(&import->folders, &app->preferences.folders);
+    chore_drop((Chore *)app->import);
+    app->import = import;
+    chore_start(&app->chores, &import->surveyor.chore);
+}
+
+void importer_open_recipe(App *app, const char *path, bool quietly)
+{
+    start(app, &path, 1, quietly);
+}
+
+void importer_fit(App *app, const char *path)
+{
+    const char *paths[MAX_COMPARED];
+    int count = 0;
+    for (; count < PICK_COUNT && app->picks.slots[count].path &&
+           !path_is_same_file(app->picks.slots[count].path, path);
+         count++)
+        paths[count] = app->picks.slots[count].path;
+    paths[count++] = path;
+    if (count > 2)
+        start(app, paths, count, false);
+    else
+        app_say(app, STYLE_WARNING,
+                "first pick its parents with a and b (and c), then press f on the merged model");
+}
+
+static bool take_inputs(App *app, const Recipe *recipe, Lines *warnings, Error *error)
+{
+    const Lines *paths = &recipe->settings.operands;
+    if (recipe->operation == &rescale_operation)
+        return !paths->count || !*paths->items[0] || lora_screen_open(app, paths->items[0], true, error);
+    for (int slot = 0; slot < PICK_COUNT; slot++) {
+        const char *path = (size_t)slot < paths->count && *paths->items[slot] ? paths->items[slot] : NULL;
+        if (!picks_set(&app->picks, slot, path, error)) {
+            lines_add(warnings, "%s", error->message);
+            picks_set(&app->picks, slot, NULL, error);
+        }
+    }
+    if (!app->picks.slots[0].path)
+        picks_suit_weights(&app->picks, settings_text(&recipe->settings, "alpha"));
+    return true;
+}
+
+static bool apply(App *app, Import *import, Error *error)
+{
+    const Recipe *recipe = import->recipes.items;
+    ScreenId screen = recipe->operation == &merge_operation     ? SCREEN_MERGE
+                      : recipe->operation == &rescale_operation ? SCREEN_LORA
+                                                                : SCREEN_TOOLS;
+    Panel *panel = app->screens[screen];
+    if (screen == SCREEN_TOOLS ? !tools_screen_load(app, recipe, error)
+                               : !take_inputs(app, recipe, &import->warnings, error))
+        return false;
+    panel->type->update(panel); /* which gives the sliders the inputs' blocks */
+    if (screen != SCREEN_TOOLS &&
+        !composer_load((Composer *)panel, &recipe->settings, &import->warnings, error))
+        return false;
+    app_show(app, screen);
+    char text[sizeof app->message] = "";
+    append(text, sizeof text, import->fitting ? "fitted %s; %s" : "opened the recipe of %s%s",
+           path_name(path_of(import)), import->remark);
+    for (size_t i = 0; i < import->warnings.count; i++)
+        append(text, sizeof text, "; %s", import->warnings.items[i]);
+    app_say(app, import->warnings.count ? STYLE_WARNING : STYLE_GOOD, "%s", text);
+    return true;
+}
+
+void importer_update(App *app)
+{
+    Import *import = app->import;
+    Chore *chore = (Chore *)import;
+    if (!import || app->dialog)
+        return;
+    if (!chore_is_over(chore)) {
+        if (import->fitting)
+            app_say(app, STYLE_DIM, "fitting %s… %d%%", path_name(path_of(import)),
+                    (int)(100 * progress_fraction(&chore->progress)));
+        return;
+    }
+    if (!(chore->ok && apply(app, import, &chore->error)) && !import->quietly)
+        app_complain(app, &chore->error);
+    chore_drop(chore);
+    app->import = NULL;
+    app->touched = true;
+}

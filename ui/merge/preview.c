@@ -1,0 +1,66 @@
+#include "ui/merge/preview.h"
+
+#include "ui/app.h"
+
+bool preview_paths(const App *app, int count, const char *paths[MAX_TERMS])
+{
+    bool complete = true;
+    for (int i = 0; i < count; i++)
+        complete &= (paths[i] = app->picks.slots[i].path) != NULL;
+    return complete;
+}
+
+static void follow_picks(Preview *preview, const Composer *composer, int inputs)
+{
+    App *app = composer->base.panel.app;
+    const char *paths[MAX_TERMS];
+    bool complete = preview_paths(app, inputs, paths);
+    DeviceChoice device = {0};
+    Error ignored;
+    device_parse(settings_text(&composer->settings, "device"), &device, &ignored);
+    const Surveyor *present = preview->surveyor;
+    bool failed = present && chore_is_over(&present->chore) && !present->chore.ok;
+    if (present && (!complete || !surveyor_is_current(present, paths, inputs, preview->look_again) ||
+                    (failed && device.kind != present->device.kind))) {
+        chore_drop(&preview->surveyor->chore);
+        preview->surveyor = NULL;
+        preview->settled = false;
+    }
+    preview->look_again = false;
+    if (complete && !preview->surveyor &&
+        (preview->surveyor = surveyor_new(sizeof(Surveyor), paths, inputs, &composer->settings)))
+        chore_start(&app->chores, &preview->surveyor->chore);
+}
+
+static bool same_in_block(const Mix *a, const Mix *b, int block)
+{
+    bool same = a->vae == b->vae && a->clip == b->clip && a->prune == b->prune;
+    for (int k = 0; k < MAX_TERMS; k++)
+        same &= a->blends[block].weight[k] == b->blends[block].weight[k];
+    return same;
+}
+
+void preview_update(Preview *preview, const Composer *composer, int inputs)
+{
+    follow_picks(preview, composer, inputs);
+    const Sliders *sliders = &composer->base.sliders;
+    const Survey *survey = preview->surveyor && preview->surveyor->opened ? &preview->surveyor->survey : NULL;
+    Mix mix;
+    Error ignored;
+    preview->known =
+        survey && (survey->exact || survey->sampled) && survey->blocks.count == sliders->blocks.count &&
+        mix_init(&mix, &composer->settings, &sliders->blocks, sliders_curve(sliders, CURVE_ALPHA)->values,
+                 sliders_curve(sliders, CURVE_BETA)->values, &ignored);
+    if (!preview->known)
+        return;
+    /* Clipping is worked out on the sample, so only the blocks that moved are done again. */
+    bool settled = survey->exact && survey->sampled;
+    preview->total = (Forecast){0};
+    for (int i = 0; i < survey->blocks.count; i++) {
+        if (!preview->settled || !same_in_block(&mix, &preview->mix, i))
+            preview->blocks[i] = forecast_block(survey, &mix, i);
+        forecast_add(&preview->total, &preview->blocks[i]);
+    }
+    preview->mix = mix;
+    preview->settled = settled;
+}

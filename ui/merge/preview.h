@@ -1,0 +1,28 @@
+/* What the merge on the screen would give, kept up with the picks and the sliders. */
+#pragma once
+
+#include "ops/survey/forecast.h"
+#include "ui/composer.h"
+#include "ui/surveyor.h"
+
+/* A zeroed Preview is empty. */
+typedef struct {
+    Surveyor *surveyor; /* NULL while a model is missing */
+    bool look_again;    /* the files may have changed */
+    bool known;         /* what follows is of the present merge */
+    bool settled;       /* and of a finished survey */
+    Mix mix;
+    Forecast blocks[MAX_BLOCKS], total;
+} Preview;
+
+/* The paths of the first `count` picks, or false if one is missing. */
+bool preview_paths(const App *app, int count, const char *paths[MAX_TERMS]);
+
+void preview_update(Preview *preview, const Composer *composer, int inputs);
+
+/* preview_view.c */
+void preview_fill_gauges(const Preview *preview, const Sliders *sliders, SliderExtras *extras);
+void preview_draw_result(const Preview *preview, Rect row);
+
+/* How far each block would move from A. */
+void preview_draw_chart(const Preview *preview, const Sliders *sliders, Rect area);

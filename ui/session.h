@@ -1,0 +1,21 @@
+/* The picks, sliders and options, saved after every change and restored by the next session. */
+#pragma once
+
+#include "base/json.h"
+#include "ui/app.h"
+#include "ui/errand.h"
+
+/* A zeroed Session is idle. */
+typedef struct {
+    Errand errand;
+    cJSON *pending; /* the errand's */
+    char *saved;    /* the text of the last state that was restored or saved */
+    bool foreign;   /* the file is from a newer release, and is left alone */
+} Session;
+
+/* What the command line named comes first: `keep_picks` and `keep_lora`. With `go_back`, so does the screen.
+ */
+void session_restore(Session *session, App *app, bool keep_picks, bool keep_lora, bool go_back);
+
+/* Starts saving if the state has changed. With `last`, finishes that and frees the session. */
+void session_update(Session *session, App *app, bool last);

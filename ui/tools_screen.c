@@ -1,0 +1,218 @@
+/* The Tools screen: a form for any operation. It knows none of them, only their tables. */
+#include "base/text.h"
+#include "ui/dialogs.h"
+#include "ui/form.h"
+#include "ui/output_name.h"
+#include "ui/screens.h"
+#include "ui/verdict.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_OPERATIONS = 32,
+    VERDICT_ROWS = 3
+};
+
+typedef struct {
+    Form form;
+    int count, current;
+    Settings settings[MAX_OPERATIONS]; /* each operation keeps its own */
+    Planner planner;
+    bool stale;
+} ToolsScreen;
+
+static void mark_stale(Panel *panel)
+{
+    ((ToolsScreen *)panel)->stale = true;
+}
+
+static void choose(Panel *panel, int index)
+{
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    screen->current = index;
+    form_fill(&screen->form, &screen->settings[index], operations[index], LIST(NULL));
+    mark_stale(panel);
+}
+
+static bool add_operands(const ToolsScreen *screen, Settings *settings, Error *error)
+{
+    const Form *form = &screen->form;
+    const Lines *typed = &form->settings->operands;
+    lines_free(&settings->operands);
+    for (int i = 0; i < form->operand_count; i++) {
+        const char *path = (size_t)i < typed->count ? typed->items[i] : "";
+        if (*path ? !settings_add_operand(settings, path, error)
+                  : !form->operands[i].optional &&
+                        !fail(error, "%s is needed: press Enter on it", form->operands[i].name))
+            return false;
+    }
+    return true;
+}
+
+static bool name_output(const App *app, Settings *settings, Error *error)
+{
+    if (!option_find(settings->tables, "output"))
+        return true;
+    if (!settings_given(settings, "output"))
+        return fail(error, "the output is needed: press Enter on it");
+    char *path = output_name_for(settings_text(settings, "output"), settings, &app->queue);
+    bool ok = path ? settings_set(settings, "output", path, error) : fail_memory(error);
+    free(path);
+    return ok;
+}
+
+static bool build_recipe(const ToolsScreen *screen, Recipe *recipe, Error *error)
+{
+    *recipe = recipe_for(operations[screen->current]);
+    if (settings_copy(&recipe->settings, screen->form.settings, error) &&
+        add_operands(screen, &recipe->settings, error) &&
+        name_output(screen->form.panel.app, &recipe->settings, error))
+        return true;
+    settings_free(&recipe->settings);
+    return false;
+}
+
+static void update(Panel *panel)
+{
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    if (!planner_collect(&screen->planner) || !screen->stale || panel->app->current != SCREEN_TOOLS)
+        return;
+    screen->stale = false;
+    Recipe recipe;
+    Error error;
+    if (build_recipe(screen, &recipe, &error))
+        planner_start(&screen->planner, recipe, panel->app->wake_fd);
+    else
+        planner_refuse(&screen->planner, error.message);
+}
+
+static void run(Panel *panel, int as_command)
+{
+    Recipe recipe;
+    Error error;
+    bool ok = build_recipe((ToolsScreen *)panel, &recipe, &error);
+    if (ok && as_command) {
+        command_view_open(panel, recipe);
+        return;
+    }
+    if (!ok || !queue_add(&panel->app->queue, &recipe, true, &error))
+        app_complain(panel->app, &error);
+    settings_free(&recipe.settings);
+    mark_stale(panel);
+}
+
+static void step(Panel *panel, int by)
+{
+    const ToolsScreen *screen = (ToolsScreen *)panel;
+    choose(panel, (screen->current + by + screen->count) % screen->count);
+}
+
+static void ask_for_operation(Panel *panel, int unused)
+{
+    (void)unused;
+    const ToolsScreen *screen = (ToolsScreen *)panel;
+    Menu menu = {.title = "Operation", .count = screen->count, .cursor = screen->current, .choose = choose};
+    for (int i = 0; i < screen->count; i++) {
+        append(menu.items[i].label, sizeof menu.items[i].label, "%s", operations[i]->name);
+        append(menu.items[i].detail, sizeof menu.items[i].detail, "%s", operations[i]->summary);
+    }
+    menu_open(panel, &menu);
+}
+
+/* An operation on LoRAs starts from the one that is open, and any other from the picks. */
+static void take_picks(Panel *panel, int unused)
+{
+    (void)unused;
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    const App *app = panel->app;
+    bool lora = starts_with(operations[screen->current]->name, "lora ");
+    int count = LESSER(lora ? 1 : PICK_COUNT, screen->form.operand_count) *
+                (operations[screen->current]->min_operands > 0);
+    Error ignored;
+    for (int i = 0; i < count; i++) {
+        const char *path = lora ? lora_screen_path(app) : app->picks.slots[i].path;
+        settings_set_operand(screen->form.settings, (size_t)i, path ? path : "", &ignored);
+    }
+    mark_stale(panel);
+}
+
+static void show_plan(Panel *panel, int unused)
+{
+    (void)unused;
+    verdict_show(panel, &((ToolsScreen *)panel)->planner.latest);
+}
+
+static void draw(Panel *panel, Rect area)
+{
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    Pen pen = pen_at(rect_take_top(&area, 1), 0);
+    pen_put(&pen, STYLE_ACCENT, " m ");
+    int first = screen->current;
+    for (int room = area.width / 2; first > 0 && (room -= text_columns(operations[first - 1]->name) + 2) > 0;)
+        first--;
+    for (int i = first; i < screen->count; i++)
+        pen_put(&pen, i == screen->current ? STYLE_CURSOR : STYLE_PLAIN, " %s ", operations[i]->name);
+    draw_rule(rect_take_top(&area, 1), 0, operations[screen->current]->summary);
+    int spare = area.height - screen->form.list.count - 1;
+    form_draw(&screen->form, rect_take_top(&area, area.height - 1 - GREATER(spare, VERDICT_ROWS - 1)));
+    draw_rule(rect_take_top(&area, 1), 0, NULL);
+    verdict_draw(&screen->planner.latest, area, spare > VERDICT_ROWS);
+}
+
+static void destroy(Panel *panel)
+{
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    planner_free(&screen->planner);
+    for (int i = 0; i < screen->count; i++)
+        settings_free(&screen->settings[i]);
+}
+
+static const Binding keys[] = {
+    {{'r'}, run, false, "queue the job; a taken name gets a number", "run"},
+    {{'m'}, ask_for_operation, 0, "choose the operation", "operation"},
+    {{'['}, step, -1, "the previous or next operation", NULL},
+    {{']'}, step, 1, NULL, NULL},
+    {{'a'}, take_picks, 0, "fill in the picked models, or the open LoRA", "use picks"},
+    {{'v'}, show_plan, 0, "view the whole plan", NULL},
+    {{'C'}, run, true, "show it as a command line", NULL},
+    {.run = NULL},
+};
+
+static const PanelType tools_type = {.title = "Tools",
+                                     .keys = keys,
+                                     .shared_keys = form_keys,
+                                     .draw = draw,
+                                     .destroy = destroy,
+                                     .mouse = form_mouse,
+                                     .update = update,
+                                     .refresh = mark_stale};
+
+Panel *tools_screen_new(App *app)
+{
+    ToolsScreen *screen = app_new_panel(app, &tools_type, sizeof *screen);
+    if (!screen)
+        return NULL;
+    Error ignored;
+    for (; screen->count < MAX_OPERATIONS && operations[screen->count]; screen->count++) {
+        Settings *settings = &screen->settings[screen->count];
+        *settings = recipe_for(operations[screen->count]).settings;
+        if (option_find(settings->tables, "output"))
+            preferences_apply(&app->preferences, settings, &ignored);
+    }
+    screen->form.owner = &screen->form.panel;
+    screen->form.changed = mark_stale;
+    choose(&screen->form.panel, 0);
+    return &screen->form.panel;
+}
+
+bool tools_screen_load(App *app, const Recipe *recipe, Error *error)
+{
+    ToolsScreen *screen = (ToolsScreen *)app->screens[SCREEN_TOOLS];
+    int index = 0;
+    while (operations[index] != recipe->operation)
+        index++;
+    settings_free(&screen->settings[index]);
+    choose(&screen->form.panel, index);
+    return settings_copy(&screen->settings[index], &recipe->settings, error);
+}
