@@ -120,6 +120,7 @@ libengine_a_SOURCES = \
 	src/ops/option.c src/ops/option.h \
 	src/ops/plan.c src/ops/plan.h \
 	src/ops/settings.c src/ops/settings.h \
+	src/ops/shell_line.c src/ops/shell_line.h \
 	src/ops/survey/cache.c src/ops/survey/cache.h \
 	src/ops/survey/fit.c src/ops/survey/fit.h \
 	src/ops/survey/forecast.c src/ops/survey/forecast.h \

@@ -88,16 +88,18 @@ static void repaint(Panel *panel, int unused)
     app_show(panel->app, panel->app->current);
 }
 
-static void show_help(Panel *panel, int unused)
+void app_show_help(Panel *panel, int unused)
 {
     (void)unused;
     Lines lines = {0};
     lines_add(&lines, "%s", panel->type->title);
     keymap_describe(panel->type->keys, &lines);
     keymap_describe(panel->type->shared_keys, &lines);
-    lines_add(&lines, "%s", "");
-    lines_add(&lines, "Everywhere");
-    keymap_describe(app_keys, &lines);
+    if (!panel->app->dialog) {
+        lines_add(&lines, "%s", "");
+        lines_add(&lines, "Everywhere");
+        keymap_describe(app_keys, &lines);
+    }
     pager_open(panel, "Help", lines, false);
 }
 
@@ -141,7 +143,7 @@ const Binding app_keys[] = {
     {{'\t'}, next_screen, 1, "next or previous screen", NULL},
     {{KEY_BTAB}, next_screen, -1, NULL, NULL},
     {{KEY_CONTROL('L')}, repaint, 0, "repaint, and look at the files again", NULL},
-    {{'?', KEY_F(1)}, show_help, 0, "this help", "help"},
+    {{'?', KEY_F(1)}, app_show_help, 0, "this help", "help"},
     {{'q', KEY_CONTROL('C')}, quit, 0, "quit; asks only if jobs are running", "quit"},
     {.run = NULL},
 };

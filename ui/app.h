@@ -65,6 +65,7 @@ void app_free_panel(Panel *panel);
 void *app_open_dialog(App *app, const PanelType *type, size_t size);
 
 /* Has a binding's signature. The panel is gone afterwards. */
+void app_show_help(Panel *panel, int unused);
 void app_close_dialog(Panel *panel, int unused);
 
 /* The panel that keys go to. */

@@ -37,7 +37,7 @@ static void choose_next_output(Composer *composer)
     char *wanted = wanted_output(composer);
     free(composer->next_output);
     composer->next_output =
-        wanted ? output_name_for(wanted, &composer->settings, &composer->base.panel.app->queue) : NULL;
+        wanted ? output_name_for(wanted, &composer->settings, composer->base.panel.app) : NULL;
     free(wanted);
 }
 
@@ -45,7 +45,7 @@ bool composer_set_weights(const Composer *composer, int curve, Settings *setting
                           Error *error)
 {
     const Sliders *sliders = &composer->base.sliders;
-    char *text = weights_print(sliders_curve(sliders, curve)->values, sliders->blocks.count);
+    char *text = weights_print_briefly(sliders_curve(sliders, curve)->values, &sliders->blocks);
     bool ok = text ? settings_set(settings, option, text, error) : fail_memory(error);
     free(text);
     return ok;
@@ -209,7 +209,8 @@ bool composer_load(Composer *composer, const Settings *settings, Lines *warnings
             settings_unset(&composer->settings, option->name);
     for (const Setting *setting = settings->items; setting < settings->items + settings->count; setting++) {
         option = setting->option;
-        bool usual = option->fallback && strcmp(option->fallback, setting->text) == 0;
+        bool usual = option->fallback && strcmp(option->fallback, setting->text) == 0 &&
+                     !settings_nth(&composer->base.panel.app->preferences.defaults, option->name, 0);
         if (option->flags & OPTION_STORED && option->type != OPTION_WEIGHTS && !usual &&
             !settings_set(&composer->settings, option->name, setting->text, error))
             return false;

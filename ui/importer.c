@@ -30,6 +30,11 @@ static const char *path_of(const Import *import)
 static bool read_recipe(Chore *chore, Error *error)
 {
     Import *import = (Import *)chore;
+    Preferences preferences; /* afresh, since a folder is often added just because an input was not found */
+    Error ignored;
+    preferences_load(&preferences, &ignored);
+    lines_extend(&import->folders, &preferences.folders);
+    preferences_free(&preferences);
     return job_file_read(path_of(import), &import->folders, !import->quietly, &import->recipes,
                          &import->warnings, error);
 }
@@ -61,6 +66,8 @@ static bool fit_recipe(Chore *chore, Error *error)
     *recipe = recipe_for(&merge_operation);
     append(import->remark, sizeof import->remark, "residual %.2f%%: %s", 100 * fit.residual,
            fit_verdict(&fit, survey));
+    if (!fit_is_useful(&fit, survey))
+        return fail(error, "%s: %s", path_name(path_of(import)), import->remark);
     Settings *settings = &recipe->settings;
     bool ok =
         settings_set(settings, "method", fit.method->choice.name, error) &&
@@ -91,7 +98,9 @@ static void start(App *app, const char *const *paths, int count, bool quietly)
     import->quietly = quietly;
     import->surveyor.chore.run = import->fitting ? fit_recipe : read_recipe;
     import->surveyor.chore.destroy = destroy;
-    lines_extend(&import->folders, &app->preferences.folders);
+    for (const Pick *pick = app->picks.slots; pick < app->picks.slots + PICK_COUNT; pick++)
+        if (pick->path)
+            lines_add(&import->folders, "%s", pick->path);
     chore_drop((Chore *)app->import);
     app->import = import;
     chore_start(&app->chores, &import->surveyor.chore);
@@ -137,7 +146,12 @@ static bool take_inputs(App *app, const Recipe *recipe, Lines *warnings, Error *
 
 static bool apply(App *app, Import *import, Error *error)
 {
-    const Recipe *recipe = import->recipes.items;
+    Recipe *recipe = import->recipes.items;
+    const Settings *present = &((Composer *)app->screens[SCREEN_MERGE])->settings;
+    if (import->fitting && !settings_set(&recipe->settings, "dtype", settings_text(present, "dtype"), error))
+        return false;
+    if (import->recipes.count > 1)
+        lines_add(&import->warnings, "only the first of its %zu jobs is shown", import->recipes.count);
     ScreenId screen = recipe->operation == &merge_operation     ? SCREEN_MERGE
                       : recipe->operation == &rescale_operation ? SCREEN_LORA
                                                                 : SCREEN_TOOLS;

@@ -9,6 +9,7 @@
 #include "ui/screens.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #define REREAD_SECONDS 0.5
 
@@ -79,6 +80,17 @@ static bool others_are_running(const JobsScreen *screen)
     return running;
 }
 
+bool jobs_screen_awaits(const App *app, const char *path)
+{
+    const JobsScreen *screen = (const JobsScreen *)app->screens[SCREEN_JOBS];
+    for (int i = 0; i < screen->list.count; i++) {
+        const JobRecord *other = screen->rows[i].own ? NULL : screen->rows[i].other;
+        if (other && other->state < JOB_DONE && other->output && strcmp(other->output, path) == 0)
+            return true;
+    }
+    return false;
+}
+
 /* A new job takes the cursor, since it is the one to watch. */
 static void update(Panel *panel)
 {
@@ -91,6 +103,8 @@ static void update(Panel *panel)
         history_free(&screen->history);
         screen->history = screen->fresh;
         arrange(screen, selected);
+        if (app->current != SCREEN_JOBS && others_are_running(screen))
+            app_show(app, app->current); /* whose output's name may be spoken for */
     }
     bool watching = app->current == SCREEN_JOBS && others_are_running(screen);
     app->wants_tick |= watching;
@@ -201,5 +215,8 @@ static const PanelType jobs_type = {.title = "Jobs",
 
 Panel *jobs_screen_new(App *app)
 {
-    return app_new_panel(app, &jobs_type, sizeof(JobsScreen));
+    Panel *panel = app_new_panel(app, &jobs_type, sizeof(JobsScreen));
+    if (panel)
+        look_again(panel);
+    return panel;
 }

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "job/sweep.h"
+#include "ui/screens.h"
 
 #include <glob.h>
 #include <limits.h>
@@ -53,9 +54,9 @@ static bool matches_a_file(const char *path)
     return any;
 }
 
-static bool is_taken(const char *path, const Queue *queue)
+static bool is_taken(const char *path, const App *app)
 {
-    for (const Job *job = queue->first; job; job = job->next) {
+    for (const Job *job = app->queue.first; job; job = job->next) {
         const char *output = settings_nth(&job->recipe.settings, "output", 0);
         if (!job_is_over(job) && output && strcmp(output, path) == 0)
             return true;
@@ -63,16 +64,16 @@ static bool is_taken(const char *path, const Queue *queue)
     /* A config of that name belongs to another model. */
     char *config = path_with_extension(path, ".yaml");
     bool taken = (strstr(path, SWEEP_PLACE) && matches_a_file(path)) || path_exists(path) ||
-                 (config && path_exists(config));
+                 (config && path_exists(config)) || jobs_screen_awaits(app, path);
     free(config);
     return taken;
 }
 
-static char *numbered(const char *path, const Queue *queue)
+static char *numbered(const char *path, const App *app)
 {
     const char *extension = path_extension(path);
     char *candidate = strdup(path);
-    for (int number = 2; candidate && is_taken(candidate, queue); number++) {
+    for (int number = 2; candidate && is_taken(candidate, app); number++) {
         free(candidate);
         if (asprintf(&candidate, "%.*s-%d%s", (int)(extension - path), path, number, extension) < 0)
             return NULL;
@@ -80,7 +81,7 @@ static char *numbered(const char *path, const Queue *queue)
     return candidate;
 }
 
-char *output_name_for(const char *path, const Settings *settings, const Queue *queue)
+char *output_name_for(const char *path, const Settings *settings, const App *app)
 {
     const char *sweep = settings_text(settings, "sweep");
     char ending[96] = "";
@@ -92,7 +93,7 @@ char *output_name_for(const char *path, const Settings *settings, const Queue *q
     char *named = path_with_extension(path, ending);
     if (!named || settings_given(settings, "force"))
         return named;
-    char *free_name = numbered(named, queue);
+    char *free_name = numbered(named, app);
     free(named);
     return free_name;
 }

@@ -19,3 +19,6 @@ bool lora_screen_open(App *app, const char *path, bool wait, Error *error);
 const char *lora_screen_path(const App *app);
 
 bool tools_screen_load(App *app, const Recipe *recipe, Error *error);
+
+/* Whether a job of another process, as last seen, is still to write this file. */
+bool jobs_screen_awaits(const App *app, const char *path);

@@ -57,20 +57,45 @@ static cJSON *composer_to_json(const Composer *composer, const char *const *inpu
     return json_finish(json, ok);
 }
 
-static cJSON *to_json(const App *app)
+static cJSON *screen_to_json(const App *app, ScreenId id)
 {
     const Pick *slots = app->picks.slots;
+    const Composer *composer = (Composer *)app->screens[id];
+    return id == SCREEN_LORA
+               ? composer_to_json(composer, LIST(lora_screen_path(app)), 1)
+               : composer_to_json(composer, LIST(slots[0].path, slots[1].path, slots[2].path), PICK_COUNT);
+}
+
+static void forget(SetAside *aside)
+{
+    cJSON_Delete(aside->stored);
+    cJSON_Delete(aside->shown);
+    *aside = (SetAside){0};
+}
+
+static cJSON *screen_to_store(const App *app, ScreenId id, SetAside *aside)
+{
+    cJSON *json = screen_to_json(app, id);
+    bool ran = false;
+    for (const Job *job = app->queue.first; aside->stored && job; job = job->next)
+        ran |= job->recipe.operation == ((Composer *)app->screens[id])->type->operation;
+    if (!aside->stored || ran || !cJSON_Compare(json, aside->shown, true)) {
+        forget(aside);
+        return json;
+    }
+    cJSON_Delete(json);
+    return cJSON_Duplicate(aside->stored, true);
+}
+
+static cJSON *to_json(Session *session, const App *app)
+{
     cJSON *json = cJSON_CreateObject();
     return json_finish(
         json, json_put(json, "format", cJSON_CreateString("sdbench-session")) &&
                   json_put(json, "version", cJSON_CreateNumber(FORMAT_VERSION)) &&
                   json_put(json, "screen", cJSON_CreateString(app->screens[app->current]->type->title)) &&
-                  json_put(json, "merge",
-                           composer_to_json((Composer *)app->screens[SCREEN_MERGE],
-                                            LIST(slots[0].path, slots[1].path, slots[2].path), PICK_COUNT)) &&
-                  json_put(json, "lora",
-                           composer_to_json((Composer *)app->screens[SCREEN_LORA],
-                                            LIST(lora_screen_path(app)), 1)));
+                  json_put(json, "merge", screen_to_store(app, SCREEN_MERGE, &session->merge)) &&
+                  json_put(json, "lora", screen_to_store(app, SCREEN_LORA, &session->lora)));
 }
 
 /* A session that cannot be saved still works. */
@@ -90,7 +115,7 @@ static void save(void *data)
 /* Returns the state if it is new. */
 static cJSON *take_state(Session *session, const App *app)
 {
-    cJSON *json = to_json(app);
+    cJSON *json = to_json(session, app);
     char *text = json ? json_print(json, false) : NULL;
     bool changed = text && (!session->saved || strcmp(text, session->saved) != 0);
     free(changed ? session->saved : text);
@@ -109,6 +134,8 @@ void session_update(Session *session, App *app, bool last)
     if (last) {
         errand_collect(&session->errand, -1);
         free(session->saved);
+        forget(&session->merge);
+        forget(&session->lora);
     }
 }
 
@@ -187,7 +214,8 @@ static bool restore_inputs(App *app, const cJSON *json, bool lora, bool keep, Li
     return same;
 }
 
-static void restore(App *app, const cJSON *json, bool keep_picks, bool keep_lora, bool go_back)
+static void restore(Session *session, App *app, const cJSON *json, bool keep_picks, bool keep_lora,
+                    bool go_back)
 {
     Lines problems = {0};
     const cJSON *merge = json_get(json, "merge"), *lora = json_get(json, "lora");
@@ -195,6 +223,10 @@ static void restore(App *app, const cJSON *json, bool keep_picks, bool keep_lora
          same_lora = restore_inputs(app, lora, true, keep_lora, &problems);
     bool merge_moved = restore_composer((Composer *)app->screens[SCREEN_MERGE], merge, same_picks);
     bool lora_moved = restore_composer((Composer *)app->screens[SCREEN_LORA], lora, same_lora);
+    if (problems.count || (merge_moved && !same_picks))
+        session->merge = (SetAside){cJSON_Duplicate(merge, true), screen_to_json(app, SCREEN_MERGE)};
+    if (problems.count || (lora_moved && !same_lora))
+        session->lora = (SetAside){cJSON_Duplicate(lora, true), screen_to_json(app, SCREEN_LORA)};
     const char *title = cJSON_GetStringValue(json_get(json, "screen"));
     for (ScreenId id = 0; go_back && title && id < SCREEN_COUNT; id++)
         if (strcmp(title, app->screens[id]->type->title) == 0)
@@ -204,7 +236,8 @@ static void restore(App *app, const cJSON *json, bool keep_picks, bool keep_lora
     if (problems.count)
         app_say(app, STYLE_WARNING, "the last session is back, but for %s", problems.items[0]);
     else if (moved && same_picks && same_lora)
-        app_say(app, STYLE_GOOD, "the last session is back; %c shows its jobs", app_screen_key(SCREEN_JOBS));
+        app_say(app, STYLE_GOOD, "the last session is back; its jobs are on screen %c",
+                app_screen_key(SCREEN_JOBS));
     else if (moved)
         app_say(app, STYLE_DIM, "Ctrl-R brings back the last session's sliders");
     lines_free(&problems);
@@ -219,11 +252,11 @@ void session_restore(Session *session, App *app, bool keep_picks, bool keep_lora
     cJSON *json = text ? json_parse(text, MAX_VALUES, &error) : NULL;
     session->foreign = cJSON_GetNumberValue(json_get(json, "version")) > FORMAT_VERSION;
     if (json && !session->foreign)
-        restore(app, json, keep_picks, keep_lora, go_back);
+        restore(session, app, json, keep_picks, keep_lora, go_back);
     else if (present)
         app_say(app, STYLE_WARNING, "the last session is not restored: %s",
                 json ? "it is from a newer sdbench" : error.message);
-    /* Until the user acts, an input that is missing just now is not forgotten. */
+    /* Until the user acts, a file that could not be read is not replaced. */
     if (present && !keep_picks && !keep_lora)
         cJSON_Delete(take_state(session, app));
     app->touched = !present || keep_picks || keep_lora;

@@ -5,12 +5,19 @@
 #include "ui/app.h"
 #include "ui/errand.h"
 
+/* A screen's stored state that could not be shown: its files are missing, or others were named. It stays in
+ * the file until the user does something on that screen. */
+typedef struct {
+    cJSON *stored, *shown;
+} SetAside;
+
 /* A zeroed Session is idle. */
 typedef struct {
     Errand errand;
     cJSON *pending; /* the errand's */
     char *saved;    /* the text of the last state that was restored or saved */
-    bool foreign;   /* the file is from a newer release, and is left alone */
+    SetAside merge, lora;
+    bool foreign; /* the file is from a newer release, and is left alone */
 } Session;
 
 /* What the command line named comes first: `keep_picks` and `keep_lora`. With `go_back`, so does the screen.

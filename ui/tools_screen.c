@@ -56,7 +56,7 @@ static bool name_output(const App *app, Settings *settings, Error *error)
         return true;
     if (!settings_given(settings, "output"))
         return fail(error, "the output is needed: press Enter on it");
-    char *path = output_name_for(settings_text(settings, "output"), settings, &app->queue);
+    char *path = output_name_for(settings_text(settings, "output"), settings, app);
     bool ok = path ? settings_set(settings, "output", path, error) : fail_memory(error);
     free(path);
     return ok;

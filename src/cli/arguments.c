@@ -45,6 +45,8 @@ bool arguments_parse(char **words, Settings *settings, bool *help, Error *error)
             return fail_usage(error, "--%s takes no value", option->name);
         if (option->type != OPTION_FLAG && !value && !(value = *++words))
             return fail_usage(error, "%s needs a value: %s", word, option->help);
+        if (option->flags & OPTION_ONCE && settings_given(settings, option->name))
+            return fail_usage(error, "--%s can be given only once", option->name);
         if (!settings_set(settings, option->name, value ? value : "", error))
             return false;
     }

@@ -71,7 +71,8 @@ static void watch(Queue *queue, Job *job, int signal_fd)
         if (on_terminal && state < JOB_COMMAND)
             show_progress(job);
         poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS);
-        if (signals_next(signal_fd))
+        int number = signals_next(signal_fd);
+        if (number && number != SIGHUP) /* a job outlives its connection */
             queue_cancel(queue, job);
         state = job->state;
         const Lines *known = state >= JOB_DONE      ? &job->warnings

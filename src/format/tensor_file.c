@@ -98,5 +98,7 @@ bool tensor_file_is_outdated(const TensorFile *file)
     struct stat now;
     Error ignored;
     return stat(file->path, &now) == 0 &&
-           (now.st_ino != file->status.st_ino || !tensor_file_check_unchanged(file, &ignored));
+           (now.st_ino != file->status.st_ino ||
+            memcmp(&now.st_ctim, &file->status.st_ctim, sizeof now.st_ctim) != 0 ||
+            !tensor_file_check_unchanged(file, &ignored));
 }

@@ -3,6 +3,7 @@
 #include "base/arena.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "ops/shell_line.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -82,9 +83,22 @@ typedef struct {
     bool returned;
 } Listener;
 
+/* They would be shown spelt out, like any other escape sequence. */
+static void drop_colours(char *text)
+{
+    while ((text = strstr(text, "\033["))) {
+        char *end = text + 2 + strspn(text + 2, "0123456789;");
+        if (*end == 'm')
+            memmove(text, end + 1, strlen(end));
+        else
+            text = end;
+    }
+}
+
 static void end_line(Listener *listener)
 {
     listener->text[listener->length] = '\0';
+    drop_colours(listener->text);
     transcript_add(listener->transcript, listener->text);
     listener->length = 0;
 }
@@ -136,7 +150,9 @@ bool command_run(const char *command, const char *path, Transcript *transcript, 
 {
     Arena arena = {0};
     char *trimmed = arena_printf(&arena, "%s", command);
-    char *script = trimmed ? arena_printf(&arena, "%s \"$@\"", trim(trimmed)) : NULL;
+    char *script = trimmed ? arena_printf(&arena, "%s%s", trim(trimmed),
+                                          shell_line_places_path(command) ? "" : " \"$@\"")
+                           : NULL;
     char *argument = arena_printf(&arena, "%s%s", *path == '-' ? "./" : "", path);
     int ends[2] = {-1, -1};
     pid_t child = 0;

@@ -24,7 +24,7 @@ void transcript_add(Transcript *transcript, const char *line);
 size_t transcript_read(Transcript *transcript, size_t from, Lines *lines);
 void transcript_free(Transcript *transcript);
 
-/* The shell runs the command with the path as a further argument, in a session of its own, with no terminal
+/* The shell runs the command with the path as its argument, in a session of its own, with no terminal
  * and no input. Cancelling ends it and its children. */
 bool command_run(const char *command, const char *path, Transcript *transcript, const atomic_bool *cancel,
                  Error *error);

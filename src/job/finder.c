@@ -29,6 +29,18 @@ static bool has_name(const char *path, Wanted wanted)
     return rest && (!*rest || (!wanted.fingerprint && rest == path_extension(path)));
 }
 
+static void list_place(Finder *finder, const char *path)
+{
+    Error error;
+    bool whole = path_is_folder(path);
+    char *folder = whole ? strdup(path) : path_folder(path);
+    if (!path_exists(path))
+        lines_add(finder->warnings, "%s is missing, and was not searched", path);
+    else if (folder && !model_files_list(folder, whole, &finder->files, &error))
+        lines_add(finder->warnings, "%s", error.message);
+    free(folder);
+}
+
 static void list_files(Finder *finder, const char *beside)
 {
     Error error;
@@ -38,10 +50,7 @@ static void list_files(Finder *finder, const char *beside)
     model_files_list(beside, false, &finder->files, &error);
     model_files_list(".", false, &finder->files, &error);
     for (size_t i = 0; i < finder->folders->count; i++)
-        if (!path_is_folder(finder->folders->items[i]))
-            lines_add(finder->warnings, "the model folder %s is missing", finder->folders->items[i]);
-        else if (!model_files_list(finder->folders->items[i], true, &finder->files, &error))
-            lines_add(finder->warnings, "%s", error.message);
+        list_place(finder, finder->folders->items[i]);
 }
 
 /* An output that replaced its input has that input's name. */

@@ -9,8 +9,8 @@
 
 typedef struct {
     const char *recipe_path;
-    const Lines *folders;
-    bool lenient; /* an input that is not found is a warning, and gets an empty path */
+    const Lines *folders; /* a file stands for itself and its neighbours */
+    bool lenient;         /* an input that is not found is a warning, and gets an empty path */
     Lines *warnings;
 
     bool listed;

@@ -94,8 +94,10 @@ static void append_record(Job *job, bool whole, const char *heading)
     record_of_job(job, whole, &record);
     cJSON *json = record_to_json(&record, whole);
     char *text = json ? json_print(json, false) : NULL;
-    if (text)
-        dprintf(job->history.fd, "%s%s\n", heading, text);
+    int written =
+        text ? dprintf(job->history.fd, "%s%s%s\n", job->history.torn ? "\n" : "", heading, text) : 0;
+    job->history.torn = written < 0;
+    job->history.bytes += (size_t)GREATER(written, 0);
     job->history.state = record.state;
     job->history.written_at = clock_seconds();
     free(text);
@@ -137,14 +139,26 @@ void history_begin(Job *job, unsigned fallback_id)
     append_record(job, true, HEADING);
 }
 
+/* Each record repeats the transcript, so they come more rarely as the file grows. */
+static bool has_printed_more(Job *job)
+{
+    double pause = PROGRESS_SECONDS + (double)job->history.bytes / (64 << 10);
+    if (job->history.bytes > MAX_RECORD_BYTES / 2 || clock_seconds() < job->history.written_at + pause)
+        return false;
+    size_t before = job->history.printed;
+    job->history.printed = transcript_read(&job->transcript, SIZE_MAX, &(Lines){0});
+    return job->history.printed != before;
+}
+
 bool history_follow(Job *job)
 {
     if (job->history.fd < 0)
         return false;
     JobState state = job->state;
-    if (state != job->history.state ||
-        (state == JOB_WRITING && clock_seconds() > job->history.written_at + PROGRESS_SECONDS))
-        append_record(job, state != job->history.state, "");
+    if (state != job->history.state || (state == JOB_COMMAND && has_printed_more(job)))
+        append_record(job, true, "");
+    else if (state == JOB_WRITING && clock_seconds() > job->history.written_at + PROGRESS_SECONDS)
+        append_record(job, false, "");
     if (job->history.state >= JOB_DONE) {
         close(job->history.fd);
         job->history.fd = -1;
@@ -161,11 +175,10 @@ bool history_follow(Job *job)
 static void note_killed(JobRecord *record)
 {
     free(record->error);
-    record->error = strdup(record->state == JOB_COMMAND
-                               ? "its process was killed while the command ran; the output is written"
-                           : record->state == JOB_SYNCING
-                               ? "its process was killed at the very end; the output is whole if it is there"
-                               : "its process was killed, or the machine stopped; nothing was written");
+    record->error =
+        strdup(record->state == JOB_COMMAND
+                   ? "its process was killed while the command ran; the output is written"
+                   : "its process was killed, or the machine stopped; no output is left half written");
     record->state = JOB_FAILED;
     record->seconds = -1;
     Lines details = {0};

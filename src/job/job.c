@@ -193,6 +193,11 @@ static bool run_commands(Job *job, Error *error)
     for (size_t i = 0; i < job->outputs.count; i++) {
         Error problem;
         bool stopped = job->progress.cancel;
+        char heading[320] = "";
+        append(heading, sizeof heading, "[%zu of %zu] %s", i + 1, job->outputs.count,
+               path_name(job->outputs.items[i]));
+        if (!stopped && job->outputs.count > 1)
+            transcript_add(&job->transcript, heading);
         if (stopped)
             error_set(&problem, ERROR_CANCELLED,
                       "cancelled before the command ran on %s; the outputs are written",

@@ -31,6 +31,8 @@ typedef struct Job {
         int fd; /* -1 once there is nothing more to write */
         JobState state;
         double written_at;
+        size_t printed, bytes;
+        bool torn; /* the last line may lack its end */
     } history;
 
     /* Readable from JOB_WRITING on. A retry on the CPU is the second attempt. */

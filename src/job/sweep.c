@@ -39,6 +39,8 @@ static bool add_range(Expander *expander, char *text, Error *error)
            steps = (numbers[1] - first) / step;
     if (step == 0)
         return fail_usage(error, "a range's step cannot be 0");
+    if (steps > 0 && steps < 1 - 1e-9)
+        return fail_usage(error, "the step is longer than the range; a range is FIRST:LAST:STEP");
     for (int i = 0; i <= steps + 1e-9; i++) {
         Label label = {""};
         double value = first + i * step;

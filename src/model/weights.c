@@ -281,3 +281,25 @@ char *weights_print(const double *weights, int count)
         append(text, size, "%s%s", i ? "," : "", format_exact(weights[i]).text);
     return text;
 }
+
+char *weights_print_briefly(const double *weights, const Blocks *blocks)
+{
+    int usual = 0, most = 0;
+    for (int i = 0; i < blocks->count; i++) {
+        int same = 0;
+        for (int j = 0; j < blocks->count; j++)
+            same += weights[j] == weights[i];
+        usual = same > most ? i : usual;
+        most = GREATER(most, same);
+    }
+    if (3 * most < 2 * blocks->count)
+        return weights_print(weights, blocks->count);
+    size_t size = (size_t)blocks->count * 2 * sizeof(Label);
+    char *text = calloc(size, 1);
+    if (text)
+        append(text, size, "%s", format_exact(weights[usual]).text);
+    for (int i = 0; text && i < blocks->count; i++)
+        if (weights[i] != weights[usual])
+            append(text, size, ",%s=%s", blocks->items[i].name, format_exact(weights[i]).text);
+    return text;
+}

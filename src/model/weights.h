@@ -20,5 +20,8 @@ bool weights_from_preset(const Preset *preset, const WeightContext *context, dou
  * each family and use. `presets` is NULL where only plain lists are allowed. The name is left alone. */
 bool weights_parse_preset(const char *text, const Presets *presets, Preset *preset, Error *error);
 
-/* The shortest text that weights_parse() turns into exactly these weights, to be freed. */
+/* A number or a list that weights_parse() turns into exactly these weights, to be freed. */
 char *weights_print(const double *weights, int count);
+
+/* The same, but as "0.5,IN04=1" if most are alike. */
+char *weights_print_briefly(const double *weights, const Blocks *blocks);

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/unicode.h"
 #include "compute/device.h"
+#include "ops/shell_line.h"
 
 #include <string.h>
 
@@ -52,18 +53,6 @@ static bool check_sweep(const char *text, Error *error)
            fail_usage(error, "\"%.80s\" is not NAME=VALUES, as in alpha=0.2,0.4 or IN04=0:1:0.25", text);
 }
 
-/* After any of these the shell would take the path for a command of its own. */
-static bool check_command(const char *text, Error *error)
-{
-    size_t length = strlen(text);
-    while (length && strchr(" \t\r\n", text[length - 1]))
-        length--;
-    return (length && !strchr(";&|<>(\\", text[length - 1])) ||
-           fail_usage(
-               error,
-               "the output's path is added as the last argument, so the command must be ready to take one");
-}
-
 const Option output_options[] = {
     {.name = "output",
      .letter = 'o',
@@ -83,6 +72,7 @@ const Option output_options[] = {
 const Option sweep_options[] = {
     {.name = "sweep",
      .type = OPTION_TEXT,
+     .flags = OPTION_ONCE,
      .value_name = "NAME=VALUES",
      .help = "an output per value; {} in its name is the value",
      .check = check_sweep},
@@ -136,8 +126,8 @@ const Option common_options[] = {
     {.name = "exec",
      .type = OPTION_TEXT,
      .value_name = "COMMAND",
-     .help = "run it on each output, whose path comes last",
-     .check = check_command},
+     .help = "run it on each output, whose path comes last, or at \"$1\"",
+     .check = shell_line_check},
     {.name = "no-exec",
      .type = OPTION_FLAG,
      .flags = OPTION_SCRIPTS_ONLY,

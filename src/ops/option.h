@@ -22,6 +22,7 @@ enum {
     OPTION_REPEATED = 1 << 1,
     OPTION_REQUIRED = 1 << 2,
     OPTION_SCRIPTS_ONLY = 1 << 3, /* the workbench has no use for it */
+    OPTION_ONCE = 1 << 4,         /* a second one would be meant to add to the first, not to overrule it */
 };
 
 typedef struct {

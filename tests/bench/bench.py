@@ -16,6 +16,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from preview import bench_preview
+
 OUT = "out.safetensors"
 TORCH = """
 import sys
@@ -182,7 +184,7 @@ def bench_lora(program, _, folder, options):
     )
 
 
-SUITES = {"sd1": bench_family, "sdxl": bench_family, "lora": bench_lora}
+SUITES = {"sd1": bench_family, "sdxl": bench_family, "lora": bench_lora, "preview": bench_preview}
 
 
 def main():
@@ -197,6 +199,7 @@ def main():
     subprocess.run([program, "doctor"], check=True)
     for suite in options.suite or SUITES:
         folder = Path(tempfile.mkdtemp(prefix="bench-", dir=options.dir)).resolve()
+        os.environ.update({f"XDG_{kind}_HOME": str(folder / kind) for kind in ("CONFIG", "STATE", "CACHE")})
         try:
             SUITES[suite](program, suite, folder, options)
         finally:

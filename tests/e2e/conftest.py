@@ -82,6 +82,10 @@ class Window:
         self.expect("Models", "q quit", r"(?s)^(?!.*reading)")
         self.pid = int(self.send("display", "-p", "#{pane_pid}"))
 
+    def hang_up(self):
+        self.send("kill-server")
+        self.tmux[-1] += "2"  # the old server may take a moment to go
+
     def press(self, *keys):
         for key in keys:
             self.send("send-keys", "--", key)

@@ -46,7 +46,9 @@ def test_a_failure_is_json_too(sdbench):
     assert sdbench.out == '{"error":"a.safetensors: No such file or directory"}\n'
 
 
-@pytest.mark.parametrize("command", ["", "merge", "demo", "presets", "doctor", "inspect", "lora rescale", "run"])
+@pytest.mark.parametrize(
+    "command", ",merge,demo,presets,doctor,inspect,lora rescale,run,compare,fit,jobs,settings".split(",")
+)
 def test_the_manual_has_every_option(sdbench, command):
     options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)
     manual = (ROOT / "man" / "sdbench.1").read_text().replace("\\-", "-")

@@ -103,7 +103,7 @@ def test_bad_input_keeps_the_prompt_and_the_sliders(window, abc):
 def test_the_verdict_comes_before_running(window, abc):
     save(C, models.model("sdxl", 0))
     window.open(save(A, abc[0] | {"v_pred": abc[0][models.FIRST_CONV][:0]}), B)
-    window.expect("1130 merged", "warning.*v_pred")
+    window.expect("warning.*v_pred")
     window.press("v", "Space")
     window.expect("Plan", r"IN03 +0\.5")
     window.press("Escape", "b")
@@ -151,14 +151,5 @@ def test_mouse_clicks_and_drags(window, abc):
 
 def test_force_says_what_it_would_replace(window, abc):
     window.open(A, B)
-    window.press("e", *["j"] * 6, "Enter", "Escape", "o", "C-u", "b", "Enter")
+    window.press("e", *["j"] * 7, "Enter", "Escape", "o", "C-u", "b", "Enter")
     window.expect("replaces the input b.safetensors")
-
-
-def test_a_lost_terminal_saves_the_sliders(sdbench, window, abc):
-    window.open(A, B)
-    window.press("l")
-    window.expect(slider("BASE", "0.55"))
-    window.send("kill-server")
-    wait_for(window.has_ended)
-    assert sdbench.json("presets", "show", "recovered_alpha")["weights"] == HALF | {"BASE": 0.55}

@@ -30,9 +30,9 @@ def test_browse_filter_and_pick(window, abc):
     window.expect(r"(?s)paint.*photo v2.*photo v10.*写真.safetensors +SD1")
     window.press("/", "V1 pho")
     assert "photo v2" not in window.expect("1/1")
-    window.press("Enter", "Enter", "Escape", "h")
+    window.press("Enter", "a", "Escape", "h")
     window.expect("A photo v10", A + " +SD1")
-    window.press("j", "Enter")
+    window.press("j", "b", "2")
     window.expect("B a ", "ready", "OUT11")
 
 

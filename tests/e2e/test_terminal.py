@@ -71,7 +71,18 @@ def test_a_bad_argument_is_refused_before_the_screen_opens(window):
 def test_random_keys_and_sizes(window, abc):
     rng = random.Random(0)
     # Without g, h and o, which could lead out of the scratch folder.
-    keys = [*"125abcmwevpsjklHLfSAMRiuXx=+*/.?0-", "Space", "Enter", "Tab", "Up", "Down", "Right", "End", "DC", "C-r"]
+    keys = [
+        *"12345abcdmwevpsjklHLfCSAMRiuXx[]=+*/.?0-",
+        "Space",
+        "Enter",
+        "Tab",
+        "Up",
+        "Down",
+        "Right",
+        "End",
+        "DC",
+        "C-r",
+    ]
     window.open(A, B)
     for _ in range(30):
         window.send("send-keys", "--", *rng.choices(keys, k=60))

@@ -42,8 +42,10 @@ static bool same_in_block(const Mix *a, const Mix *b, int block)
 
 void preview_update(Preview *preview, const Composer *composer, int inputs)
 {
-    follow_picks(preview, composer, inputs);
     const Sliders *sliders = &composer->base.sliders;
+    preview->look_again |= preview->sliders_seen != sliders->version;
+    preview->sliders_seen = sliders->version;
+    follow_picks(preview, composer, inputs);
     const Survey *survey = preview->surveyor && preview->surveyor->opened ? &preview->surveyor->survey : NULL;
     Mix mix;
     Error ignored;

@@ -8,9 +8,10 @@
 /* A zeroed Preview is empty. */
 typedef struct {
     Surveyor *surveyor; /* NULL while a model is missing */
-    bool look_again;    /* the files may have changed */
-    bool known;         /* what follows is of the present merge */
-    bool settled;       /* and of a finished survey */
+    unsigned sliders_seen;
+    bool look_again; /* the files may have changed */
+    bool known;      /* what follows is of the present merge */
+    bool settled;    /* and of a finished survey */
     Mix mix;
     Forecast blocks[MAX_BLOCKS], total;
 } Preview;

@@ -39,7 +39,9 @@ static void describe_state(const Preview *preview, char *text, size_t size)
     else
         append(text, size, "B differs from %c by %s%s", 'A' + reference_of(preview),
                forecast_percent(total, distances_between(&total->inputs, 1, reference_of(preview))).text,
-               total->inputs.skipped ? "; NaN or Inf left out" : "");
+               total->inputs.skipped      ? "; NaN or Inf left out"
+               : surveyor->survey.partial ? " in the tensors that all have"
+                                          : "");
 }
 
 /* The shadow is how far the models are apart, and the bar how far the result moves from A. */

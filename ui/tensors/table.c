@@ -200,7 +200,8 @@ static const Binding keys[] = {
     {{'R'}, sort, 0, "reverse", "reverse"},
     {{'/'}, ask_for_filter, 0, "filter", "filter"},
     {{KEY_ESCAPE}, back, 0, "clear the filter, or go back", "back"},
-    {{'q', '\n'}, app_close_dialog, 0, "close", NULL},
+    {{'q'}, app_close_dialog, 0, "close", NULL},
+    {{'?', KEY_F(1)}, app_show_help, 0, "this help", "help"},
     MOTION_BINDINGS(move_cursor, 'k', 'j'),
     {.run = NULL},
 };
@@ -212,9 +213,14 @@ static const Binding merge_keys[] = {
     {.run = NULL},
 };
 
-static const PanelType model_type = {.keys = keys, .draw = draw, .destroy = destroy, .mouse = mouse};
-static const PanelType merge_type = {
-    .keys = keys, .shared_keys = merge_keys, .draw = draw, .destroy = destroy, .mouse = mouse};
+static const PanelType model_type = {
+    .title = "Tensors", .keys = keys, .draw = draw, .destroy = destroy, .mouse = mouse};
+static const PanelType merge_type = {.title = "Tensors",
+                                     .keys = keys,
+                                     .shared_keys = merge_keys,
+                                     .draw = draw,
+                                     .destroy = destroy,
+                                     .mouse = mouse};
 
 void tensor_table_open(App *app, const char *const *paths, int count, const Mix *mix, int block,
                        const Settings *settings)

@@ -5,6 +5,10 @@
 
 #include <string.h>
 
+/* Residuals at which the verdict changes. */
+#define CLOSE 0.1
+#define USELESS 0.7
+
 /* Two directions whose squared sine is smaller cannot be told apart. */
 #define PARALLEL 1e-9
 
@@ -89,7 +93,7 @@ static void solve(const Survey *survey, const Method *method, Fit *fit)
 {
     *fit = (Fit){.method = method, .vae = "blend"};
     int merged = survey->inputs - 1;
-    double all_left = 0, all_moved = 0;
+    double all_left = 0, all_moved = 0, rest_left = 0, rest_moved = 0;
     for (int block = 0; block < survey->blocks.count; block++) {
         Distances rest = {0}, vae = {0};
         for (size_t i = 0; i < survey->count; i++)
@@ -102,10 +106,14 @@ static void solve(const Survey *survey, const Method *method, Fit *fit)
         if (vae.squares[merged] > 0)
             left = reconsider_vae(&rest, &vae, merged, left, block, fit);
         fit->residuals[block] = ratio(left, whole.between[PAIR(0, merged)]);
+        Blend blend = method->blend(or_zero(fit->alpha[block]), or_zero(fit->beta[block]));
+        rest_left += misfit(&rest, &blend, merged);
+        rest_moved += rest.between[PAIR(0, merged)];
         all_left += left;
         all_moved += whole.between[PAIR(0, merged)];
     }
     fit->residual = ratio(all_left, all_moved);
+    fit->without_vae = ratio(rest_left, rest_moved);
 }
 
 /* weighted_subtraction has only the product of its weights to show, and is a weighted sum anyway. */
@@ -136,7 +144,7 @@ bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *erro
     return true;
 }
 
-const char *fit_verdict(const Fit *fit, const Survey *survey)
+static bool is_rounding(const Fit *fit, const Survey *survey)
 {
     int merged = survey->inputs - 1;
     Distances all = {0};
@@ -147,12 +155,28 @@ const char *fit_verdict(const Fit *fit, const Survey *survey)
                        : dtype == DTYPE_F16 ? 0x1p-11
                                             : 0x1p-20) *
                       distances_norm(&all, merged);
-    if (fit->residual * distances_between(&all, 0, merged) <= rounding || fit->residual < 1e-4)
-        return "these weights explain it, to within rounding";
-    if (strcmp(fit->vae, "other") == 0 && fit->residuals[survey->blocks.count / 2] < 0.1)
+    return fit->residual * distances_between(&all, 0, merged) <= rounding || fit->residual < 1e-4;
+}
+
+static bool has_foreign_vae(const Fit *fit)
+{
+    return strcmp(fit->vae, "other") == 0 && fit->without_vae < CLOSE;
+}
+
+bool fit_is_useful(const Fit *fit, const Survey *survey)
+{
+    return fit->residual < USELESS || has_foreign_vae(fit) || is_rounding(fit, survey);
+}
+
+const char *fit_verdict(const Fit *fit, const Survey *survey)
+{
+    if (is_rounding(fit, survey))
+        return fit->residual < CLOSE ? "these weights explain it, to within rounding"
+                                     : "it is so near A that its rounding accounts for that much";
+    if (has_foreign_vae(fit))
         return "these weights explain it, but for a VAE from elsewhere";
-    return fit->residual < 0.1 ? "these weights nearly explain it"
-           : fit->residual < 0.7
+    return fit->residual < CLOSE ? "these weights nearly explain it"
+           : fit->residual < USELESS
                ? "these weights explain only part of it; it may have another parent, or weights within blocks"
                : "it is no merge of these models";
 }

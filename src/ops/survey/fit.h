@@ -8,6 +8,7 @@ typedef struct {
     const Method *method;
     double alpha[MAX_BLOCKS], beta[MAX_BLOCKS]; /* NaN where the parents do not differ enough to tell */
     double residuals[MAX_BLOCKS], residual;     /* ‖fit - merged‖ / ‖merged - A‖ */
+    double without_vae;                         /* the residual of all else */
     const char *vae;                            /* "blend", "a", "b" or "other" */
 } Fit;
 
@@ -17,3 +18,4 @@ bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *erro
 
 /* "explains it to within rounding", and so on. */
 const char *fit_verdict(const Fit *fit, const Survey *survey);
+bool fit_is_useful(const Fit *fit, const Survey *survey);

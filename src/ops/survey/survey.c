@@ -59,6 +59,7 @@ static bool match_tensors(Survey *survey, const Model *const *models, const int 
         if (everywhere)
             add_tensor(survey, entries, blocks[i]);
     }
+    survey->partial = one_sided > 0;
     if (one_sided)
         lines_add(&survey->warnings, "%zu tensor%s of %s that another model lacks %s not compared", one_sided,
                   PLURAL(one_sided), first->file.path, one_sided == 1 ? "is" : "are");

@@ -23,6 +23,7 @@ typedef struct {
     Reading *readings; /* one for each */
     size_t count;
     Lines warnings;
+    bool partial; /* some of the first model's weights are missing from another */
     atomic_bool sampled, exact;
     bool cached; /* no pass was needed */
     Arena arena;

@@ -1,0 +1,106 @@
+"""Times the workbench on a pseudo-terminal: its first frame, the preview, and a slider's step."""
+
+import fcntl
+import os
+import pty
+import re
+import select
+import shutil
+import statistics
+import struct
+import subprocess
+import termios
+import time
+from pathlib import Path
+
+
+class Workbench:
+    def __init__(self, program, folder, *args):
+        self.terminal, other_end = pty.openpty()
+        fcntl.ioctl(other_end, termios.TIOCSWINSZ, struct.pack("4H", 24, 80, 0, 0))
+        shutil.rmtree(Path(os.environ["XDG_STATE_HOME"]), ignore_errors=True)
+        environment = os.environ | {"TERM": "xterm-256color", "LC_ALL": "C.UTF-8"}
+        self.seen, self.started = b"", time.perf_counter()
+        self.process = subprocess.Popen(
+            [program, *args], cwd=folder, env=environment, stdin=other_end, stdout=other_end, stderr=other_end
+        )
+        os.close(other_end)
+
+    def read(self, seconds):
+        return os.read(self.terminal, 1 << 16) if select.select([self.terminal], [], [], seconds)[0] else b""
+
+    def until(self, pattern):
+        """Seconds from the start until it has been drawn."""
+        while not re.search(pattern, self.seen):
+            if not (more := self.read(60)):
+                raise TimeoutError(pattern)
+            self.seen += more
+        return time.perf_counter() - self.started
+
+    def drain(self, quiet):
+        return sum(map(len, iter(lambda: self.read(quiet), b"")))
+
+    def step(self, key):
+        """Seconds until the first bytes of the new frame, and all the bytes that follow closely."""
+        self.drain(0.01)
+        started = time.perf_counter()
+        os.write(self.terminal, key)
+        first = self.read(5)
+        return time.perf_counter() - started, len(first) + self.drain(0.02)
+
+    def close(self):
+        self.process.terminate()
+        self.process.wait()
+        os.close(self.terminal)
+
+
+def one_session(program, folder, a, b):
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"], ignore_errors=True)
+    started = time.perf_counter()
+    subprocess.run(["cat", a, b], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    times = {"`cat A B > /dev/null`": time.perf_counter() - started}
+    bench = Workbench(program, folder, a, b)
+    times["First frame"] = bench.until(b"OUT00")
+    times["First estimate"] = bench.until(rb"~\d")
+    times["Exact figures"] = bench.until(b"differs")
+    bench.drain(0.3)
+    bench.close()
+    bench = Workbench(program, folder, a, b)
+    times["Exact figures, from the cache"] = bench.until(b"differs")
+    bench.close()
+    return times
+
+
+def steps_during_jobs(program, folder, a, b):
+    bench = Workbench(program, folder, a, b)
+    bench.until(b"differs")
+    bench.drain(0.5)
+    idle = bench.drain(3)
+    os.write(bench.terminal, b"rrr")
+    bench.until(b"job 1")
+    steps = []
+    while not (folder / "mix-3.safetensors").exists() and len(steps) < 200:
+        steps.append(bench.step(b"lh"[len(steps) // 8 % 2 :][:1]))
+    bench.close()
+    return idle, steps
+
+
+def row(name, values, scale, unit):
+    figures = " | ".join(
+        f"{scale * x:.{3 if scale * x < 1000 else 4}g} {unit}"
+        for x in (statistics.median(values), min(values), max(values))
+    )
+    print(f"| {name} | {figures} |")
+
+
+def bench_preview(program, _, folder, options):
+    subprocess.run([program, "demo", ".", "--full-size", "--only", "checkpoints", "--no-ui"], cwd=folder, check=True)
+    _, a, b = sorted(path.name for path in folder.glob("*.safetensors"))
+    sessions = [one_session(program, folder, a, b) for _ in range(options.rounds + 1)][1:]
+    print(f"\n| The workbench, {options.rounds} rounds | Median | Least | Most |\n|---|--:|--:|--:|")
+    for name in sessions[0]:
+        row(name, [times[name] for times in sessions], 1000, "ms")
+    idle, steps = steps_during_jobs(program, folder, a, b)
+    row(f"Key to redraw while merging, {len(steps)} steps", [seconds for seconds, _ in steps], 1000, "ms")
+    row("Sent for each of those steps", [size for _, size in steps], 1, "B")
+    print(f"\nIt sent {idle} bytes in three idle seconds.")

@@ -1,0 +1,82 @@
+"""A connection drops, and the user comes back."""
+
+import os
+import shutil
+from pathlib import Path
+
+from conftest import faults, wait_for
+from models import A, B, C
+
+
+def stored():
+    path = Path(os.environ["XDG_STATE_HOME"], "sdbench", "session.json")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def test_models_sliders_and_a_running_job_come_back(sdbench, window, abc):
+    sdbench.ok("settings", "set", "exec", "sleep 60 # $1")
+    window.open(A, B)
+    window.press("l", "r", "r", "j", "h")
+    window.expect(r"IN00 .* 0\.45")
+    window.hang_up()
+    first = window.pid
+    window.open()
+    window.expect("A a .* B b ", r"BASE .* 0\.55", r"IN00 .* 0\.45", "mix-3")  # mix-2 is still queued
+    window.press("5")
+    window.expect("1 +mix.safetensors +command")
+    window.press("End", "x", "Home", "x")
+    window.expect("1 +mix.safetensors +cancelled", "2 +mix-2.safetensors +cancelled")
+    window.pid = first
+    wait_for(window.has_ended)
+
+
+def test_a_killed_session_loses_its_job_but_not_its_sliders(window, abc):
+    window.open(A, B, env=faults("slow"))
+    window.press("=", "0.123", "Enter", "r")
+    window.expect("job 1")
+    wait_for(lambda: stored().exists() and "0.123" in stored().read_text())
+    os.kill(window.pid, 9)
+    window.hang_up()
+    window.open()
+    window.expect("BASE α 0.123")
+    window.press("5")
+    window.expect("1 +mix.safetensors +failed", "killed")
+
+
+def test_version_1_opens_and_other_models_start_afresh(window, abc):
+    shutil.copy(Path(__file__).with_name("session-v1.json"), stored())
+    window.open()
+    window.expect("A a .* B b ", "BASE α 0.55", "e clip")
+    window.hang_up()
+    wait_for(window.has_ended)
+    window.open(A, C)
+    window.press("q")
+    wait_for(window.has_ended)
+    window.hang_up()
+    window.open(A, C)
+    window.expect("BASE α 0.5 ", "Ctrl-R")
+    window.press("C-r")
+    window.expect("BASE α 0.55")
+
+
+def test_a_newer_session_is_left_alone(window, abc):
+    stored().write_text('{"version": 2}')
+    window.open(A, B)
+    window.expect("newer")
+    window.press("l", "q")
+    wait_for(window.has_ended)
+    assert stored().read_text() == '{"version": 2}'
+
+
+def test_a_model_that_is_away_for_a_while_is_not_forgotten(window, abc):
+    shutil.copy(Path(__file__).with_name("session-v1.json"), stored())
+    os.rename(B, "away")
+    window.open()
+    window.press("5", "q")
+    wait_for(window.has_ended)
+    window.hang_up()
+    os.rename("away", B)
+    window.open()
+    window.press("2")
+    window.expect("A a .* B b ", "BASE α 0.55")
