@@ -89,7 +89,7 @@ static void drop_colours(char *text)
     while ((text = strstr(text, "\033["))) {
         char *end = text + 2 + strspn(text + 2, "0123456789;");
         if (*end == 'm')
-            memmove(text, end + 1, strlen(end));
+            memmove(text, end + 1, strlen(end + 1) + 1);
         else
             text = end;
     }

@@ -7,8 +7,7 @@
 #define REACH 4
 
 enum {
-    MAX_BINS = 400,
-    VALUES_PER_BIN = 6
+    MAX_BINS = 400
 };
 
 typedef struct {
@@ -76,9 +75,10 @@ static void draw_outline(Rect area, const Plot *plot, int series, const int *cou
 {
     int pitch = area.width / bins;
     for (int x = series - plot->first; x < bins * pitch; x += plot->last - plot->first + 1) {
-        if (!counts[x / pitch])
+        int count = counts[x / pitch];
+        if (!count)
             continue;
-        Pen pen = pen_at(area, area.height - (int)ceil((double)counts[x / pitch] / tallest * area.height));
+        Pen pen = pen_at(area, area.height - (int)ceil((double)count / tallest * area.height));
         pen.x += x;
         pen_put(&pen, style_of(series), "%c", 'a' + series);
     }
@@ -92,7 +92,7 @@ static void draw_axis(Rect row, const Plot *plot, double low, double high)
         pen_put(&pen, style_of(series), "%c", 'a' + series);
         pen_put(&pen, STYLE_DIM, " %c%s  ", 'A' + series, plot->changes ? "-A" : "");
     }
-    pen_put(&pen, STYLE_ACCENT, "█");
+    pen_put(&pen, STYLE_ACCENT, "▄");
     pen_put(&pen, STYLE_DIM, " %s%s%s", plot->last ? "result" : "values", plot->changes ? "-A" : "",
             plot->sample->count == HISTOGRAM_SAMPLE ? ", sampled" : "");
     pen_cell(&pen, STYLE_DIM, pen.x - pen.end, "%.3g", high);
@@ -111,7 +111,7 @@ void histogram_draw(Rect area, const TensorSample *sample, int inputs, bool chan
         return;
     }
     Rect axis = rect_take_bottom(&area, 1);
-    int bins = CLAMP((int)(sample->count / VALUES_PER_BIN), 8, LESSER(area.width, MAX_BINS));
+    int bins = CLAMP((int)sqrt((double)sample->count), 8, LESSER(area.width, MAX_BINS));
     int pitch = GREATER(area.width / bins, 1), counts[MAX_TERMS + 1][MAX_BINS] = {{0}}, tallest = 1;
     bins = CLAMP(area.width / pitch, 1, MAX_BINS);
     for (int series = plot.first; series <= plot.last; series++) {
