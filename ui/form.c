@@ -177,7 +177,8 @@ static void name_operands(Form *form, const Operation *operation)
         form->operands[i].name[0] = '\0';
         append(form->operands[i].name, sizeof form->operands[i].name, "%.*s", (int)strcspn(word, " ]."),
                word);
-        word = strchr(word, ' ') ? strchr(word, ' ') : word;
+        const char *next = strchr(word, ' ');
+        word = next ? next : word;
         form->operand_count++;
     }
 }

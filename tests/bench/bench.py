@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from preview import bench_preview
+from preview import bench_workbench
 
 OUT = "out.safetensors"
 TORCH = """
@@ -41,6 +41,12 @@ TORCH_NORMS = """
 import sys
 from safetensors.torch import load_file
 print([v.float().norm().item() for v in load_file(sys.argv[1]).values()])
+"""
+TORCH_DISTANCES = """
+import sys
+from safetensors.torch import load_file
+a, b = load_file(sys.argv[1]), load_file(sys.argv[2])
+print([(v.float() - b[k].float()).norm().item() for k, v in a.items()])
 """
 PYTHON_HEADERS = """
 import json, pathlib, sys
@@ -182,6 +188,19 @@ def bench_lora(program, _, folder, options):
         few,
         folder,
     )
+
+
+def bench_preview(program, _, folder, options):
+    subprocess.run([program, "demo", ".", "--full-size", "--only", "checkpoints", "--no-ui"], cwd=folder, check=True)
+    _, a, b = sorted(path.name for path in folder.glob("*.safetensors"))
+    bench_workbench(program, folder, a, b, options.rounds)
+    compare = f'rm -rf "$XDG_CACHE_HOME"; {shlex.quote(program)} compare {a} {b}'
+    contenders = {"`cat A B > /dev/null`": f"cat {a} {b}", "`sdbench compare`, not cached": compare}
+    if json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"]:
+        contenders["the same, `--device cuda`"] = f"{compare} --device cuda"
+    if succeeds(options.peer_python, "-c", "import torch, safetensors"):
+        contenders["PyTorch, distances only"] = shlex.join([options.peer_python, "-c", TORCH_DISTANCES, a, b])
+    race("Compare", contenders, max(options.rounds // 5, 1), folder)
 
 
 SUITES = {"sd1": bench_family, "sdxl": bench_family, "lora": bench_lora, "preview": bench_preview}

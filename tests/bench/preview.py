@@ -93,11 +93,9 @@ def row(name, values, scale, unit):
     print(f"| {name} | {figures} |")
 
 
-def bench_preview(program, _, folder, options):
-    subprocess.run([program, "demo", ".", "--full-size", "--only", "checkpoints", "--no-ui"], cwd=folder, check=True)
-    _, a, b = sorted(path.name for path in folder.glob("*.safetensors"))
-    sessions = [one_session(program, folder, a, b) for _ in range(options.rounds + 1)][1:]
-    print(f"\n| The workbench, {options.rounds} rounds | Median | Least | Most |\n|---|--:|--:|--:|")
+def bench_workbench(program, folder, a, b, rounds):
+    sessions = [one_session(program, folder, a, b) for _ in range(rounds + 1)][1:]
+    print(f"\n| The workbench, {rounds} rounds | Median | Least | Most |\n|---|--:|--:|--:|")
     for name in sessions[0]:
         row(name, [times[name] for times in sessions], 1000, "ms")
     idle, steps = steps_during_jobs(program, folder, a, b)
