@@ -39,7 +39,8 @@ static bool set_weights(Settings *settings, const cJSON *weights, Error *error)
         return fail(error, "%s has over %d weights", weights->string, MAX_BLOCKS);
     for (const cJSON *item = weights->child; item; item = item->next) {
         if (!cJSON_IsNumber(item))
-            return fail(error, "%s: the weight %.16s is not a JSON number, which has no quotes", weights->string, item->string ? item->string : "in its list");
+            return fail(error, "%s: the weight %.16s is not a JSON number, which has no quotes",
+                        weights->string, item->string ? item->string : "in its list");
         append(text, sizeof text, "%s%.16s%s%s", *text ? "," : "", item->string ? item->string : "",
                item->string ? "=" : "", format_exact(item->valuedouble).text);
     }
