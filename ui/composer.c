@@ -202,6 +202,8 @@ static bool load_curves(Composer *composer, const Settings *settings, Lines *war
 bool composer_load(Composer *composer, const Settings *settings, Lines *warnings, Error *error)
 {
     composer->stale = true;
+    if (!load_curves(composer, settings, warnings, error))
+        return false;
     settings_unset(&composer->settings, "sweep");
     const Option *option;
     for (size_t i = 0; (option = option_at(settings->tables, i)); i++)
@@ -215,7 +217,7 @@ bool composer_load(Composer *composer, const Settings *settings, Lines *warnings
             !settings_set(&composer->settings, option->name, setting->text, error))
             return false;
     }
-    return load_curves(composer, settings, warnings, error);
+    return true;
 }
 
 void composer_show_plan(Panel *panel, int unused)

@@ -173,6 +173,21 @@ static bool apply(App *app, Import *import, Error *error)
     return true;
 }
 
+/* Weights can be judged only against the inputs' blocks, so the picks change first, and may have to go back.
+ */
+static bool apply_or_leave_picks(App *app, Import *import, Error *error)
+{
+    Lines before = {0};
+    for (int slot = 0; slot < PICK_COUNT; slot++)
+        lines_add(&before, "%s", app->picks.slots[slot].path ? app->picks.slots[slot].path : "");
+    bool ok = apply(app, import, error);
+    Error ignored;
+    for (size_t slot = 0; !ok && slot < before.count; slot++)
+        picks_set(&app->picks, (int)slot, *before.items[slot] ? before.items[slot] : NULL, &ignored);
+    lines_free(&before);
+    return ok;
+}
+
 void importer_update(App *app)
 {
     Import *import = app->import;
@@ -185,7 +200,7 @@ void importer_update(App *app)
                     (int)(100 * progress_fraction(&chore->progress)));
         return;
     }
-    if (!(chore->ok && apply(app, import, &chore->error)) && !import->quietly)
+    if (!(chore->ok && apply_or_leave_picks(app, import, &chore->error)) && !import->quietly)
         app_complain(app, &chore->error);
     chore_drop(chore);
     app->import = NULL;

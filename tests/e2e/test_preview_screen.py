@@ -1,5 +1,6 @@
 """The live preview, the tensor table, recipes, sweeps and Tools, driven through tmux."""
 
+import json
 import os
 import re
 import shlex
@@ -75,6 +76,16 @@ def test_a_recipe_opens_into_the_sliders(sdbench, window, abc):
     window.expect("add_difference", "clip", "ready")
     assert shown_alpha(window) == ALPHA
     assert Path("check.safetensors").read_bytes() == Path(OUT).read_bytes()
+
+
+def test_a_recipe_that_cannot_be_loaded_changes_nothing(window, abc):
+    recipe = {"operation": "merge", "inputs": [C, A], "options": {"alpha": "1,2,3"}}
+    save(OUT, abc[0], {"sdbench_recipe": json.dumps(recipe)})
+    window.open(A, B)
+    window.press("l", "e", "Enter", "Escape", "1", "/", "out", "Enter", "r")
+    window.expect("alpha: ")
+    window.press("2")
+    window.expect("A a .* B b ", "BASE α 0.55", "e clip")
 
 
 def test_fit_loads_the_sliders(window, abc):
