@@ -186,6 +186,7 @@ libui_a_SOURCES = \
 	ui/slider_view.c ui/slider_view.h \
 	ui/sliders.c ui/sliders.h \
 	ui/surveyor.c ui/surveyor.h \
+	ui/table_dialog.c ui/table_dialog.h \
 	ui/tensors/data.c ui/tensors/data.h \
 	ui/tensors/histogram.c \
 	ui/tensors/rows.c ui/tensors/rows.h \

@@ -64,8 +64,10 @@ void app_free_panel(Panel *panel);
 /* The same, on top of the other dialogs. */
 void *app_open_dialog(App *app, const PanelType *type, size_t size);
 
-/* Has a binding's signature. The panel is gone afterwards. */
+/* Has a binding's signature. */
 void app_show_help(Panel *panel, int unused);
+
+/* Has a binding's signature. The panel is gone afterwards. */
 void app_close_dialog(Panel *panel, int unused);
 
 /* The panel that keys go to. */

@@ -9,7 +9,6 @@
 #include "ui/screens.h"
 #include "ui/surveyor.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -39,11 +38,10 @@ static bool read_recipe(Chore *chore, Error *error)
                          &import->warnings, error);
 }
 
-/* Where a weight cannot be told, any will do. */
 static bool set_fitted(Settings *settings, const char *option, double *weights, int count, Error *error)
 {
     for (int i = 0; i < count; i++)
-        weights[i] = isnan(weights[i]) ? 0 : round(weights[i] * 1e4) / 1e4 + 0.0;
+        weights[i] = fit_round(weights[i]);
     char *text = weights_print(weights, count);
     bool ok = text ? settings_set(settings, option, text, error) : fail_memory(error);
     free(text);

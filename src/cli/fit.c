@@ -42,15 +42,15 @@ static cJSON *to_json(const Survey *survey, const Fit *fit)
 
 static Label weight_label(double weight)
 {
-    return isnan(weight) ? (Label){"-"} : format_exact(round(weight * 1e4) / 1e4 + 0.0);
+    return isnan(weight) ? (Label){"-"} : format_exact(fit_round(weight));
 }
 
-/* Ready to paste. Where a weight cannot be told, any will do. */
+/* Ready to paste. */
 static void print_list(const char *option, const double *weights, int count)
 {
     printf("%-8s ", option);
     for (int i = 0; i < count; i++)
-        printf("%s%s", isnan(weights[i]) ? "0" : weight_label(weights[i]).text, i + 1 < count ? "," : "\n");
+        printf("%s%s", format_exact(fit_round(weights[i])).text, i + 1 < count ? "," : "\n");
 }
 
 static void print_table(const Survey *survey, const Fit *fit)

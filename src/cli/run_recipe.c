@@ -64,11 +64,10 @@ static size_t show_printed(Job *job, size_t from)
 /* The plan's warnings come while there is still time for Ctrl-C. */
 static void watch(Queue *queue, Job *job, int signal_fd)
 {
-    bool on_terminal = isatty(STDERR_FILENO);
     size_t warned = 0, printed = 0;
     struct pollfd events[] = {{.fd = queue->wake_fd, .events = POLLIN}, {.fd = signal_fd, .events = POLLIN}};
     for (JobState state = JOB_QUEUED; state < JOB_DONE;) {
-        if (on_terminal && state < JOB_COMMAND)
+        if (state < JOB_COMMAND)
             show_progress(job);
         poll(events, COUNT_OF(events), PROGRESS_MILLISECONDS);
         int number = signals_next(signal_fd);
@@ -78,7 +77,7 @@ static void watch(Queue *queue, Job *job, int signal_fd)
         const Lines *known = state >= JOB_DONE      ? &job->warnings
                              : state >= JOB_WRITING ? &job->plan_warnings
                                                     : &(Lines){0};
-        if (on_terminal && (warned < known->count || state >= JOB_COMMAND))
+        if (warned < known->count || state >= JOB_COMMAND)
             watch_show(0, NULL);
         for (; warned < known->count; warned++)
             print_warning(known->items[warned]);

@@ -1,12 +1,17 @@
 #include "compute/device.h"
 
 #include "base/text.h"
+#include "base/thread.h"
 #include "compute/cpu.h"
 #include "compute/cuda_loader.h"
 #include "compute/self_test.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    DEFAULT_MAX_THREADS = 8 /* writes to one file take turns, so more gain nothing */
+};
 
 bool device_parse(const char *text, DeviceChoice *choice, Error *error)
 {
@@ -48,4 +53,9 @@ void device_add_advice(Error *error)
 {
     if (error->kind == ERROR_DEVICE)
         append(error->message, sizeof error->message, " (--device cpu needs no GPU; see `sdbench doctor`)");
+}
+
+unsigned device_default_workers(const Device *device)
+{
+    return GREATER(LESSER(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
 }

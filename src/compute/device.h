@@ -32,3 +32,6 @@ bool device_is_gpu(const Device *device);
 
 /* Adds the way out to a device's failure. */
 void device_add_advice(Error *error);
+
+/* For a loop that streams files through it. */
+unsigned device_default_workers(const Device *device);

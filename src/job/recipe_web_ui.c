@@ -2,6 +2,7 @@
  * explains. */
 #include "base/text.h"
 #include "job/recipe_read.h"
+#include "model/card.h"
 #include "ops/merge/methods.h"
 
 #include <stdlib.h>
@@ -16,12 +17,6 @@ typedef struct {
     Finder *finder;
     Settings *settings;
 } Reader;
-
-static const char *text_at(const Reader *reader, const char *key)
-{
-    const char *text = cJSON_GetStringValue(json_get(reader->json, key));
-    return text && *text && strcmp(text, "None") != 0 ? text : NULL;
-}
 
 static bool read_method(const Reader *reader, const char *name, Error *error)
 {
@@ -71,7 +66,7 @@ static bool read_weights(const Reader *reader, const char *option, const char *b
 /* A name may come with a folder, as Windows writes it too, and with its short hash in brackets. */
 static bool read_input(const Reader *reader, const char *key, Error *error)
 {
-    const char *hash = text_at(reader, key),
+    const char *hash = card_value(reader->json, key),
                *name = hash ? cJSON_GetStringValue(json_get(json_get(reader->models, hash), "name")) : NULL;
     if (!hash && !reader->finder->lenient)
         return fail(error, "it does not say what its %s was", key);
@@ -90,7 +85,7 @@ static void warn_of_the_rest(const Reader *reader)
 {
     for (const char *const *key = LIST("calcmode", "elemental_merge", "bake_in_vae", "discard_weights"); *key;
          key++) {
-        const char *text = text_at(reader, *key);
+        const char *text = card_value(reader->json, *key);
         if (text && strcmp(text, "normal") != 0)
             lines_add(reader->finder->warnings, "its %s, \"%.80s\", is not reproduced", *key, text);
     }
@@ -98,12 +93,12 @@ static void warn_of_the_rest(const Reader *reader)
 
 static bool read_recipe(const Reader *reader, Error *error)
 {
-    const char *type = text_at(reader, "type");
+    const char *type = card_value(reader->json, "type");
     bool plain = type && strcmp(type, "webui") == 0;
     if (!plain && (!type || !strstr(type, "supermerger")))
         return fail(error, "it is of the type \"%.40s\"; A1111's and SuperMerger's can be read",
                     type ? type : "");
-    const char *mode = text_at(reader, plain ? "interp_method" : "mode");
+    const char *mode = card_value(reader->json, plain ? "interp_method" : "mode");
     if (!read_method(reader, mode, error))
         return false;
     const Method *method = (const Method *)settings_choice(reader->settings, "method");

@@ -1,7 +1,6 @@
 #include "stream/pass.h"
 
 #include "base/parallel.h"
-#include "base/thread.h"
 #include "compute/cpu.h"
 #include "compute/reduce.h"
 
@@ -9,7 +8,6 @@
 
 enum {
     SLICE_ELEMENTS = 4 << 20,
-    DEFAULT_MAX_THREADS = 8,
     SAMPLE_PIECE = 1024
 };
 
@@ -134,7 +132,7 @@ bool pass_read(Reading *readings, size_t count, int inputs, const Device *device
     progress->done = 0;
     progress->total = total;
     if (threads == 0)
-        threads = GREATER(LESSER(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
+        threads = device_default_workers(device);
     bool ok = parallel_for(LESSER(threads, slices), threads, work, &pass);
     free(pass.slices);
     return ok;

@@ -10,7 +10,6 @@
 
 enum {
     DEFAULT_BUDGET = 32 << 20,
-    DEFAULT_MAX_THREADS = 8, /* writes to one file take turns, so more gain nothing */
     WRITE_BACK_BYTES = 16 << 20,
 };
 
@@ -259,7 +258,7 @@ bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progr
         .error = error,
     };
     if (*threads == 0)
-        *threads = GREATER(LESSER(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
+        *threads = device_default_workers(device);
     if (!writer.written_back || !writer.seals ||
         !schedule_init(&writer.schedule, stream, device->backend->chunk_bytes, *threads))
         return fail_memory(error);

@@ -10,6 +10,13 @@ bool preview_paths(const App *app, int count, const char *paths[MAX_TERMS])
     return complete;
 }
 
+bool preview_mix(const Composer *composer, Mix *mix, Error *error)
+{
+    const Sliders *sliders = &composer->base.sliders;
+    return mix_init(mix, &composer->settings, &sliders->blocks, sliders_curve(sliders, CURVE_ALPHA)->values,
+                    sliders_curve(sliders, CURVE_BETA)->values, error);
+}
+
 static void follow_picks(Preview *preview, const Composer *composer, int inputs)
 {
     App *app = composer->base.panel.app;
@@ -49,10 +56,8 @@ void preview_update(Preview *preview, const Composer *composer, int inputs)
     const Survey *survey = preview->surveyor && preview->surveyor->opened ? &preview->surveyor->survey : NULL;
     Mix mix;
     Error ignored;
-    preview->known =
-        survey && (survey->exact || survey->sampled) && survey->blocks.count == sliders->blocks.count &&
-        mix_init(&mix, &composer->settings, &sliders->blocks, sliders_curve(sliders, CURVE_ALPHA)->values,
-                 sliders_curve(sliders, CURVE_BETA)->values, &ignored);
+    preview->known = survey && (survey->exact || survey->sampled) &&
+                     survey->blocks.count == sliders->blocks.count && preview_mix(composer, &mix, &ignored);
     if (!preview->known)
         return;
     /* Clipping is worked out on the sample, so only the blocks that moved are done again. */

@@ -19,6 +19,9 @@ typedef struct {
 /* The paths of the first `count` picks, or false if one is missing. */
 bool preview_paths(const App *app, int count, const char *paths[MAX_TERMS]);
 
+/* The merge that the sliders and options describe. */
+bool preview_mix(const Composer *composer, Mix *mix, Error *error);
+
 void preview_update(Preview *preview, const Composer *composer, int inputs);
 
 /* preview_view.c */

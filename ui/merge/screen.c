@@ -77,9 +77,7 @@ static void show_tensors(Panel *panel, int unused)
     Error error;
     if (!preview_paths(panel->app, inputs, paths))
         app_say(panel->app, STYLE_WARNING, "pick the models first");
-    else if (mix_init(&mix, &composer->settings, &sliders->blocks,
-                      sliders_curve(sliders, CURVE_ALPHA)->values, sliders_curve(sliders, CURVE_BETA)->values,
-                      &error))
+    else if (preview_mix(composer, &mix, &error))
         tensor_table_open(panel->app, paths, inputs, &mix, sliders->cursor, &composer->settings);
     else
         app_complain(panel->app, &error);

@@ -2,8 +2,7 @@
 
 #include "base/path.h"
 #include "ui/app.h"
-#include "ui/dialogs.h"
-#include "ui/list.h"
+#include "ui/table_dialog.h"
 #include "ui/tensors/rows.h"
 
 #include <math.h>
@@ -11,16 +10,13 @@
 #include <string.h>
 
 typedef struct {
-    Panel panel;
+    TableDialog base;
     TensorData *data;
     int model, block;
     bool whole; /* rather than the block */
     bool changes;
     Column sorted;
-    bool reversed;
-    char filter[256];
     TensorRow *rows;
-    List list;
     bool complete; /* the rows have the chore's last figures */
 } Table;
 
@@ -35,28 +31,28 @@ static int compare_rows(const void *a, const void *b, void *context)
     int order = (x < y) - (x > y);
     order = table->sorted == COLUMN_COSINE || table->sorted == COLUMN_MIN ? -order : order;
     order = order ? order : strverscmp(first->entry->key, second->entry->key);
-    return table->reversed ? -order : order;
+    return table->base.reversed ? -order : order;
 }
 
 static bool passes(const Table *table, const Entry *entry, int block)
 {
     char text[1024] = "";
-    if (*table->filter)
+    if (*table->base.filter)
         append(text, sizeof text, "%s %s %s %s",
                block == NO_BLOCK ? "" : table->data->blocks.items[block].name,
                dtype_name(entry->tensor->dtype), tensor_shape_label(entry->tensor).text, entry->key);
-    return (table->whole || block == table->block) && has_all_words(text, table->filter);
+    return (table->whole || block == table->block) && has_all_words(text, table->base.filter);
 }
 
-/* The cursor goes to the top, or with `stay` keeps its tensor. */
-static void arrange(Table *table, bool stay)
+static void arrange(Panel *panel, bool stay)
 {
+    Table *table = (Table *)panel;
     const TensorData *data = table->data;
     if (!data->ready)
         return;
     table->complete = chore_is_over(&data->surveyor.chore);
     const Model *model = tensor_data_model(data, table->model);
-    List *list = &table->list;
+    List *list = &table->base.list;
     const char *selected = stay && list->count && list->cursor ? table->rows[list->cursor].entry->key : "";
     free(table->rows);
     table->rows = calloc(model->count + 1, sizeof *table->rows);
@@ -74,32 +70,9 @@ static void sort(Panel *panel, int step)
 {
     Table *table = (Table *)panel;
     int count = columns_in_use(table->data);
-    table->reversed = step == 0 && !table->reversed;
+    table->base.reversed = step == 0 && !table->base.reversed;
     table->sorted = (Column)(((int)table->sorted + step + count) % count);
-    arrange(table, false);
-}
-
-static void set_filter(Panel *panel, const char *text)
-{
-    Table *table = (Table *)panel;
-    table->filter[0] = '\0';
-    append(table->filter, sizeof table->filter, "%s", text);
-    arrange(table, !*text);
-}
-
-static void move_cursor(Panel *panel, int motion)
-{
-    list_move(&((Table *)panel)->list, (Motion)motion);
-}
-
-static void ask_for_filter(Panel *panel, int unused)
-{
-    (void)unused;
-    prompt_open(panel, &(Question){.label = "filter",
-                                   .text = ((Table *)panel)->filter,
-                                   .hint = "words of the name, block, shape or dtype",
-                                   .changed = set_filter,
-                                   .move = move_cursor});
+    arrange(panel, false);
 }
 
 typedef enum {
@@ -114,43 +87,27 @@ static void toggle(Panel *panel, int which)
     table->model = (table->model + (which == SWITCH_MODEL)) % (int)table->data->surveyor.paths.count;
     table->whole = table->block == NO_BLOCK || table->whole != (which == SWITCH_SCOPE);
     table->changes ^= which == SWITCH_PLOT;
-    arrange(table, true);
-}
-
-static void back(Panel *panel, int unused)
-{
-    if (*((Table *)panel)->filter)
-        set_filter(panel, "");
-    else
-        app_close_dialog(panel, unused);
-}
-
-static void mouse(Panel *panel, Mouse event)
-{
-    list_mouse(&((Table *)panel)->list, event);
+    arrange(panel, true);
 }
 
 static void draw_heading(const Table *table, Rect row)
 {
     const Surveyor *surveyor = &table->data->surveyor;
-    char title[400] = "", right[400] = " ";
+    char title[400] = "", status[32] = "";
     if (!table->whole && table->data->ready && table->block < table->data->blocks.count)
         append(title, sizeof title, "%s of ", table->data->blocks.items[table->block].name);
     if (surveyor->paths.count > 1)
         append(title, sizeof title, "%c, ", 'A' + table->model);
     append(title, sizeof title, "%s", path_name(surveyor->paths.items[table->model]));
     if (!chore_is_over(&surveyor->chore))
-        append(right, sizeof right, "reading %d%%  ",
+        append(status, sizeof status, "reading %d%%  ",
                (int)(100 * progress_fraction(&surveyor->chore.progress)));
-    append(right, sizeof right, "%s%s%sby %s%s  %d/%d ", *table->filter ? "filter: " : "", table->filter,
-           *table->filter ? "  " : "", column_title(table->sorted), table->reversed ? ", reversed" : "",
-           table->list.count ? table->list.cursor + 1 : 0, table->list.count);
-    draw_titled_rule(row, title, *table->filter ? STYLE_WARNING : STYLE_PLAIN, right);
+    table_draw_heading(&table->base, row, title, status, column_title(table->sorted));
 }
 
 static void draw_selected(Table *table, Rect area)
 {
-    const TensorRow *row = &table->rows[table->list.cursor];
+    const TensorRow *row = &table->rows[table->base.list.cursor];
     char shape[sizeof(ShapeLabel) + 2] = "";
     append(shape, sizeof shape, " %s ", tensor_shape_label(row->entry->tensor).text);
     draw_titled_rule(rect_take_top(&area, 1), row->entry->tensor->name, STYLE_PLAIN, shape);
@@ -166,7 +123,7 @@ static void draw(Panel *panel, Rect area)
     Table *table = (Table *)panel;
     const Chore *chore = &table->data->surveyor.chore;
     if (!table->complete)
-        arrange(table, true);
+        arrange(panel, true);
     draw_clear(area);
     Rect heading = rect_take_top(&area, 1);
     if (chore_is_over(chore) && !chore->ok)
@@ -175,17 +132,17 @@ static void draw(Panel *panel, Rect area)
     unsigned shown = columns_that_fit(table->data, area.width, table->sorted);
     Pen pen = pen_at(rect_take_top(&area, 1), 0);
     tensor_row_draw(&pen, NULL, shown, table->sorted);
-    int end = list_place(&table->list, area);
-    for (int i = table->list.top; i < end; i++) {
-        pen = pen_for_item(area, i - table->list.top, i == table->list.cursor);
+    int end = list_place(&table->base.list, area);
+    for (int i = table->base.list.top; i < end; i++) {
+        pen = pen_for_item(area, i - table->base.list.top, i == table->base.list.cursor);
         tensor_row_draw(&pen, &table->rows[i], shown, table->sorted);
     }
     draw_heading(table, heading);
-    if (table->list.count)
+    if (table->base.list.count)
         draw_selected(table, below);
     else if (table->data->ready)
         draw_wrapped(rect_inset(area, 1, 0), 0, STYLE_DIM,
-                     *table->filter ? "No tensor matches. Esc clears the filter." : "No tensors here.");
+                     *table->base.filter ? "No tensor matches. Esc clears the filter." : "No tensors here.");
 }
 
 static void destroy(Panel *panel)
@@ -198,11 +155,11 @@ static const Binding keys[] = {
     {{KEY_LEFT, 'h'}, sort, -1, "sort by another column", "sort"},
     {{KEY_RIGHT, 'l', 's'}, sort, 1, NULL, NULL},
     {{'R'}, sort, 0, "reverse", "reverse"},
-    {{'/'}, ask_for_filter, 0, "filter", "filter"},
-    {{KEY_ESCAPE}, back, 0, "clear the filter, or go back", "back"},
+    {{'/'}, table_ask_for_filter, 0, "filter", "filter"},
+    {{KEY_ESCAPE}, table_go_back, 0, "clear the filter, or go back", "back"},
     {{'q'}, app_close_dialog, 0, "close", NULL},
     {{'?', KEY_F(1)}, app_show_help, 0, "this help", "help"},
-    MOTION_BINDINGS(move_cursor, 'k', 'j'),
+    MOTION_BINDINGS(table_move_cursor, 'k', 'j'),
     {.run = NULL},
 };
 
@@ -214,13 +171,13 @@ static const Binding merge_keys[] = {
 };
 
 static const PanelType model_type = {
-    .title = "Tensors", .keys = keys, .draw = draw, .destroy = destroy, .mouse = mouse};
+    .title = "Tensors", .keys = keys, .draw = draw, .destroy = destroy, .mouse = table_mouse};
 static const PanelType merge_type = {.title = "Tensors",
                                      .keys = keys,
                                      .shared_keys = merge_keys,
                                      .draw = draw,
                                      .destroy = destroy,
-                                     .mouse = mouse};
+                                     .mouse = table_mouse};
 
 void tensor_table_open(App *app, const char *const *paths, int count, const Mix *mix, int block,
                        const Settings *settings)
@@ -231,6 +188,8 @@ void tensor_table_open(App *app, const char *const *paths, int count, const Mix 
         chore_drop((Chore *)data);
         return;
     }
+    table->base.arrange = arrange;
+    table->base.filter_hint = "words of the name, block, shape or dtype";
     table->data = data;
     table->block = block;
     table->whole = block == NO_BLOCK;

@@ -38,6 +38,11 @@ static double or_zero(double value)
     return isnan(value) ? 0 : value;
 }
 
+double fit_round(double weight)
+{
+    return round(or_zero(weight) * 1e4) / 1e4 + 0.0;
+}
+
 static double misfit(const Distances *sums, const Blend *blend, int merged)
 {
     double weights[MAX_COMPARED] = {0};

@@ -19,3 +19,6 @@ bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *erro
 /* "explains it to within rounding", and so on. */
 const char *fit_verdict(const Fit *fit, const Survey *survey);
 bool fit_is_useful(const Fit *fit, const Survey *survey);
+
+/* A weight as it is offered to the user: four decimals, and 0 where it cannot be told, since any will do. */
+double fit_round(double weight);
