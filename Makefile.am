@@ -3,8 +3,10 @@ moduledir = $(pkglibdir)
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla $(WERROR)
 AM_CPPFLAGS = -D_GNU_SOURCE -DNCURSES_NOMACROS -I$(srcdir)/src -I$(srcdir) $(ENGINE_CFLAGS) $(CURSES_CFLAGS) $(CMOCKA_CFLAGS) \
 	-DDATA_SOURCE_DIR='"$(srcdir)/data"' -DMODULE_DIR='"$(moduledir)"'
+# These let the compiler vectorise the formulas, and change no result.
+VECTORISE = -fopenmp-simd -fno-math-errno -fno-trapping-math
 # Without contraction, every back end rounds at the same places.
-AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
+AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(VECTORISE) $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
 
 bin_PROGRAMS = sdbench
 noinst_LIBRARIES = libengine.a libui.a
@@ -18,6 +20,7 @@ libengine_a_SOURCES = \
 	src/base/error.c src/base/error.h \
 	src/base/file.c src/base/file.h \
 	src/base/json.c src/base/json.h \
+	src/base/library.h \
 	src/base/lines.c src/base/lines.h \
 	src/base/macros.h \
 	src/base/parallel.c src/base/parallel.h \
@@ -29,22 +32,33 @@ libengine_a_SOURCES = \
 	src/base/unicode.c src/base/unicode.h \
 	src/base/yaml_json.c src/base/yaml_json.h \
 	src/compute/algebra.c src/compute/algebra.h \
+	src/compute/assignment.c src/compute/assignment.h \
 	src/compute/avx2.c src/compute/avx2.h \
+	src/compute/avx2_formula.c \
 	src/compute/avx2_reduce.c \
 	src/compute/backend.h \
 	src/compute/blas.c src/compute/blas.h \
 	src/compute/cpu.c src/compute/cpu.h \
+	src/compute/crew.c src/compute/crew.h \
+	src/compute/crossover.h \
 	src/compute/cuda_loader.c src/compute/cuda_loader.h \
 	src/compute/device.c src/compute/device.h \
 	src/compute/element.h \
+	src/compute/fft.c src/compute/fft.h \
+	src/compute/formula.h \
+	src/compute/keys.h \
 	src/compute/portable.c \
 	src/compute/product.c \
 	src/compute/reduce.h \
+	src/compute/select.c src/compute/select.h \
 	src/compute/self_test.c src/compute/self_test.h \
+	src/compute/self_test_libraries.c \
+	src/compute/sort.c \
 	src/compute/spectrum.c src/compute/spectrum.h \
 	src/format/dtype.c src/format/dtype.h \
 	src/format/fingerprint.c src/format/fingerprint.h \
 	src/format/hashes.c src/format/hashes.h \
+	src/format/layout.c src/format/layout.h \
 	src/format/metadata.c src/format/metadata.h \
 	src/format/model_files.c src/format/model_files.h \
 	src/format/output.c src/format/output.h \
@@ -52,9 +66,22 @@ libengine_a_SOURCES = \
 	src/format/safetensors_read.c \
 	src/format/safetensors_scan.c src/format/safetensors_scan.h \
 	src/format/safetensors_write.c \
+	src/format/shards.c src/format/shards.h \
 	src/format/sniff.c src/format/sniff.h \
+	src/format/strided.c src/format/strided.h \
 	src/format/tensor.c src/format/tensor.h \
 	src/format/tensor_file.c src/format/tensor_file.h \
+	src/format/torch/contents.c src/format/torch/contents.h \
+	src/format/torch/names.c src/format/torch/names.h \
+	src/format/torch/pickle.c src/format/torch/pickle.h \
+	src/format/torch/read.c \
+	src/format/torch/torch.h \
+	src/format/torch/view.c \
+	src/format/torch/write.c \
+	src/format/torch/zip.h \
+	src/format/torch/zip_read.c \
+	src/format/torch/zip_records.h \
+	src/format/torch/zip_write.c \
 	src/job/command.c src/job/command.h \
 	src/job/command_line.c src/job/command_line.h \
 	src/job/finder.c src/job/finder.h \
@@ -90,7 +117,10 @@ libengine_a_SOURCES = \
 	src/model/preset.c src/model/preset.h \
 	src/model/preset_import.c src/model/preset_import.h \
 	src/model/presets.c src/model/presets.h \
+	src/model/quantised.c src/model/quantised.h \
+	src/model/rules.c src/model/rules.h \
 	src/model/triggers.c src/model/triggers.h \
+	src/model/units.c src/model/units.h \
 	src/model/weight_list.c src/model/weight_list.h \
 	src/model/weights.c src/model/weights.h \
 	src/ops/demo/checkpoints.c \
@@ -108,17 +138,26 @@ libengine_a_SOURCES = \
 	src/ops/lora/rescale.c \
 	src/ops/lora/scaling.c src/ops/lora/scaling.h \
 	src/ops/lora/strength.c src/ops/lora/strength.h \
+	src/ops/merge/blends.c \
+	src/ops/merge/convert.c \
+	src/ops/merge/elementwise.c \
 	src/ops/merge/flows.c \
+	src/ops/merge/formulas.h \
 	src/ops/merge/inputs.c src/ops/merge/inputs.h \
 	src/ops/merge/markers.c \
+	src/ops/merge/matching.c src/ops/merge/matching.h \
 	src/ops/merge/merge.c \
 	src/ops/merge/merger.h \
 	src/ops/merge/methods.c src/ops/merge/methods.h \
+	src/ops/merge/mix.c src/ops/merge/mix.h \
+	src/ops/merge/ranking.c \
+	src/ops/merge/rebasin.c \
 	src/ops/merge/tensors.c \
 	src/ops/merge/vae.c \
 	src/ops/operation.c src/ops/operation.h \
 	src/ops/option.c src/ops/option.h \
 	src/ops/plan.c src/ops/plan.h \
+	src/ops/rule_option.c src/ops/rule_option.h \
 	src/ops/settings.c src/ops/settings.h \
 	src/ops/shell_line.c src/ops/shell_line.h \
 	src/ops/survey/cache.c src/ops/survey/cache.h \
@@ -130,11 +169,14 @@ libengine_a_SOURCES = \
 	src/stream/fuse.c src/stream/fuse.h \
 	src/stream/linear.c src/stream/linear.h \
 	src/stream/pass.c src/stream/pass.h \
+	src/stream/reorder.c src/stream/reorder.h \
+	src/stream/room.c src/stream/room.h \
 	src/stream/schedule.c src/stream/schedule.h \
 	src/stream/seal.c src/stream/seal.h \
 	src/stream/source.c src/stream/source.h \
 	src/stream/stage.h \
 	src/stream/stream.c src/stream/stream.h \
+	src/stream/trial.c src/stream/trial.h \
 	src/stream/workspace.c src/stream/workspace.h \
 	src/stream/write.c src/stream/write.h
 
@@ -206,6 +248,8 @@ sdbench_SOURCES = \
 	src/cli/inspect.c \
 	src/cli/jobs.c \
 	src/cli/main.c \
+	src/cli/meh.c \
+	src/cli/meh_options.c src/cli/meh_options.h \
 	src/cli/preferences.c \
 	src/cli/presets.c \
 	src/cli/print.c src/cli/print.h \
@@ -217,9 +261,9 @@ sdbench_SOURCES = \
 src/model/presets.$(OBJEXT): data/presets.tsv
 src/ops/demo/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
 
-MODULE_SOURCE_FILES = gpu/module.cu gpu/kernels.cuh gpu/cublas.cuh src/compute/element.h src/compute/reduce.h \
-	src/compute/backend.h \
-	src/base/error.h src/base/macros.h src/format/dtype.h
+MODULE_SOURCE_FILES = gpu/module.cu gpu/lane.cuh gpu/kernels.cuh gpu/sort.cuh gpu/cublas.cuh gpu/cufft.cuh \
+	src/compute/backend.h src/compute/crossover.h src/compute/element.h src/compute/formula.h src/compute/keys.h \
+	src/compute/reduce.h src/base/error.h src/base/library.h src/base/macros.h src/format/dtype.h
 CLEANFILES = sdbench-cuda.so
 
 if HAVE_CUDA

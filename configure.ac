@@ -16,7 +16,7 @@ PKG_PROG_PKG_CONFIG
 AC_SEARCH_LIBS([pthread_create], [pthread])
 AC_SEARCH_LIBS([dlopen], [dl])
 AC_SEARCH_LIBS([fmaf], [m])
-PKG_CHECK_MODULES([ENGINE], [libcjson libcrypto yaml-0.1])
+PKG_CHECK_MODULES([ENGINE], [libcjson libcrypto libdeflate yaml-0.1])
 PKG_CHECK_MODULES([CURSES], [ncursesw])
 PKG_CHECK_MODULES([CMOCKA], [cmocka], [have_cmocka=yes], [have_cmocka=no])
 AM_CONDITIONAL([HAVE_CMOCKA], [test "$have_cmocka" = yes])
@@ -50,12 +50,12 @@ AS_IF([test "$enable_cuda" != no], [
       cuda_targets="$cuda_targets sm_$arch"
     done
     AC_MSG_CHECKING([whether nvcc works])
-    printf '#include <math.h>\n#include <cublas_v2.h>\n__global__ void kernel() {}\n' > conftest.cu
+    printf '#include <math.h>\n#include <cublas_v2.h>\n#include <cufft.h>\n__global__ void kernel() {}\n' > conftest.cu
     AS_IF([test -n "$cuda_targets" && "$NVCC" -std=c++20 $NVCCFLAGS -c conftest.cu -o conftest.o >&AS_MESSAGE_LOG_FD 2>&1],
       [cuda="nvcc $("$NVCC" --version | sed -n 's/.*release \(@<:@0-9.@:>@*\).*/\1/p') for$cuda_targets and PTX"
        CUDA_ROOT=$(dirname "$(dirname "$(realpath "$NVCC")")")
        have_cuda=yes],
-      [cuda="no ($NVCC does not work here, or lacks the cuBLAS headers; see config.log)"])
+      [cuda="no ($NVCC does not work here, or lacks the cuBLAS and cuFFT headers; see config.log)"])
     rm -f conftest.cu conftest.o
     AC_MSG_RESULT([${have_cuda:-no}])
   ])

@@ -1,34 +1,59 @@
 /* cuBLAS, loaded on first need: that takes up to a second, and most jobs multiply no matrices. */
 #pragma once
 
-#include <cublas_v2.h>
-#include <dlfcn.h>
+#include "lane.cuh"
 
-#define TEXT_OF(value) #value
-#define NAME_OF(macro) TEXT_OF(macro)
+#include "base/library.h"
+
 #define CUBLAS_LIBRARY "libcublas.so." NAME_OF(CUBLAS_VER_MAJOR)
 
 struct Cublas {
     decltype(&cublasCreate_v2) create;
     decltype(&cublasDestroy_v2) destroy;
     decltype(&cublasSetStream_v2) set_stream;
+    decltype(&cublasSgemm_v2) sgemm;
     decltype(&cublasDgemm_v2) dgemm;
 };
-
-static Cublas cublas_open()
-{
-    void *library = dlopen(CUBLAS_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    if (!library)
-        return Cublas{};
-    return Cublas{(decltype(Cublas::create))dlsym(library, "cublasCreate_v2"),
-                  (decltype(Cublas::destroy))dlsym(library, "cublasDestroy_v2"),
-                  (decltype(Cublas::set_stream))dlsym(library, "cublasSetStream_v2"),
-                  (decltype(Cublas::dgemm))dlsym(library, "cublasDgemm_v2")};
-}
 
 /* Null if it is not installed. */
 static const Cublas *cublas_load()
 {
-    static const Cublas cublas = cublas_open();
-    return cublas.create && cublas.destroy && cublas.set_stream && cublas.dgemm ? &cublas : nullptr;
+    static Cublas cublas;
+    static void *const library = library_open(CUBLAS_LIBRARY);
+    static const bool found = library && library_find(library, "cublasCreate_v2", &cublas.create) &&
+                              library_find(library, "cublasDestroy_v2", &cublas.destroy) &&
+                              library_find(library, "cublasSetStream_v2", &cublas.set_stream) &&
+                              library_find(library, "cublasSgemm_v2", &cublas.sgemm) &&
+                              library_find(library, "cublasDgemm_v2", &cublas.dgemm);
+    return found ? &cublas : nullptr;
+}
+
+static bool check_cublas(cublasStatus_t status, Error *error)
+{
+    return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
+}
+
+/* cuBLAS stores by columns, so it is asked for the transpose: b' a'. */
+template <typename Real, typename Gemm>
+static cublasStatus_t call_gemm(Gemm gemm, Lane *lane, const Product *step)
+{
+    const Real one = 1, kept = step->accumulate;
+    return gemm(lane->cublas, step->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
+                step->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)step->columns, (int)step->rows,
+                (int)step->depth, &one, (const Real *)step->b.data, (int)step->b.stride,
+                (const Real *)step->a.data, (int)step->a.stride, &kept, (Real *)step->out.data,
+                (int)step->columns);
+}
+
+static bool multiply(Lane *lane, const Product *step, Error *error)
+{
+    const Cublas *cublas = cublas_load();
+    if (!cublas)
+        return refuse(error, "cuBLAS is not installed: " CUBLAS_LIBRARY " cannot be loaded");
+    if (!lane->cublas && !(check_cublas(cublas->create(&lane->cublas), error) &&
+                           check_cublas(cublas->set_stream(lane->cublas, lane->stream), error)))
+        return false;
+    return check_cublas(step->out.dtype == DTYPE_F32 ? call_gemm<float>(cublas->sgemm, lane, step)
+                                                     : call_gemm<double>(cublas->dgemm, lane, step),
+                        error);
 }

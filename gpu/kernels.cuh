@@ -1,27 +1,14 @@
 /* The kernels: loops around the formulas that the CPU runs too. The bus, not the arithmetic, bounds them. */
 #pragma once
 
-extern "C" {
-#include "compute/backend.h"
-}
+#include "compute/formula.h"
 #include "compute/reduce.h"
-
-#include <cuda_runtime.h>
+#include "lane.cuh"
 
 template <typename Step> struct Launch {
     Step step;
     Tally *tally; /* null if the step is not tallied */
 };
-
-static __device__ size_t first_element()
-{
-    return (size_t)blockIdx.x * blockDim.x + threadIdx.x;
-}
-
-static __device__ size_t element_stride()
-{
-    return (size_t)gridDim.x * blockDim.x;
-}
 
 static __device__ void publish(Tally *shared, const Tally &own)
 {
@@ -56,11 +43,19 @@ static __global__ void clip_kernel(Launch<Clip> launch)
     publish(launch.tally, own);
 }
 
+static __global__ void formula_kernel(Launch<Formula> launch)
+{
+    Tally own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        formula_element(&launch.step, i, &own);
+    publish(launch.tally, own);
+}
+
 /* Sums go in two steps, without atomics, so that they come out the same each time: each thread sums its own
  * elements, and then a few threads sum those sums. */
 enum {
     SUMMING_THREADS = 8192,
-    FOLDED_SUMS = 64
+    FOLDED_SUMS = BLOCK_THREADS
 };
 
 template <typename Sums> struct Summing {

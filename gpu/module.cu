@@ -1,50 +1,15 @@
-/* The CUDA back end. A lane is a stream with pinned memory; each worker thread has one, so one lane's read
- * or write overlaps the others' copies and kernels. */
+/* The CUDA back end: finding a device, and filling the table. */
 #include "cublas.cuh"
+#include "cufft.cuh"
 #include "kernels.cuh"
+#include "sort.cuh"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
     CHUNK_BYTES = 1 << 20,
-    LANES = 8,
-    BLOCK_THREADS = 256,
-    ELEMENTS_PER_THREAD = 8,
-    MAX_GRID = 4096
+    LANES = 8
 };
-
-struct Lane {
-    cudaStream_t stream;
-    cudaEvent_t done;
-    cublasHandle_t cublas; /* made on first need */
-    Buffer tally;          /* a running total, never reset */
-    Tally reported;
-    Buffer sums;        /* made on first need */
-    cudaError_t status; /* the first failure of a queued step */
-};
-
-PRINTF_LIKE(2) static bool refuse(Error *error, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    error->kind = ERROR_DEVICE;
-    vsnprintf(error->message, sizeof error->message, format, arguments);
-    va_end(arguments);
-    return false;
-}
-
-static bool check(cudaError_t status, const char *doing, Error *error)
-{
-    return status == cudaSuccess || refuse(error, "CUDA failed %s: %s", doing, cudaGetErrorString(status));
-}
-
-static void remember(Lane *lane, cudaError_t status)
-{
-    if (lane->status == cudaSuccess)
-        lane->status = status;
-}
 
 static bool find_device(int index, Error *error)
 {
@@ -86,33 +51,11 @@ static bool probe(int index, DeviceInfo *info, Error *error)
                   properties.major, properties.minor, cudaGetErrorString(status));
 }
 
-static void buffer_free(Lane *lane, Buffer *buffer)
-{
-    if (!buffer->host)
-        return;
-    cudaStreamSynchronize(lane->stream); /* after a failed read, copies may still be queued */
-    cudaFreeHost(buffer->host);
-    cudaFree(buffer->device);
-    *buffer = Buffer{};
-}
-
-static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
-{
-    *buffer = Buffer{};
-    void *host = nullptr, *device = nullptr;
-    if (!check(cudaHostAlloc(&host, size, cudaHostAllocDefault), "to pin memory", error))
-        return false;
-    bool ok = check(cudaMalloc(&device, size), "to allocate GPU memory", error);
-    *buffer = Buffer{(char *)host, ok ? (char *)device : nullptr, size};
-    if (!ok)
-        buffer_free(lane, buffer);
-    return ok;
-}
-
 static void lane_close(Lane *lane)
 {
     buffer_free(lane, &lane->tally);
     buffer_free(lane, &lane->sums);
+    forget_plans(lane);
     if (lane->cublas)
         cublas_load()->destroy(lane->cublas);
     if (lane->done)
@@ -141,25 +84,10 @@ static Lane *lane_open(int index, Error *error)
     return nullptr;
 }
 
-static void upload(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
-{
-    remember(lane, cudaMemcpyAsync(buffer->device + offset, buffer->host + offset, size,
-                                   cudaMemcpyHostToDevice, lane->stream));
-}
-
-static void download(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
-{
-    remember(lane, cudaMemcpyAsync(buffer->host + offset, buffer->device + offset, size,
-                                   cudaMemcpyDeviceToHost, lane->stream));
-}
-
 template <typename Step> static void launch(Lane *lane, void (*kernel)(Launch<Step>), const Step *step)
 {
-    Launch<Step> argument = {*step, step->tallied ? (Tally *)lane->tally.device : nullptr};
-    void *arguments[] = {&argument};
-    size_t blocks = step->count / ((size_t)BLOCK_THREADS * ELEMENTS_PER_THREAD) + 1;
-    remember(lane, cudaLaunchKernel(kernel, dim3((unsigned)LESSER(blocks, (size_t)MAX_GRID)),
-                                    dim3(BLOCK_THREADS), arguments, 0, lane->stream));
+    launch_on(lane, threads_for(step->count), kernel,
+              Launch<Step>{*step, step->tallied ? (Tally *)lane->tally.device : nullptr});
 }
 
 static void combine(Lane *lane, const Combine *step)
@@ -172,34 +100,9 @@ static void clip(Lane *lane, const Clip *step)
     launch(lane, clip_kernel, step);
 }
 
-static bool check_cublas(cublasStatus_t status, Error *error)
+static void formula(Lane *lane, const Formula *step)
 {
-    return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
-}
-
-/* cuBLAS stores by columns, so it is asked for the transpose: b' a'. */
-static bool multiply(Lane *lane, const Product *step, Error *error)
-{
-    const Cublas *cublas = cublas_load();
-    if (!cublas)
-        return refuse(error, "cuBLAS is not installed: " CUBLAS_LIBRARY " cannot be loaded");
-    if (!lane->cublas && !(check_cublas(cublas->create(&lane->cublas), error) &&
-                           check_cublas(cublas->set_stream(lane->cublas, lane->stream), error)))
-        return false;
-    const double one = 1, zero = 0;
-    return check_cublas(cublas->dgemm(lane->cublas, step->b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N,
-                                      step->a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, (int)step->columns,
-                                      (int)step->rows, (int)step->depth, &one, step->b.data,
-                                      (int)step->b.stride, step->a.data, (int)step->a.stride, &zero,
-                                      step->out, (int)step->columns),
-                        error);
-}
-
-static bool wait_for_steps(Lane *lane, Error *error)
-{
-    remember(lane, cudaEventRecord(lane->done, lane->stream));
-    remember(lane, cudaEventSynchronize(lane->done));
-    return check(lane->status, "during the job", error);
+    launch(lane, formula_kernel, step);
 }
 
 static bool finish(Lane *lane, Tally *tally, Error *error)
@@ -214,17 +117,38 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
     return true;
 }
 
+static bool need_sums(Lane *lane, Error *error)
+{
+    return lane->sums.host || buffer_alloc(lane, GREATER(SUMMING_THREADS * sizeof(Distances), sizeof(Counts)),
+                                           &lane->sums, error);
+}
+
+static bool histogram(Lane *lane, const Histogram *step, Counts *sums, Error *error)
+{
+    if (!need_sums(lane, error))
+        return false;
+    remember(lane, cudaMemsetAsync(lane->sums.device, 0, counts_bytes(step), lane->stream));
+    launch_on(lane, LESSER(threads_for(step->count), (size_t)COUNTING_THREADS), histogram_kernel,
+              Counting{*step, (Counts *)lane->sums.device});
+    download(lane, &lane->sums, 0, counts_bytes(step));
+    if (!wait_for_steps(lane, error))
+        return false;
+    const Counts *counts = (const Counts *)lane->sums.host;
+    sums->below += counts->below;
+    sums->seen_bits |= counts->seen_bits;
+    for (uint32_t bin = 0; bin < histogram_bins(step); bin++)
+        sums->bins[bin] += counts->bins[bin];
+    return true;
+}
+
 template <typename Sums> static bool sum(Lane *lane, const Reduce *step, Sums *sums, Error *error)
 {
     static_assert(sizeof(Sums) <= sizeof(Distances));
-    if (!lane->sums.host && !buffer_alloc(lane, SUMMING_THREADS * sizeof(Distances), &lane->sums, error))
+    if (!need_sums(lane, error))
         return false;
     Summing<Sums> argument = {*step, (Sums *)lane->sums.device};
-    void *arguments[] = {&argument};
-    remember(lane, cudaLaunchKernel(sum_kernel<Sums>, dim3((unsigned)SUMMING_THREADS / BLOCK_THREADS),
-                                    dim3(BLOCK_THREADS), arguments, 0, lane->stream));
-    remember(lane,
-             cudaLaunchKernel(fold_kernel<Sums>, dim3(1), dim3(FOLDED_SUMS), arguments, 0, lane->stream));
+    launch_on(lane, SUMMING_THREADS, sum_kernel<Sums>, argument);
+    launch_on(lane, FOLDED_SUMS, fold_kernel<Sums>, argument);
     download(lane, &lane->sums, 0, FOLDED_SUMS * sizeof(Sums));
     if (!wait_for_steps(lane, error))
         return false;
@@ -241,13 +165,20 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .lane_open = lane_open,
     .lane_close = lane_close,
     .buffer_alloc = buffer_alloc,
+    .scratch_alloc = scratch_alloc,
     .buffer_free = buffer_free,
     .upload = upload,
     .download = download,
     .combine = combine,
     .clip = clip,
+    .formula = formula,
+    .sort_bytes = sort_bytes,
+    .sort = sort,
+    .move = move,
     .multiply = multiply,
+    .filter = filter,
     .compare = sum<Distances>,
     .describe = sum<Moments>,
+    .histogram = histogram,
     .finish = finish,
 };

@@ -10,7 +10,8 @@ CLEANFILES += $(check_DATA)
 EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/bench
 
 # The real module's source, compiled as C++ against a stand-in runtime.
-tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h
+tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h \
+		tests/fake_cuda/cufft.h tests/fake_cuda/loader.h
 	$(AM_V_GEN)$(MKDIR_P) tests && $(CXX) -std=c++20 $(CXXFLAGS) -ffp-contract=off $(WARNINGS) -shared -fPIC \
 		-I$(srcdir)/src -I$(srcdir)/tests/fake_cuda -o $@ -x c++ $(srcdir)/gpu/module.cu
 

@@ -109,9 +109,7 @@ static bool accept_output(Panel *panel, int unused, const char *text, Error *err
     if (!usual)
         return fail_memory(error);
     char *path = output_name_from_text(text, path_name(usual), error);
-    bool ok = path && (ends_with_any_case(path, SAFETENSORS_EXTENSION)
-                           ? settings_set(&composer->settings, "output", path, error)
-                           : fail(error, "only " SAFETENSORS_EXTENSION " files can be written"));
+    bool ok = path && settings_set(&composer->settings, "output", path, error);
     free(path);
     free(usual);
     return ok;

@@ -11,15 +11,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* "mix_v1.5" has no extension, but "mix.ckpt" asks for a format, and is left for the caller to judge. */
+/* "mix_v1.5" has no extension, but "mix.ckpt" has. */
 static char *complete_name(const char *path, const char *name)
 {
-    static const char *const formats[] = {SAFETENSORS_EXTENSION, ".ckpt", ".pt"};
     if (path_is_folder(path) || !*path_name(path))
         return path_join(path, name);
-    for (size_t i = 0; i < COUNT_OF(formats); i++)
-        if (ends_with_any_case(path, formats[i]))
-            return strdup(path);
+    if (format_of_output(path) != FORMAT_NONE)
+        return strdup(path);
     char *completed;
     return asprintf(&completed, "%s" SAFETENSORS_EXTENSION, path) < 0 ? NULL : completed;
 }

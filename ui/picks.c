@@ -41,7 +41,8 @@ static bool read_pick(Pick *pick, const char *path, Error *error)
         return false;
     bool ok = model.kind != KIND_LORA || fail(error, "%s: a LoRA, but a merge takes checkpoints", path);
     if (ok) {
-        *pick = (Pick){path_absolute(path), model.families, model_main_dtype(&model), model.file.size};
+        *pick = (Pick){path_absolute(path), model.families, model_main_dtype(&model),
+                       tensor_file_total_size(&model.file)};
         ok = pick->path || fail_errno(error, "%s", path);
     }
     model_close(&model);

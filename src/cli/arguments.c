@@ -12,10 +12,17 @@ enum {
 /* Finds a word's option, and the value if the word holds that too. */
 static const Option *identify(const Option *const *tables, const char *word, const char **value)
 {
+    const Option *option;
+    for (size_t i = 0; (option = option_at(tables, i)); i++) {
+        const char *rest = option->brief ? after_prefix(word + 1, option->brief) : NULL;
+        if (rest && (!*rest || *rest == '=')) {
+            *value = *rest ? rest + 1 : NULL;
+            return option;
+        }
+    }
     bool is_long = word[1] == '-';
     size_t length = is_long ? strcspn(word, "=") : 2;
     *value = word[length] ? word + length + is_long : NULL;
-    const Option *option;
     for (size_t i = 0; (option = option_at(tables, i)); i++)
         if (is_long ? strlen(option->name) == length - 2 && starts_with(word + 2, option->name)
                     : option->letter == word[1])
@@ -58,16 +65,21 @@ static void print_option(const Option *option)
     char usage[64] = "", note[64] = "";
     if (option->letter)
         append(usage, sizeof usage, "-%c, ", option->letter);
+    else if (option->brief)
+        append(usage, sizeof usage, "-%s, ", option->brief);
     append(usage, sizeof usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
     if (option->fallback)
         append(note, sizeof note, " (default %s)", option->fallback);
     if (option->flags & OPTION_REPEATED)
         append(note, sizeof note, " (repeatable)");
-    print_line(stdout, "  %-*s%s%s", HELP_INDENT - 2, usage, option->help, note);
+    bool overlong = strlen(usage) > HELP_INDENT - 2;
+    if (overlong)
+        print_line(stdout, "  %s", usage);
+    print_line(stdout, "  %-*s%s%s", HELP_INDENT - 2, overlong ? "" : usage, option->help, note);
 
     const Choice *choice;
     for (size_t i = 0; option->type == OPTION_CHOICE && (choice = option_choice(option, i)); i++)
-        print_line(stdout, "      %-*s%s", HELP_INDENT - 2, choice->name, choice->help);
+        print_line(stdout, "      %-*s %s", HELP_INDENT + 1, choice->name, choice->help);
 }
 
 void arguments_print_help(const Option *const *tables)

@@ -19,7 +19,8 @@ typedef struct {
 static bool measure(void *data, const Device *device, unsigned threads, Progress *progress, Error *error)
 {
     Comparison *comparison = data;
-    return (!comparison->mix.clip || survey_sample(&comparison->survey, progress, error)) &&
+    return (!forecast_needs_sample(&comparison->mix) ||
+            survey_sample(&comparison->survey, progress, error)) &&
            survey_measure(&comparison->survey, device, threads, progress, error);
 }
 
@@ -106,7 +107,7 @@ static void print_table(const Comparison *comparison, const Forecast *total)
     }
     print_row(comparison, NO_BLOCK, total);
     printf("\nDistances are shares of A's norm; \"to A\" is the result's.%s\n",
-           total->estimated ? " With ~, clipping is estimated from a sample." : "");
+           total->estimated ? " With ~, that is estimated from a sample." : "");
 }
 
 static bool compare(Comparison *comparison, const Settings *settings, Error *error)

@@ -51,6 +51,15 @@ static void examine_blas(Findings *findings)
     note(findings, "BLAS", "blas", *text ? text : error.message);
 }
 
+static void examine_fft(Findings *findings)
+{
+    Device device;
+    Error error;
+    bool ok =
+        device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error) && self_test_transforms(&device, &error);
+    note(findings, "FFTW", "fftw", ok ? "test passed" : error.message);
+}
+
 /* Returns false once there is no such GPU. */
 static bool examine_gpu(Findings *findings, int index, cJSON *usable)
 {
@@ -61,6 +70,8 @@ static bool examine_gpu(Findings *findings, int index, cJSON *usable)
                   format_size(device.info.memory_free).text, format_size(device.info.memory_total).text);
         lines_add(&findings->lines, "%-12s %s", "  cuBLAS",
                   self_test_products(&device, &error) ? "test passed" : error.message);
+        lines_add(&findings->lines, "%-12s %s", "  cuFFT",
+                  self_test_transforms(&device, &error) ? "test passed" : error.message);
         findings->complete &= json_push(usable, cJSON_CreateString(device.id));
         return true;
     }
@@ -107,6 +118,7 @@ static bool run(const Settings *settings, Error *error)
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
     examine_blas(&findings);
+    examine_fft(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
 

@@ -16,7 +16,7 @@ enum {
 static void print_row(const JobRecord *record)
 {
     char progress[48] = "";
-    if (record->state == JOB_WRITING)
+    if (record->state == JOB_ANALYSING || record->state == JOB_WRITING)
         append(progress, sizeof progress, "%d%%", (int)(100 * record->fraction));
     else if (record->state == JOB_DONE)
         append(progress, sizeof progress, "%s", format_duration(record->seconds).text);

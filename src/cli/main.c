@@ -13,9 +13,9 @@
 #include <string.h>
 #include <unistd.h>
 
-static const Command *const commands[] = {&inspect_command,  &compare_command, &fit_command,
-                                          &run_command,      &jobs_command,    &presets_command,
-                                          &settings_command, &doctor_command,  NULL};
+static const Command *const commands[] = {
+    &inspect_command, &compare_command, &fit_command,      &run_command,    &meh_command,
+    &jobs_command,    &presets_command, &settings_command, &doctor_command, NULL};
 
 const Option json_options[] = {
     {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
@@ -136,11 +136,11 @@ static bool check_group(char **words, Error *error)
     return fail_usage(error, "%s takes one of:%s; see `sdbench --help`", words[0], members);
 }
 
-/* A recipe's own options come before the defaults, so `run` applies them itself. */
+/* A recipe's own options come before the defaults, so `run` applies them itself; `meh` has sd-meh's. */
 static bool apply_defaults(const Command *command, const Operation *operation, Settings *settings,
                            Error *error)
 {
-    if (command->run == run_command.run || operation == &demo_operation ||
+    if (command->run == run_command.run || command->run == meh_command.run || operation == &demo_operation ||
         !option_find(settings->tables, "device"))
         return true;
     Preferences preferences;

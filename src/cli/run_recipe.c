@@ -44,6 +44,8 @@ static void show_progress(const Job *job)
     if (status.seconds_left >= 0)
         append(remark, sizeof remark, "%s/s  %s left", format_size((uint64_t)status.bytes_per_second).text,
                format_duration(status.seconds_left).text);
+    if (status.state == JOB_ANALYSING)
+        append(remark, sizeof remark, "analysing");
     if (status.state == JOB_SYNCING)
         append(remark, sizeof remark, "waiting for the disk");
     watch_show(status.fraction, remark);
@@ -62,7 +64,7 @@ static size_t show_printed(Job *job, size_t from)
 }
 
 /* The plan's warnings come while there is still time for Ctrl-C. */
-static void watch(Queue *queue, Job *job, int signal_fd)
+static void watch(Queue *queue, Job *job, int signal_fd, Verbosity verbosity)
 {
     size_t warned = 0, printed = 0;
     struct pollfd events[] = {{.fd = queue->wake_fd, .events = POLLIN}, {.fd = signal_fd, .events = POLLIN}};
@@ -74,12 +76,12 @@ static void watch(Queue *queue, Job *job, int signal_fd)
         if (number && number != SIGHUP) /* a job outlives its connection */
             queue_cancel(queue, job);
         state = job->state;
-        const Lines *known = state >= JOB_DONE      ? &job->warnings
-                             : state >= JOB_WRITING ? &job->plan_warnings
-                                                    : &(Lines){0};
+        const Lines *known = state >= JOB_DONE        ? &job->warnings
+                             : state >= JOB_ANALYSING ? &job->plan_warnings
+                                                      : &(Lines){0};
         if (warned < known->count || state >= JOB_COMMAND)
             watch_show(0, NULL);
-        for (; warned < known->count; warned++)
+        for (; verbosity != SAY_ERRORS && warned < known->count; warned++)
             print_warning(known->items[warned]);
         printed = show_printed(job, printed);
     }
@@ -99,9 +101,9 @@ static cJSON *result_json(const Job *job, const Device *device)
                                  json_put(json, "warnings", json_from_lines(&job->warnings)));
 }
 
-static bool show_result(const Job *job, Error *error)
+static bool show_result(const Job *job, Verbosity verbosity, Error *error)
 {
-    if (job->why_not_gpu)
+    if (job->why_not_gpu && verbosity == SAY_ALL)
         print_line(stderr, "sdbench: using the CPU: %s", job->why_not_gpu);
 
     if (job->state != JOB_DONE) {
@@ -111,6 +113,8 @@ static bool show_result(const Job *job, Error *error)
     JobStatus status = job_status(job);
     if (settings_given(&job->recipe.settings, "json"))
         return print_json(result_json(job, status.device), error);
+    if (verbosity != SAY_ALL)
+        return true;
     if (job->progress.total == 0) {
         print_line(stdout, "nothing to write: the files are there already (--force writes them again)");
         return true;
@@ -127,7 +131,7 @@ static bool show_result(const Job *job, Error *error)
     return true;
 }
 
-bool command_run_recipe(const Recipe *recipe, Error *error)
+bool command_run_recipe_saying(const Recipe *recipe, Verbosity verbosity, Error *error)
 {
     if (settings_given(&recipe->settings, "dry-run"))
         return show_plan(recipe, error);
@@ -139,10 +143,15 @@ bool command_run_recipe(const Recipe *recipe, Error *error)
     if (ok) {
         Job *job = queue_add(&queue, recipe, false, error);
         if (job)
-            watch(&queue, job, signal_fd);
-        ok = job && show_result(job, error);
+            watch(&queue, job, signal_fd, verbosity);
+        ok = job && show_result(job, verbosity, error);
         queue_close(&queue);
     }
     close(signal_fd);
     return ok;
+}
+
+bool command_run_recipe(const Recipe *recipe, Error *error)
+{
+    return command_run_recipe_saying(recipe, SAY_ALL, error);
 }

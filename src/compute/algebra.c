@@ -79,8 +79,8 @@ void matrix_read(Algebra *algebra, Matrix into, const TensorFile *file, const Te
     size_t size = dtype_size(tensor->dtype), total = into.rows * into.columns;
     for (size_t done = 0, count; !algebra->failed && done < total; done += count) {
         count = LESSER(total - done, staging->size / size);
-        algebra->failed = !tensor_file_read(file, tensor->offset + (first + done) * size, staging->host,
-                                            count * size, &algebra->error);
+        algebra->failed =
+            !tensor_read(file, tensor, (first + done) * size, staging->host, count * size, &algebra->error);
         if (algebra->failed)
             return;
         algebra->backend->upload(algebra->lane, staging, 0, count * size);
@@ -120,7 +120,8 @@ void matrix_multiply_into(Algebra *algebra, Matrix out, Matrix a, Matrix b)
                     a.columns,
                     {on_device(a), a.stride, a.transposed},
                     {on_device(b), b.stride, b.transposed},
-                    on_device(out)};
+                    {on_device(out), DTYPE_F64},
+                    false};
     algebra->failed = !algebra->backend->multiply(algebra->lane, &step, &algebra->error);
 }
 

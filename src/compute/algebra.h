@@ -56,5 +56,11 @@ Matrix matrix_multiply(Algebra *algebra, Matrix a, Matrix b);
 /* Waits for the matrix, and returns its elements as stored, or NULL after a failure. */
 double *matrix_fetch(Algebra *algebra, Matrix matrix);
 
+/* Where an element is among the fetched ones. */
+static inline size_t matrix_index(Matrix matrix, size_t row, size_t column)
+{
+    return matrix.transposed ? column * matrix.stride + row : row * matrix.stride + column;
+}
+
 /* Hands back what was written to the fetched elements. */
 void matrix_send(Algebra *algebra, Matrix matrix);

@@ -5,41 +5,8 @@
 #ifdef __x86_64__
 
 #include "compute/avx2.h"
-#include "compute/element.h"
 
 #include <cpuid.h>
-
-VECTOR static ALWAYS_INLINE __m128i round_to_bfloat(__m256 value)
-{
-    __m256i bits = _mm256_castps_si256(value);
-    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
-    bits = _mm256_srli_epi32(_mm256_add_epi32(_mm256_add_epi32(bits, _mm256_set1_epi32(0x7FFF)), odd), 16);
-    return _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1));
-}
-
-VECTOR static ALWAYS_INLINE void store(View view, size_t i, __m256 value)
-{
-    if (view.dtype == DTYPE_F32)
-        _mm256_storeu_ps((float *)view.data + i, value);
-    else if (view.dtype == DTYPE_F16)
-        _mm_storeu_si128((void *)((uint16_t *)view.data + i),
-                         _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
-    else
-        _mm_storeu_si128((void *)((uint16_t *)view.data + i), round_to_bfloat(value));
-}
-
-/* As integers, magnitudes keep their order, and infinities and NaNs come above them all. */
-VECTOR static ALWAYS_INLINE __m256i track_peak(__m256i peak, __m256 value)
-{
-    return _mm256_max_epi32(peak,
-                            _mm256_and_si256(_mm256_castps_si256(value), _mm256_set1_epi32(0x7FFFFFFF)));
-}
-
-VECTOR static ALWAYS_INLINE bool stays_finite(__m256i peak, Dtype dtype)
-{
-    int largest = dtype == DTYPE_F16 ? 0x477FEFFF : dtype == DTYPE_BF16 ? 0x7F7F7FFF : 0x7F7FFFFF;
-    return !_mm256_movemask_epi8(_mm256_cmpgt_epi32(peak, _mm256_set1_epi32(largest)));
-}
 
 VECTOR static ALWAYS_INLINE bool combine_run(const Combine *step, size_t first)
 {
@@ -172,7 +139,7 @@ static void clip(const Clip *step, size_t first, Tally *tally)
 }
 
 /* Compares bits without converting: a value is finite unless its exponent is all ones. The exponent lies in
- * the element's top 16 bits, so 16-bit lanes serve every dtype. */
+ * the element's top 16 bits, so 16-bit lanes serve every wider dtype. */
 VECTOR static bool all_finite(const char *data, size_t bytes, Dtype dtype)
 {
     __m256i exponent = dtype == DTYPE_F16    ? _mm256_set1_epi16(0x7C00)
@@ -186,17 +153,29 @@ VECTOR static bool all_finite(const char *data, size_t bytes, Dtype dtype)
     return _mm256_testz_si256(_mm256_cmpeq_epi16(peak, exponent), exponent);
 }
 
+/* E4M3 has a NaN where all bits but the sign are ones. */
+VECTOR static bool all_finite_fp8(const char *data, size_t bytes, Dtype dtype)
+{
+    __m256i exponent = _mm256_set1_epi8(dtype == DTYPE_F8_E4M3 ? 0x7F : 0x7C), peak = _mm256_setzero_si256();
+    for (size_t i = 0; i < bytes; i += sizeof peak)
+        peak =
+            _mm256_max_epi8(peak, _mm256_and_si256(_mm256_loadu_si256((const void *)(data + i)), exponent));
+    return !_mm256_movemask_epi8(_mm256_cmpeq_epi8(peak, exponent));
+}
+
 static void survey(View view, size_t first, size_t count, Tally *tally)
 {
     size_t size = dtype_size(view.dtype), vectored = (count - first) / RUN * RUN;
-    if (all_finite((const char *)view.data + first * size, vectored * size, view.dtype))
+    if ((size == 1 ? all_finite_fp8 : all_finite)((const char *)view.data + first * size, vectored * size,
+                                                  view.dtype))
         first += vectored;
     portable_kernels.survey(view, first, count, tally);
 }
 
 const CpuKernels *avx2_kernels(void)
 {
-    static const CpuKernels kernels = {combine, clip, survey, avx2_compare, avx2_describe};
+    static const CpuKernels kernels = {combine,       clip,         survey,        avx2_compare,
+                                       avx2_describe, avx2_formula, avx2_histogram};
     /* Asked once, since under a hypervisor it takes many microseconds. */
     static _Atomic unsigned features;
     unsigned eax, ebx, ecx, edx;

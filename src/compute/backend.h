@@ -10,7 +10,7 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 3,
+    BACKEND_ABI = 4,
     MAX_TERMS = 3,
     MAX_COMPARED = 4,
     MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
@@ -24,11 +24,20 @@ typedef struct {
 } View;
 
 /* Memory that a back end owns: files are read into `host`, kernels work on `device`. On the CPU they are
- * the same. */
+ * the same. Scratch memory has no `host` on a GPU. */
 typedef struct {
     char *host, *device;
     size_t size;
 } Buffer;
+
+enum {
+    BUFFER_ALIGNMENT = 256 /* of each array in a buffer */
+};
+
+static inline size_t buffer_aligned(size_t bytes)
+{
+    return bytes + -bytes % BUFFER_ALIGNMENT;
+}
 
 /* What was written that is not finite. An overflow is an infinity made from finite inputs. */
 typedef struct {
@@ -61,6 +70,84 @@ typedef struct {
     bool tallied;
 } Clip;
 
+typedef enum {
+    FORMULA_EUCLIDEAN,
+    FORMULA_MULTIPLY,
+    FORMULA_SIMILARITY,
+    FORMULA_TIES,
+    FORMULA_TRAIN,
+    FORMULA_PERPENDICULAR,
+    FORMULA_DARE,
+    FORMULA_BAND
+} FormulaKind;
+
+/* out = a function of three inputs. formula.h says what each makes of the parameters. */
+typedef struct {
+    size_t count;
+    FormulaKind kind;
+    View in[MAX_TERMS], out;
+    float alpha, beta, of_a, of_b;
+    uint32_t dropped;    /* of every 2^32 elements */
+    uint64_t key, first; /* of the random numbers */
+    bool tallied;
+} Formula;
+
+enum {
+    MAX_KEY_BINS = 1 << 16,
+    NAN_KEY = 0x7F800001
+};
+
+/* Counts the magnitudes of `in`, less `minus` if that has data, at `count` places `stride` apart. Their bits
+ * are keys, of which the `width` from `low` on go into bins of 2^shift. */
+typedef struct {
+    size_t count, stride;
+    View in, minus;
+    uint32_t low, width;
+    int shift;
+} Histogram;
+
+typedef struct {
+    uint32_t below;     /* how many keys are less than `low` */
+    uint32_t seen_bits; /* the OR of the binned keys, less `low` */
+    uint32_t bins[MAX_KEY_BINS];
+} Counts;
+
+static inline uint32_t histogram_bins(const Histogram *step)
+{
+    return ((step->width - 1) >> step->shift) + 1;
+}
+
+/* How much of its Counts a step uses. */
+static inline size_t counts_bytes(const Histogram *step)
+{
+    return offsetof(Counts, bins) + histogram_bins(step) * sizeof(uint32_t);
+}
+
+/* Gives each key its place in a stable sort. The count fits an int, as in the steps below. */
+typedef struct {
+    size_t count;
+    View keys;
+    uint32_t *ranks;
+    void *scratch; /* of sort_bytes() */
+} Sort;
+
+/* Moves each element, of `size` bytes, to its rank; or `back` from there. */
+typedef struct {
+    size_t count, size;
+    const void *in;
+    void *out;
+    const uint32_t *ranks;
+    bool back;
+} Move;
+
+/* Keeps a signal's high frequencies. Their share rises from 0 to 1 over `width` around `middle`, where the
+ * highest frequency is 1. The signal is aligned as buffers are, and has room for two more values. */
+typedef struct {
+    size_t count;
+    float *signal;
+    double middle, width;
+} Filter;
+
 /* Sums over the elements of one input, or of several side by side. */
 typedef struct {
     size_t count;
@@ -85,24 +172,20 @@ typedef struct {
     double pivot, sum, squares, least, most;
 } Moments;
 
-/* Doubles in the back end's memory, by rows that start `stride` elements apart. */
+/* A matrix in the back end's memory, by rows that start `stride` elements apart. */
 typedef struct {
-    const double *data;
+    const void *data;
     size_t stride;
     bool transposed; /* the operand is the transpose of what is stored */
 } Operand;
-
-static inline double operand_at(Operand operand, size_t row, size_t column)
-{
-    return operand.data[operand.transposed ? column * operand.stride + row : row * operand.stride + column];
-}
 
 /* out [rows x columns] = a [rows x depth] times b [depth x columns]. Every size is positive and fits an int.
  * Back ends sum in different orders, so they agree only within rounding. */
 typedef struct {
     size_t rows, columns, depth;
     Operand a, b;
-    double *out;
+    View out;        /* F32 or F64, as the operands are */
+    bool accumulate; /* the product is added to it */
 } Product;
 
 /* One worker's queue of steps. They run in order, perhaps later, and report failure in finish(). */
@@ -125,19 +208,26 @@ typedef struct {
     Lane *(*lane_open)(int index, Error *error);
     void (*lane_close)(Lane *lane);
     bool (*buffer_alloc)(Lane *lane, size_t size, Buffer *buffer, Error *error);
+    bool (*scratch_alloc)(Lane *lane, size_t size, Buffer *buffer, Error *error);
     void (*buffer_free)(Lane *lane, Buffer *buffer);
 
     void (*upload)(Lane *lane, const Buffer *buffer, size_t offset, size_t size);
     void (*download)(Lane *lane, const Buffer *buffer, size_t offset, size_t size);
     void (*combine)(Lane *lane, const Combine *step);
     void (*clip)(Lane *lane, const Clip *step);
+    void (*formula)(Lane *lane, const Formula *step);
+    size_t (*sort_bytes)(size_t count, Dtype dtype);
+    void (*sort)(Lane *lane, const Sort *step);
+    void (*move)(Lane *lane, const Move *step);
 
-    /* Fails at once if the library that multiplies cannot be loaded. */
+    /* These fail at once if their library cannot be loaded. */
     bool (*multiply)(Lane *lane, const Product *step, Error *error);
+    bool (*filter)(Lane *lane, const Filter *step, Error *error);
 
     /* These wait, and add to the sums. */
     bool (*compare)(Lane *lane, const Reduce *step, Distances *sums, Error *error);
     bool (*describe)(Lane *lane, const Reduce *step, Moments *sums, Error *error);
+    bool (*histogram)(Lane *lane, const Histogram *step, Counts *sums, Error *error);
 
     /* Waits for the steps so far, and adds what the tallied ones wrote to `tally`. */
     bool (*finish)(Lane *lane, Tally *tally, Error *error);

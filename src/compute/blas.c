@@ -1,28 +1,22 @@
 #include "compute/blas.h"
 
-#include <dlfcn.h>
+#include "base/library.h"
+
 #include <pthread.h>
 #include <sched.h>
-#include <string.h>
 
 /* A library is loaded once for the process, so this is too. */
 static Blas blas;
-
-static bool find(void *library, const char *name, void *function)
-{
-    void *address = dlsym(library, name);
-    memcpy(function, &address, sizeof address);
-    return address != NULL;
-}
 
 static void open_library(void)
 {
     static const char *const names[] = {"libopenblas.so.0", "liblapack.so.3"};
     for (size_t i = 0; !blas.library && i < COUNT_OF(names); i++) {
-        void *library = dlopen(names[i], RTLD_LAZY | RTLD_LOCAL);
-        if (library && find(library, "dgemm_", &blas.dgemm) && find(library, "dsyrk_", &blas.dsyrk) &&
-            find(library, "dpstrf_", &blas.dpstrf) && find(library, "dsygst_", &blas.dsygst) &&
-            find(library, "dsyev_", &blas.dsyev))
+        void *library = library_open(names[i]);
+        if (library && library_find(library, "sgemm_", &blas.sgemm) &&
+            library_find(library, "dgemm_", &blas.dgemm) && library_find(library, "dsyrk_", &blas.dsyrk) &&
+            library_find(library, "dpstrf_", &blas.dpstrf) &&
+            library_find(library, "dsygst_", &blas.dsygst) && library_find(library, "dsyev_", &blas.dsyev))
             blas.library = names[i];
     }
 }

@@ -11,6 +11,9 @@ typedef struct {
     void (*dgemm)(const char *transpose_a, const char *transpose_b, const int *m, const int *n, const int *k,
                   const double *alpha, const double *a, const int *lda, const double *b, const int *ldb,
                   const double *beta, double *c, const int *ldc, size_t, size_t);
+    void (*sgemm)(const char *transpose_a, const char *transpose_b, const int *m, const int *n, const int *k,
+                  const float *alpha, const float *a, const int *lda, const float *b, const int *ldb,
+                  const float *beta, float *c, const int *ldc, size_t, size_t);
     void (*dsyrk)(const char *triangle, const char *transpose, const int *n, const int *k,
                   const double *alpha, const double *a, const int *lda, const double *beta, double *c,
                   const int *ldc, size_t, size_t);

@@ -1,16 +1,20 @@
 #include "compute/cpu.h"
 
+#include "compute/fft.h"
+
 #include <stdlib.h>
 #include <sys/mman.h>
 
 /* Inputs and output of a chunk stay in the cache between the read, the kernel and the write. */
 enum {
-    CHUNK_BYTES = 128 << 10
+    CHUNK_BYTES = 128 << 10,
+    HUGE_BUFFER = 8 << 20
 };
 
 struct Lane {
     const CpuKernels *kernels;
     Tally tally;
+    Fft fft;
 };
 
 const CpuKernels *cpu_fastest_kernels(void)
@@ -56,6 +60,8 @@ static Lane *open_fastest(int index, Error *error)
 
 static void lane_close(Lane *lane)
 {
+    if (lane)
+        fft_close(&lane->fft);
     free(lane);
 }
 
@@ -66,6 +72,8 @@ static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
     char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return fail_memory(error);
+    if (size >= HUGE_BUFFER)
+        madvise(memory, size, MADV_HUGEPAGE); /* far fewer faults, and sorting misses the TLB less */
     *buffer = (Buffer){memory, memory, size};
     return true;
 }
@@ -91,6 +99,23 @@ static void combine(Lane *lane, const Combine *step)
 static void clip(Lane *lane, const Clip *step)
 {
     lane->kernels->clip(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+}
+
+static void formula(Lane *lane, const Formula *step)
+{
+    lane->kernels->formula(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+}
+
+static bool filter(Lane *lane, const Filter *step, Error *error)
+{
+    return fft_filter(&lane->fft, step, error);
+}
+
+static bool histogram(Lane *lane, const Histogram *step, Counts *sums, Error *error)
+{
+    (void)error;
+    lane->kernels->histogram(step, 0, sums);
+    return true;
 }
 
 static bool compare(Lane *lane, const Reduce *step, Distances *sums, Error *error)
@@ -121,7 +146,8 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
         .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
         .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
         .combine = combine, .clip = clip, .compare = compare, .describe = describe, .multiply = (products),  \
-        .finish = finish,                                                                                    \
+        .scratch_alloc = buffer_alloc, .formula = formula, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort,   \
+        .move = cpu_move, .filter = filter, .histogram = histogram, .finish = finish,                        \
     }
 
 const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);

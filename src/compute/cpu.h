@@ -10,6 +10,8 @@ typedef struct {
     void (*survey)(View view, size_t first, size_t count, Tally *tally); /* tallies without writing */
     void (*compare)(const Reduce *step, size_t first, Distances *sums);
     void (*describe)(const Reduce *step, size_t first, Moments *sums);
+    void (*formula)(const Formula *step, size_t first, Tally *tally);
+    void (*histogram)(const Histogram *step, size_t first, Counts *counts);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;
@@ -25,3 +27,8 @@ extern const Backend cpu_backend; /* with the fastest kernels */
 /* product.c */
 bool portable_multiply(Lane *lane, const Product *step, Error *error);
 bool blas_multiply(Lane *lane, const Product *step, Error *error);
+
+/* sort.c */
+size_t cpu_sort_bytes(size_t count, Dtype dtype);
+void cpu_sort(Lane *lane, const Sort *step);
+void cpu_move(Lane *lane, const Move *step);

@@ -56,7 +56,41 @@ ELEMENT uint16_t bfloat_of_float(float value)
     return isnan(value) ? (uint16_t)0x7FC0 : (uint16_t)((bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
 }
 
-/* Rounds to odd, which keeps enough for a second rounding to 16 bits to equal a direct one. */
+ELEMENT float float_of_fp8(Dtype dtype, uint8_t bits)
+{
+    if (dtype == DTYPE_F8_E5M2)
+        return float_of_half((uint16_t)(bits << 8));
+    float scaled = float_of_half((uint16_t)((bits & 0x80) << 8 | (bits & 0x7F) << 7));
+    return (bits & 0x7F) == 0x7F ? float_of_bits(0x7FC00000) : 256 * scaled;
+}
+
+/* The bits of the largest float that a dtype narrower than F64 rounds to a number. */
+ELEMENT uint32_t largest_float_for(Dtype dtype)
+{
+    return dtype == DTYPE_F16       ? 0x477FEFFF
+           : dtype == DTYPE_BF16    ? 0x7F7F7FFF
+           : dtype == DTYPE_F8_E4M3 ? 0x43E80000
+           : dtype == DTYPE_F8_E5M2 ? 0x476FFFFF
+                                    : 0x7F7FFFFF;
+}
+
+#define FP8_FRACTION_BITS(dtype) ((dtype) == DTYPE_F8_E4M3 ? 3U : 2U)
+#define FP8_BIAS(dtype) ((dtype) == DTYPE_F8_E4M3 ? 7U : 15U)
+
+/* As half_of_float(). E4M3 has no infinity, so like PyTorch this gives its largest number instead. */
+ELEMENT uint8_t fp8_of_float(Dtype dtype, float value)
+{
+    uint32_t sign = bits_of_float(value) >> 24 & 0x80, magnitude = bits_of_float(value) & 0x7FFFFFFF;
+    uint32_t lost = 23 - FP8_FRACTION_BITS(dtype), rebias = (127 - FP8_BIAS(dtype)) << 23;
+    if (magnitude > largest_float_for(dtype))
+        return (uint8_t)(isnan(value) ? 0x7F : sign | (dtype == DTYPE_F8_E4M3 ? 0x7E : 0x7C));
+    uint32_t rounder = rebias + ((lost + 1) << 23);
+    if (magnitude < rebias + (1 << 23))
+        return (uint8_t)(sign | (bits_of_float(float_of_bits(magnitude) + float_of_bits(rounder)) - rounder));
+    return (uint8_t)(sign | (magnitude - rebias + (1U << (lost - 1)) - 1 + (magnitude >> lost & 1)) >> lost);
+}
+
+/* Rounds to odd, which keeps enough for a second rounding to 16 bits or fewer to equal a direct one. */
 ELEMENT float sticky_float(double value)
 {
     float nearest = (float)value;
@@ -72,6 +106,8 @@ ELEMENT float load_float(View view, size_t i)
         return float_of_half(((const uint16_t *)view.data)[i]);
     if (view.dtype == DTYPE_BF16)
         return float_of_bits((uint32_t)((const uint16_t *)view.data)[i] << 16);
+    if (DTYPE_IS_FP8(view.dtype))
+        return float_of_fp8(view.dtype, ((const uint8_t *)view.data)[i]);
     return ((const float *)view.data)[i];
 }
 
@@ -80,13 +116,22 @@ ELEMENT double load_double(View view, size_t i)
     return view.dtype == DTYPE_F64 ? ((const double *)view.data)[i] : (double)load_float(view, i);
 }
 
-/* These two return whether what they stored is finite. */
+ELEMENT float load_rounded(View view, size_t i)
+{
+    return view.dtype == DTYPE_F64 ? (float)((const double *)view.data)[i] : load_float(view, i);
+}
+
+/* These two return whether the dtype holds the value as a finite number. */
 ELEMENT bool store_float(View view, size_t i, float value)
 {
     if (view.dtype == DTYPE_F16)
         return ((((uint16_t *)view.data)[i] = half_of_float(value)) & 0x7C00) != 0x7C00;
     if (view.dtype == DTYPE_BF16)
         return ((((uint16_t *)view.data)[i] = bfloat_of_float(value)) & 0x7F80) != 0x7F80;
+    if (DTYPE_IS_FP8(view.dtype)) {
+        ((uint8_t *)view.data)[i] = fp8_of_float(view.dtype, value);
+        return (bits_of_float(value) & 0x7FFFFFFF) <= largest_float_for(view.dtype);
+    }
     ((uint32_t *)view.data)[i] = isnan(value) ? 0x7FC00000 : bits_of_float(value);
     return isfinite(value);
 }

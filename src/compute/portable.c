@@ -1,5 +1,7 @@
 /* Plain C kernels: the reference for the others, and what runs on any processor. */
 #include "compute/cpu.h"
+#include "compute/formula.h"
+#include "compute/keys.h"
 #include "compute/reduce.h"
 
 /* Constant arguments let the compiler drop the tests of dtype from the loop. */
@@ -19,7 +21,7 @@ static void combine(const Combine *step, size_t first, Tally *tally)
     if (combine_is_wide(step))
         for (size_t i = first; i < step->count; i++)
             combine_double(step, i, tally);
-    else if (!uniform)
+    else if (!uniform || DTYPE_IS_FP8(step->out.dtype))
         for (size_t i = first; i < step->count; i++)
             combine_float(step, i, tally);
     else if (step->out.dtype == DTYPE_F16)
@@ -57,4 +59,22 @@ static void describe(const Reduce *step, size_t first, Moments *sums)
         describe_element(step, i, sums);
 }
 
-const CpuKernels portable_kernels = {combine, clip, survey, compare, describe};
+static void formula(const Formula *step, size_t first, Tally *tally)
+{
+    for (size_t i = first; i < step->count; i++)
+        formula_element(step, i, tally);
+}
+
+static void histogram(const Histogram *step, size_t first, Counts *counts)
+{
+    for (size_t i = first; i < step->count; i++) {
+        uint32_t key = magnitude_key(step, i * step->stride), offset = key - step->low;
+        counts->below += key < step->low;
+        if (offset < step->width) {
+            counts->seen_bits |= offset;
+            counts->bins[offset >> step->shift]++;
+        }
+    }
+}
+
+const CpuKernels portable_kernels = {combine, clip, survey, compare, describe, formula, histogram};

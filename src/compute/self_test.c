@@ -1,9 +1,9 @@
 #include "compute/self_test.h"
 
 #include "base/random.h"
-#include "compute/algebra.h"
 #include "compute/cpu.h"
 #include "compute/reduce.h"
+#include "compute/select.h"
 
 #include <string.h>
 
@@ -22,13 +22,31 @@ static View slot(char *memory, int index, Dtype dtype)
     return (View){memory + (size_t)index * SLOT, dtype};
 }
 
-/* Form 0 is a clip, 1 to 3 a sum of that many terms, and 4 a difference. */
+enum {
+    FIRST_FORMULA = 5,
+    FORMS = FIRST_FORMULA + FORMULA_BAND + 1
+};
+
+/* Form 0 is a clip, 1 to 3 a sum of that many terms, 4 a difference, and the rest are the formulas. */
 static void queue_step(const Backend *backend, Lane *lane, char *memory, int out, int form, Dtype from,
                        Dtype to)
 {
     View a = slot(memory, 0, from), b = slot(memory, 1, from), c = slot(memory, 2, from);
     if (form == 0)
         backend->clip(lane, &(Clip){COUNT, a, {b, c}, slot(memory, out, to), true});
+    else if (form >= FIRST_FORMULA)
+        backend->formula(lane, &(Formula){COUNT,
+                                          (FormulaKind)(form - FIRST_FORMULA),
+                                          {a, b, c},
+                                          slot(memory, out, to),
+                                          0.3F,
+                                          0.6F,
+                                          0.25F,
+                                          1.5F,
+                                          1U << 30,
+                                          7,
+                                          9,
+                                          true});
     else
         backend->combine(lane, &(Combine){COUNT,
                                           LESSER(form, MAX_TERMS),
@@ -41,20 +59,20 @@ static void queue_step(const Backend *backend, Lane *lane, char *memory, int out
 
 static bool compare(const Device *device, Lane *lane, Lane *reference, const Buffer *buffer, Error *error)
 {
-    static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
+    static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
     const Backend *backend = device->backend;
     for (uint64_t i = 0; i < (uint64_t)INPUTS * COUNT; i++)
         ((uint64_t *)buffer->host)[i] = random_bits(0, i);
     backend->upload(lane, buffer, 0, (size_t)INPUTS * SLOT);
 
-    /* Each of the five forms on each dtype, first into the same dtype and then into the next. */
-    for (int trial = 0; trial < 5 * 4 * 2; trial++) {
-        Dtype from = dtypes[trial % 4], to = dtypes[(trial + trial / 20) % 4];
+    /* Each form on each dtype, by turns into the same dtype and into the next. */
+    for (size_t trial = 0; trial < FORMS * COUNT_OF(dtypes); trial++) {
+        Dtype from = dtypes[trial / FORMS], to = dtypes[(trial / FORMS + trial % 2) % COUNT_OF(dtypes)];
         size_t size = COUNT * dtype_size(to);
         Tally got = {0}, wanted = {0};
-        queue_step(backend, lane, buffer->device, GOT, trial % 5, from, to);
+        queue_step(backend, lane, buffer->device, GOT, (int)(trial % FORMS), from, to);
         backend->download(lane, buffer, (size_t)GOT * SLOT, size);
-        queue_step(&portable_backend, reference, buffer->host, WANTED, trial % 5, from, to);
+        queue_step(&portable_backend, reference, buffer->host, WANTED, (int)(trial % FORMS), from, to);
         if (!backend->finish(lane, &got, error) || !portable_backend.finish(reference, &wanted, error))
             return false;
         if (memcmp(slot(buffer->host, GOT, to).data, slot(buffer->host, WANTED, to).data, size) != 0 ||
@@ -100,6 +118,38 @@ static bool compare_sums(const Device *device, Lane *lane, const Buffer *buffer,
     return same;
 }
 
+static bool rank_on(const Backend *backend, Lane *lane, char *memory, int out, Dtype dtype, float *median,
+                    Error *error)
+{
+    Buffer scratch = {0};
+    View keys = slot(memory, 0, dtype);
+    uint32_t *ranks = slot(memory, out, dtype).data;
+    if (!backend->scratch_alloc(lane, backend->sort_bytes(COUNT, dtype), &scratch, error))
+        return false;
+    backend->sort(lane, &(Sort){COUNT, keys, ranks, scratch.device});
+    backend->move(lane, &(Move){COUNT, sizeof *ranks, memory, ranks + COUNT, ranks, dtype == DTYPE_F32});
+    bool ok = select_magnitude(backend, lane, keys, slot(memory, 1, dtype), COUNT, COUNT / 2, median, error);
+    backend->buffer_free(lane, &scratch);
+    return ok;
+}
+
+static bool compare_ranks(const Device *device, Lane *lane, Lane *reference, const Buffer *buffer,
+                          Dtype dtype, Error *error)
+{
+    float got, wanted;
+    if (!rank_on(device->backend, lane, buffer->device, GOT, dtype, &got, error))
+        return false;
+    device->backend->download(lane, buffer, (size_t)GOT * SLOT, SLOT);
+    if (!device->backend->finish(lane, &(Tally){0}, error) ||
+        !rank_on(&portable_backend, reference, buffer->host, WANTED, dtype, &wanted, error))
+        return false;
+    if (got == wanted &&
+        memcmp(slot(buffer->host, GOT, dtype).data, slot(buffer->host, WANTED, dtype).data, SLOT) == 0)
+        return true;
+    error_set(error, ERROR_DEVICE, "%s ranks values otherwise than the portable code", device->info.name);
+    return false;
+}
+
 bool self_test(const Device *device, Error *error)
 {
     const Backend *backend = device->backend;
@@ -109,53 +159,12 @@ bool self_test(const Device *device, Error *error)
     Buffer buffer = {0};
     Lane *reference = portable_backend.lane_open(0, error);
     bool ok = reference && backend->buffer_alloc(lane, (size_t)SLOTS * SLOT, &buffer, error) &&
-              compare(device, lane, reference, &buffer, error) && compare_sums(device, lane, &buffer, error);
+              compare(device, lane, reference, &buffer, error) &&
+              compare_sums(device, lane, &buffer, error) &&
+              compare_ranks(device, lane, reference, &buffer, DTYPE_F16, error) &&
+              compare_ranks(device, lane, reference, &buffer, DTYPE_F32, error);
     portable_backend.lane_close(reference);
     backend->buffer_free(lane, &buffer);
     backend->lane_close(lane);
-    return ok;
-}
-
-/* Small whole numbers, whose products are exact in any order. */
-static Matrix random_matrix(Algebra *algebra, size_t rows, size_t columns, bool transposed)
-{
-    Matrix matrix = matrix_new(algebra, transposed ? columns : rows, transposed ? rows : columns);
-    double *values = matrix_fetch(algebra, matrix);
-    for (size_t i = 0; values && i < rows * columns; i++)
-        values[i] = (double)(random_bits(columns, i) % 100);
-    matrix_send(algebra, matrix);
-    return transposed ? matrix_transposed(matrix) : matrix;
-}
-
-/* Bits 0 and 1 of the form transpose the operands, and bit 2 multiplies the first by its own transpose. */
-static const double *trial_product(Algebra *algebra, int form, size_t *count)
-{
-    algebra_reset(algebra);
-    Matrix a = matrix_rows(random_matrix(algebra, 41, 67, form & 1), 3, 37);
-    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, 67, 29, form & 2);
-    *count = a.rows * b.columns;
-    return matrix_fetch(algebra, matrix_multiply(algebra, a, b));
-}
-
-bool self_test_products(const Device *device, Error *error)
-{
-    Algebra tested, reference;
-    algebra_open(&tested, device);
-    algebra_open(&reference, &(Device){.backend = &portable_backend});
-    bool ok = true;
-    for (int form = 0; ok && form < 6; form++) {
-        size_t count;
-        const double *got = trial_product(&tested, form, &count),
-                     *wanted = trial_product(&reference, form, &count);
-        ok = got && wanted;
-        if (!ok)
-            *error = got ? reference.error : tested.error;
-        for (size_t i = 0; ok && i < count; i++)
-            if (!(ok = got[i] == wanted[i]))
-                error_set(error, ERROR_DEVICE, "%s computes other products than the portable code",
-                          device->info.name);
-    }
-    algebra_close(&tested);
-    algebra_close(&reference);
     return ok;
 }

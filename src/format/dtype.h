@@ -38,9 +38,11 @@ unsigned dtype_bits(Dtype dtype);
 /* Bytes per element, for types of at least one byte. */
 size_t dtype_size(Dtype dtype);
 
-/* F16, BF16, F32 and F64. Every other type is carried through unchanged. */
+/* E4M3, E5M2, F16, BF16, F32 and F64. Every other type is carried through unchanged. */
 bool dtype_is_computed(Dtype dtype);
 bool dtype_is_integer(Dtype dtype);
+
+#define DTYPE_IS_FP8(dtype) ((dtype) == DTYPE_F8_E4M3 || (dtype) == DTYPE_F8_E5M2)
 
 /* One element from its bits, for the odd scalar. False for complex numbers and the rarer 8-bit floats. */
 bool dtype_decode(Dtype dtype, uint64_t bits, double *value);

@@ -3,30 +3,44 @@
 #include <openssl/sha.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     SAMPLES = 32,
     SAMPLE_BYTES = 4096
 };
 
-bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *error)
+static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, Error *error)
 {
     uint64_t data_size = file->size - file->header_size;
     size_t sample = LESSER(data_size, (uint64_t)SAMPLE_BYTES);
-    size_t size = file->header_size + SAMPLES * sample;
-    unsigned char *bytes = malloc(size);
+    size_t sampled = file->header_size + SAMPLES * sample, size = sampled + file->trailer_size;
+    unsigned char *bytes = malloc(size + sizeof *fingerprint);
     if (!bytes)
         return fail_memory(error);
 
-    bool ok = tensor_file_read(file, 0, bytes, file->header_size, error);
+    bool ok =
+        tensor_file_read(file, 0, bytes, file->header_size, error) &&
+        tensor_file_read(file, file->size - file->trailer_size, bytes + sampled, file->trailer_size, error);
     for (size_t i = 0; ok && i < SAMPLES; i++) {
         uint64_t offset = file->header_size + (data_size - sample) * i / (SAMPLES - 1);
         ok = tensor_file_read(file, offset, bytes + file->header_size + i * sample, sample, error);
     }
+    size = (size_t)(stpcpy((char *)bytes + size, fingerprint->text) - (char *)bytes);
     unsigned char digest[SHA256_DIGEST_LENGTH];
     ok = ok && (SHA256(bytes, size, digest) || fail(error, "cannot compute SHA-256"));
     for (size_t i = 0; ok && i < sizeof fingerprint->text / 2; i++)
         snprintf(fingerprint->text + 2 * i, 3, "%02x", digest[i]);
     free(bytes);
     return ok;
+}
+
+bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *error)
+{
+    *fingerprint = (Fingerprint){""};
+    const TensorFile *part;
+    for (size_t i = 0; (part = tensor_file_part(file, i)); i++)
+        if (!fingerprint_part(part, fingerprint, error))
+            return false;
+    return true;
 }

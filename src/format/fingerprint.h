@@ -7,5 +7,6 @@ typedef struct {
     char text[33];
 } Fingerprint;
 
-/* The first 128 bits of the SHA-256 of the header and of 32 evenly spaced blocks of 4096 data bytes. */
+/* The first 128 bits of the SHA-256 of the header, 32 evenly spaced blocks of 4096 data bytes and any zip
+ * directory. Shards and then their index each add the text of the fingerprint before them. */
 bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *error);

@@ -142,10 +142,14 @@ static void find_stale(const TensorFile *file, FileHashes *hashes)
 bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
 {
     *hashes = (FileHashes){0};
+    if (file->format == FORMAT_SHARDS)
+        return fail(error, "%s: an index has no hash that other programs know; hash its shards", file->path);
+    /* Web UIs hash all of a PyTorch file, whatever for. */
+    bool plain = file->format == FORMAT_SAFETENSORS;
     /* The two long ones run side by side, so a cold file is read from the disk once. */
     Range ranges[] = {
         {.file = file, .to = file->size, .hash = &hashes->whole},
-        {.file = file, .from = file->header_size, .to = file->size, .hash = &hashes->data},
+        {.file = file, .from = plain ? file->header_size : 0, .to = file->size, .hash = &hashes->data},
         {.file = file, .from = SAMPLE_START, .to = LESSER(file->size, SAMPLE_END), .hash = &hashes->sample}};
     parallel_for(COUNT_OF(ranges), 2, hash_range, ranges);
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
@@ -155,8 +159,9 @@ bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
         }
     }
     hashes->sample.text[AUTO_V1_DIGITS] = '\0';
-    if (!hash_legacy(file->fd, file->path, file->tensors, file->count, file->metadata, &hashes->legacy,
-                     error))
+    hashes->legacy = hashes->sample;
+    if (plain && !hash_legacy(file->fd, file->path, file->tensors, file->count, file->metadata,
+                              &hashes->legacy, error))
         return false;
     find_stale(file, hashes);
     return true;

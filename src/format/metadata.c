@@ -24,6 +24,7 @@ cJSON *metadata_inherit(const cJSON *metadata)
     if (copy) {
         metadata_drop(copy, "sshs_*hash");
         metadata_drop(copy, "modelspec.hash_*");
+        metadata_drop(copy, QUANTISATION_KEY);
     }
     return copy;
 }

@@ -1,6 +1,7 @@
 #include "format/model_files.h"
 
 #include "base/text.h"
+#include "format/shards.h"
 
 #include <errno.h>
 #include <fts.h>
@@ -8,7 +9,8 @@
 
 bool is_model_file_name(const char *name)
 {
-    static const char *const extensions[] = {".safetensors", ".sft", ".ckpt", ".pt", ".pth", ".bin", ".gguf"};
+    static const char *const extensions[] = {".safetensors", ".sft", ".ckpt", ".pt",
+                                             ".pth",         ".bin", ".gguf", SHARD_INDEX_ENDING};
     for (size_t i = 0; i < COUNT_OF(extensions); i++)
         if (ends_with_any_case(name, extensions[i]))
             return true;
@@ -17,8 +19,8 @@ bool is_model_file_name(const char *name)
 
 bool is_job_file_name(const char *name)
 {
-    return ends_with_any_case(name, ".json") || ends_with_any_case(name, ".yaml") ||
-           ends_with_any_case(name, ".yml");
+    return (ends_with_any_case(name, ".json") && !is_model_file_name(name)) ||
+           ends_with_any_case(name, ".yaml") || ends_with_any_case(name, ".yml");
 }
 
 static int compare_names(const FTSENT **a, const FTSENT **b)

@@ -1,9 +1,8 @@
 /* The safetensors format: a 64-bit length, that many bytes of JSON, then the tensors' bytes. */
 #pragma once
 
-#include "format/tensor_file.h"
+#include "format/layout.h"
 
-#define SAFETENSORS_EXTENSION ".safetensors"
 #define SAFETENSORS_METADATA_KEY "__metadata__"
 
 enum {
@@ -15,12 +14,6 @@ _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "tensors are read in t
 
 /* Fills in the tensors, metadata and warnings of a file that is open. */
 bool safetensors_read_header(TensorFile *file, Error *error);
-
-typedef struct {
-    const char *header; /* the bytes before the first tensor */
-    size_t header_size;
-    uint64_t file_size;
-} Layout;
 
 /* Gives each tensor its offset, in the reference writer's order, which keeps every element aligned. The
  * array's own order stays. */

@@ -9,8 +9,6 @@ static const struct {
 } magics[] = {
     {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
     {"GGUF", "a GGUF file, which sdbench does not read; use the model's safetensors version"},
-    {"PK\x03\x04", "a zip archive or PyTorch checkpoint; only safetensors files can be read"},
-    {"\x80\x02\x8A\x0A", "a legacy PyTorch checkpoint; only safetensors files can be read"},
     {"\x89PNG", "a PNG image, not a model"},
 };
 
@@ -44,6 +42,8 @@ const char *sniff_impostor(const char *start, size_t length)
         return NULL;
     if (small_length && json_follows)
         return NULL;
+    if (*start == '\x80' && start[1] >= 2 && start[1] <= 5)
+        return "a Python pickle, but not one that torch.save wrote";
     const char *text = strlen(start) == length ? sniff_text(start) : NULL;
-    return text ? text : "not a safetensors file";
+    return text ? text : "not a safetensors or PyTorch file";
 }

@@ -10,13 +10,18 @@ enum {
     MAX_TENSORS = 200000
 };
 
-typedef struct {
+typedef struct Tensor {
     const char *name;
     Dtype dtype;
     unsigned rank;
     uint64_t shape[MAX_RANK];
     uint64_t elements, bytes; /* set by tensor_measure() */
     uint64_t offset;          /* from the start of the file */
+
+    /* An input's tensor may have any of these. */
+    const struct TensorFile *shard; /* the file that holds it */
+    const uint64_t *strides;        /* in elements, if they do not follow each other */
+    const struct Tensor *scale;     /* each of whose elements multiplies an equal run of this one's */
 } Tensor;
 
 /* False if the size overflows or is not a whole number of bytes. */

@@ -9,11 +9,22 @@
 
 #include <sys/stat.h>
 
-typedef struct {
+typedef enum {
+    FORMAT_NONE,
+    FORMAT_SAFETENSORS,
+    FORMAT_TORCH,
+    FORMAT_SHARDS
+} FileFormat;
+
+typedef struct TensorFile {
     const char *path;
+    FileFormat format;
     int fd;
     struct stat status; /* when it was opened */
-    uint64_t size, header_size;
+    uint64_t size;
+    uint64_t header_size, trailer_size; /* of what describes the tensors */
+    struct TensorFile *shards;
+    size_t shard_count;
     Tensor *tensors; /* sorted by name */
     size_t count;
     cJSON *metadata; /* an object of strings */
@@ -25,8 +36,20 @@ typedef struct {
 bool tensor_file_open(TensorFile *file, const char *path, Error *error);
 void tensor_file_close(TensorFile *file);
 
+/* For the readers: opening a file that cannot be an index itself; copying in tensors in any order. */
+bool tensor_file_open_shard(TensorFile *file, const char *path, Error *error);
+bool tensor_file_take_tensors(TensorFile *file, const Tensor *tensors, size_t count, Error *error);
+
+/* Its shards, then itself, then NULL. */
+const TensorFile *tensor_file_part(const TensorFile *file, size_t index);
+uint64_t tensor_file_total_size(const TensorFile *file);
+
 const Tensor *tensor_file_find(const TensorFile *file, const char *name);
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error);
+
+/* Whole elements, by bytes from the tensor's start, wherever they are stored. No scale is applied. */
+bool tensor_read(const TensorFile *file, const Tensor *tensor, uint64_t offset, void *data, size_t size,
+                 Error *error);
 
 /* Whether reading a tensor would wait for the disk; and asking the disk for it, without waiting. */
 bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor);

@@ -157,7 +157,8 @@ bool history_follow(Job *job)
     JobState state = job->state;
     if (state != job->history.state || (state == JOB_COMMAND && has_printed_more(job)))
         append_record(job, true, "");
-    else if (state == JOB_WRITING && clock_seconds() > job->history.written_at + PROGRESS_SECONDS)
+    else if ((state == JOB_ANALYSING || state == JOB_WRITING) &&
+             clock_seconds() > job->history.written_at + PROGRESS_SECONDS)
         append_record(job, false, "");
     if (job->history.state >= JOB_DONE) {
         close(job->history.fd);

@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "compute/self_test.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
 
@@ -52,43 +53,61 @@ static OutputPolicy policy_of(const Settings *settings)
                           .sync = !settings_given(settings, "no-sync")};
 }
 
-static bool write_on(Job *job, Stream *stream, const Device *device, Error *error)
+static bool analyse(Job *job, Analysis *analysis, const Device *device, Error *error)
 {
-    job->attempts[job->attempt + 1].device = *device;
-    job->attempts[job->attempt + 1].started = clock_seconds();
+    if (!analysis || analysis->done)
+        return true;
+    job->state = JOB_ANALYSING;
+    if (!(analysis->done = analysis->run(analysis, device, job->threads, &job->progress, error)))
+        return false;
+    lines_extend(&job->summary, &analysis->notes);
+    lines_extend(&job->warnings, &analysis->warnings);
+    return true;
+}
+
+static bool write_on(Job *job, Plan *plan, const Device *device, Error *error)
+{
+    job->attempts[job->attempt + 1] = *device;
     job->attempt++;
-    job->state = JOB_WRITING;
     job->threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
-    return stream_write(stream, device, &job->threads, &job->progress, error);
+    if ((plan->needs & NEEDS_PRODUCTS && !self_test_products(device, error)) ||
+        (plan->needs & NEEDS_TRANSFORMS && !self_test_transforms(device, error)) ||
+        !analyse(job, plan->analysis, device, error))
+        return false;
+    job->progress.done = 0;
+    job->writing_since = clock_seconds();
+    job->state = JOB_WRITING;
+    return stream_write(&plan->stream, device, &job->threads, &job->progress, error);
 }
 
 /* `auto` says why it did not use the GPU, and uses the CPU; any other choice is binding. */
-static bool write_somewhere(Job *job, Stream *stream, Error *error)
+static bool write_somewhere(Job *job, Plan *plan, Error *error)
 {
     DeviceChoice choice;
     Device device;
     if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error))
         return false;
-    if (choice.kind == DEVICE_AUTO && (job->gpu_is_warm || job->recipe.operation->faster_on_gpu)) {
+    if (choice.kind == DEVICE_AUTO && (job->gpu_is_warm || plan->needs)) {
         if (!device_open(&device, (DeviceChoice){DEVICE_CUDA, 0}, error))
             job->why_not_gpu = strdup(error->message);
-        else if (write_on(job, stream, &device, error))
+        else if (write_on(job, plan, &device, error))
             return true;
         else if (error->kind == ERROR_DEVICE)
             lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
         else
             return false;
     }
-    if (device_open(&device, choice, error) && write_on(job, stream, &device, error))
+    if (device_open(&device, choice, error) && write_on(job, plan, &device, error))
         return true;
     device_add_advice(error);
     return false;
 }
 
-static void describe_tally(const Tally *tally, char *text, size_t size)
+static void describe_tally(const Tally *tally, bool saturates, char *text, size_t size)
 {
     const uint64_t counts[] = {tally->nan, tally->inf, tally->overflow};
-    const char *const labels[] = {"NaN", "Inf", "overflowed to Inf"};
+    const char *const labels[] = {"NaN", saturates ? "Inf cut down to 448" : "Inf",
+                                  saturates ? "overflows cut down to 448" : "overflowed to Inf"};
     *text = '\0';
     for (size_t i = 0; i < COUNT_OF(counts); i++)
         if (counts[i])
@@ -99,16 +118,18 @@ static void warn_of_non_finite(Job *job, const Sink *sink)
 {
     Tally total = {0};
     size_t affected = 0;
-    bool half_overflowed = false;
+    bool half_overflowed = false, all_saturate = true;
     char counts[128];
     for (size_t i = 0; i < sink->count; i++) {
-        describe_tally(&sink->tallies[i], counts, sizeof counts);
+        bool saturates = sink->tensors[i].dtype == DTYPE_F8_E4M3;
+        describe_tally(&sink->tallies[i], saturates, counts, sizeof counts);
+        all_saturate &= saturates || !*counts;
         if (*counts && affected++ < NAMED_TENSORS)
             lines_add(&job->warnings, "wrote %s in %.200s", counts, sink->tensors[i].name);
         half_overflowed |= sink->tallies[i].overflow && sink->tensors[i].dtype == DTYPE_F16;
         tally_add(&total, &sink->tallies[i]);
     }
-    describe_tally(&total, counts, sizeof counts);
+    describe_tally(&total, all_saturate, counts, sizeof counts);
     if (affected > 1)
         lines_add(&job->warnings, "%s holds %s in %zu tensors", path_name(sink->path), counts, affected);
     if (half_overflowed)
@@ -225,7 +246,7 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     if (!(job->report = plan_report_json(&job->recipe, plan)))
         return fail_memory(error);
     OutputPolicy policy = policy_of(&job->recipe.settings);
-    if (open_outputs(plan, policy, error) && write_somewhere(job, &plan->stream, error) &&
+    if (open_outputs(plan, policy, error) && write_somewhere(job, plan, error) &&
         check_overflow(plan, error) && commit(job, plan, policy, error))
         return true;
     for (size_t i = 0; i < plan->stream.sink_count; i++)
@@ -259,12 +280,11 @@ JobStatus job_status(const Job *job)
     int attempt = job->attempt;
     if (attempt < 0)
         return status;
-    status.device = &job->attempts[attempt].device;
+    status.device = &job->attempts[attempt];
     double done = (double)job->progress.done, total = (double)job->progress.total;
-    double seconds =
-        status.state > JOB_SYNCING ? job->seconds : clock_seconds() - job->attempts[attempt].started;
+    double seconds = status.state > JOB_SYNCING ? job->seconds : clock_seconds() - job->writing_since;
     status.fraction = total > 0 ? done / total : 0;
-    status.bytes_per_second = seconds > 0 ? done / seconds : 0;
+    status.bytes_per_second = seconds > 0 && status.state >= JOB_WRITING ? done / seconds : 0;
     if (status.state == JOB_WRITING && status.fraction > 0.005)
         status.seconds_left = (total - done) / status.bytes_per_second;
     return status;

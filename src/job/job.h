@@ -8,6 +8,7 @@
 typedef enum {
     JOB_QUEUED,
     JOB_PLANNING,
+    JOB_ANALYSING,
     JOB_WRITING,
     JOB_SYNCING,
     JOB_COMMAND, /* the outputs are whole, and --exec runs on them */
@@ -35,12 +36,10 @@ typedef struct Job {
         bool torn; /* the last line may lack its end */
     } history;
 
-    /* Readable from JOB_WRITING on. A retry on the CPU is the second attempt. */
-    struct {
-        Device device;
-        double started;
-    } attempts[2];
+    /* Readable from JOB_ANALYSING on. A retry on the CPU is the second attempt. */
+    Device attempts[2];
     atomic_int attempt;
+    _Atomic double writing_since;
     Lines plan_warnings; /* `warnings` will start with these */
 
     double seconds; /* without the command; readable from JOB_COMMAND on */

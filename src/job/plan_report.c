@@ -17,6 +17,7 @@ static const struct {
     [FATE_UNCHANGED] = {"unchanged", "unchanged"},
     [FATE_LEFT_OUT] = {"left_out", "left out"},
     [FATE_PRUNED] = {"pruned", "pruned"},
+    [FATE_COPIED] = {"copied", "copied"},
 };
 
 void plan_report_counts(const Plan *plan, char *text, size_t size)
@@ -40,7 +41,8 @@ static void report_inputs(const Plan *plan, Lines *lines)
                   : plan->input_count > 1 ? letter
                                           : "input",
                   model->file.path, family_label(family_first(model->families)),
-                  dtype_name(model_main_dtype(model)), format_size(model->file.size).text);
+                  dtype_name(model_main_dtype(model)),
+                  format_size(tensor_file_total_size(&model->file)).text);
     }
 }
 
@@ -112,6 +114,7 @@ void plan_report_brief(const Plan *plan, Lines *lines)
 {
     report_inputs(plan, lines);
     report_fates(plan, lines);
+    lines_extend(lines, &plan->notes);
     report_outputs(plan, lines);
 }
 

@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "format/metadata.h"
+#include "format/torch/torch.h"
 #include "job/sweep.h"
 #include "stream/fuse.h"
 
@@ -48,6 +49,24 @@ static bool edit_metadata(const Sink *sink, const Settings *settings, const char
     return ok;
 }
 
+/* Checkpoints are looked for under "state_dict", and LoRAs and whatever is called .pt at the top. */
+static bool lay_out_sink(Plan *plan, Sink *sink, Error *error)
+{
+    Arena *arena = &plan->stream.arena;
+    if (format_of_output(sink->path) != FORMAT_TORCH)
+        return safetensors_lay_out(sink->tensors, sink->count, sink->metadata, arena, &sink->layout, error);
+    for (size_t i = 0; i < sink->count; i++) {
+        if (torch_dtype_is_recent(sink->tensors[i].dtype)) {
+            lines_add(&plan->warnings,
+                      "A1111 and older versions of PyTorch refuse %s in a PyTorch file; safetensors is safer",
+                      dtype_name(sink->tensors[i].dtype));
+            break;
+        }
+    }
+    bool wrapped = ends_with_any_case(sink->path, CHECKPOINT_EXTENSION) && !plan->inputs[0].model->lora;
+    return torch_lay_out(sink->tensors, sink->count, sink->metadata, wrapped, arena, &sink->layout, error);
+}
+
 static bool lay_out(const Recipe *recipe, Plan *plan, Error *error)
 {
     cJSON *json = recipe_to_json(recipe, plan, error);
@@ -60,8 +79,7 @@ static bool lay_out(const Recipe *recipe, Plan *plan, Error *error)
     for (size_t i = 0; ok && i < stream->sink_count; i++) {
         Sink *sink = &stream->sinks[i];
         ok = (edit_metadata(sink, &recipe->settings, text) || fail_memory(error)) &&
-             safetensors_lay_out(sink->tensors, sink->count, sink->metadata, &stream->arena, &sink->layout,
-                                 error);
+             lay_out_sink(plan, sink, error);
     }
     free(text);
     return ok;
@@ -102,11 +120,13 @@ static bool absorb(Plan *plan, Plan *part, const char *label, Error *error)
         plan->blocks = part->blocks;
         memcpy(plan->fates, part->fates, sizeof plan->fates);
         lines_extend(&plan->pruned, &part->pruned);
+        lines_extend(&plan->notes, &part->notes);
         plan->refuses_overflow = part->refuses_overflow;
         plan->weights = part->weights;
         plan->weights_count = part->weights_count;
         part->weights = NULL;
     }
+    plan->needs |= part->needs;
     lines_extend_unique(&plan->warnings, &part->warnings);
     for (; part->companion_count; part->companion_count--) {
         if (!ARRAY_GROW(plan->companions, plan->companion_count))

@@ -9,9 +9,9 @@
 
 /* Histories store these. */
 static const char *const state_words[] = {
-    [JOB_QUEUED] = "queued",   [JOB_PLANNING] = "starting",   [JOB_WRITING] = "writing",
-    [JOB_SYNCING] = "syncing", [JOB_COMMAND] = "command",     [JOB_DONE] = "done",
-    [JOB_FAILED] = "failed",   [JOB_CANCELLED] = "cancelled",
+    [JOB_QUEUED] = "queued",   [JOB_PLANNING] = "starting", [JOB_ANALYSING] = "analysing",
+    [JOB_WRITING] = "writing", [JOB_SYNCING] = "syncing",   [JOB_COMMAND] = "command",
+    [JOB_DONE] = "done",       [JOB_FAILED] = "failed",     [JOB_CANCELLED] = "cancelled",
 };
 
 const char *job_state_word(JobState state)

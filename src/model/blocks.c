@@ -177,7 +177,7 @@ static bool add_layers(Blocks *blocks, const Entry *entries, size_t count, Layer
 
 static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
 {
-    if (entry->part == PART_SCHEDULE || entry->part == PART_MARKER)
+    if (entry->part == PART_SCHEDULE || entry->part == PART_MARKER || entry->part == PART_SCALE)
         return NO_BLOCK;
     int rest = blocks->family == FAMILY_FLUX ? NO_BLOCK : 0;
     int block, depth = blocks_unet_depth(blocks->family);
@@ -281,4 +281,15 @@ void blocks_describe(const Blocks *blocks, char *text, size_t size)
 void blocks_describe_used(const Blocks *blocks, char *text, size_t size)
 {
     describe(blocks, false, text, size);
+}
+
+bool blocks_require(const Blocks *blocks, const char *name, int *index, Error *error)
+{
+    *index = blocks_find(blocks, name);
+    if (*index != NO_BLOCK)
+        return true;
+    error_set(error, ERROR_FAILED, "no block is named \"%s\"; %s models have ", name,
+              family_label(blocks->family));
+    blocks_describe(blocks, error->message, sizeof error->message);
+    return false;
 }

@@ -1,7 +1,7 @@
 /* The blocks of a model: what the sliders stand for, and which tensors follow each. */
 #pragma once
 
-#include "base/macros.h"
+#include "base/error.h"
 #include "model/family.h"
 #include "model/names.h"
 
@@ -41,6 +41,9 @@ size_t block_stem_length(const char *name);
 
 /* Any letter case; "MID" is M00 and "IN4" is IN04. NO_BLOCK if there is none. */
 int blocks_find(const Blocks *blocks, const char *name);
+
+/* The same, but fails, listing the names. */
+bool blocks_require(const Blocks *blocks, const char *name, int *index, Error *error);
 
 /* Appends "BASE, IN00-IN11, M00, OUT00-OUT11". */
 void blocks_describe(const Blocks *blocks, char *text, size_t size);

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "model/quantised.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -51,7 +52,7 @@ static bool index_entries(Model *model)
         model->entries[i] = (Entry){key, tensor, name_part(key)};
     }
     qsort(model->entries, model->count, sizeof *model->entries, compare_keys);
-    return true;
+    return quantised_link(model);
 }
 
 static bool index_lora(Model *model)
@@ -113,6 +114,20 @@ Dtype model_main_dtype(const Model *model)
             most = tensor->dtype;
     }
     return most;
+}
+
+Dtype model_kept_dtype(const Model *model, const Tensor *tensor)
+{
+    return tensor->scale && DTYPE_IS_FP8(tensor->dtype) ? model->unscaled : tensor->dtype;
+}
+
+bool model_check_readable(const Model *model, Error *error)
+{
+    if (model->count == 0)
+        return fail(error, "%s holds no tensors", model->file.path);
+    return !model->unreadable ||
+           fail(error, "%s is quantised as %s, which cannot be read; use its F16, BF16 or FP8 version",
+                model->file.path, model->unreadable);
 }
 
 bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error)

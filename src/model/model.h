@@ -16,7 +16,9 @@ typedef struct {
     bool bare;      /* its denoiser's names lack "model.diffusion_model." */
     Entry *entries; /* sorted by key */
     size_t count;
-    const Lora *lora; /* NULL for the other kinds */
+    Dtype unscaled;         /* what scaled tensors become */
+    const char *unreadable; /* the way that it is quantised, if that cannot be undone */
+    const Lora *lora;       /* NULL for the other kinds */
 } Model;
 
 /* Reads the header, and a LoRA's scalars. The model must not be moved. After a failure there is nothing to
@@ -29,6 +31,12 @@ size_t model_count_part(const Model *model, Part part);
 
 /* The type that holds most of the bytes. */
 Dtype model_main_dtype(const Model *model);
+
+/* The type that a tensor keeps in an output: its own, or for a scaled one the model's 16-bit type. */
+Dtype model_kept_dtype(const Model *model, const Tensor *tensor);
+
+/* Fails, naming the kind, for quantised weights that cannot be multiplied out. */
+bool model_check_readable(const Model *model, Error *error);
 
 /* The first family that all the models fit. Fails, naming each one's, if there is none. */
 bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error);

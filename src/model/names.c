@@ -41,6 +41,7 @@ static const struct {
     [PART_OPTIMIZER] = {"optimizer", "optimizer state"},
     [PART_SCHEDULE] = {"schedule", "noise schedule"},
     [PART_MARKER] = {"marker", "marker"},
+    [PART_SCALE] = {"scale", "FP8 scale"},
     [PART_OTHER] = {"other", "other"},
 };
 
@@ -82,13 +83,4 @@ bool name_is_first_convolution(const char *name)
     /* EMA copies have the same name without its dots. */
     return equals_any(name, LIST(DENOISER_PREFIX "input_blocks.0.0.weight",
                                  "model_ema.diffusion_modelinput_blocks00weight", "conv_in.weight"));
-}
-
-/* As ComfyUI, kohya, bitsandbytes, GPTQ and SVDQuant name them. */
-bool name_is_quantisation_scale(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return equals_any(dot ? dot + 1 : name,
-                      LIST("scaled_fp8", "scale_weight", "weight_scale", "weight_scale_inv", "comfy_quant",
-                           "absmax", "quant_map", "SCB", "qweight", "wscales"));
 }

@@ -14,6 +14,7 @@ typedef enum {
     PART_OPTIMIZER,
     PART_SCHEDULE,
     PART_MARKER, /* its presence tells samplers how the model was trained */
+    PART_SCALE,  /* of quantised weights, or a mark that there are such */
     PART_OTHER,
     PART_COUNT,
 } Part;
@@ -28,8 +29,6 @@ const char *name_within_vae(const char *name);
 /* For NovelAI's spelling of a text-encoder name, what follows the missing "text_model."; else NULL. */
 const char *name_after_missing_text_model(const char *name);
 #define TEXT_MODEL_PREFIX "cond_stage_model.transformer.text_model."
-
-bool name_is_quantisation_scale(const char *name);
 
 /* CLIP's position_ids, and what they must hold. */
 enum {

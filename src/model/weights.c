@@ -149,17 +149,6 @@ static bool read_phrase(Phrase *phrase, const char *text, const Presets *presets
     return ok;
 }
 
-static bool find_block(const Blocks *blocks, const char *name, int *index, Error *error)
-{
-    *index = blocks_find(blocks, name);
-    if (*index != NO_BLOCK)
-        return true;
-    error_set(error, ERROR_FAILED, "no block is named \"%s\"; %s models have ", name,
-              family_label(blocks->family));
-    blocks_describe(blocks, error->message, sizeof error->message);
-    return false;
-}
-
 static bool spread_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
 {
     const Blocks *blocks = context->blocks;
@@ -206,8 +195,8 @@ static bool apply(const Phrase *phrase, const WeightContext *context, double *we
     for (int i = 0; i < phrase->override_count; i++) {
         const Override *override = &phrase->overrides[i];
         int first, last;
-        if (!find_block(context->blocks, override->first, &first, error) ||
-            !find_block(context->blocks, override->last, &last, error))
+        if (!blocks_require(context->blocks, override->first, &first, error) ||
+            !blocks_require(context->blocks, override->last, &last, error))
             return false;
         for (int block = LESSER(first, last); block <= GREATER(first, last); block++)
             weights[block] = override->value;

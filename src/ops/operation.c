@@ -1,6 +1,5 @@
 #include "ops/operation.h"
 
-#include "base/path.h"
 #include "base/text.h"
 #include "base/unicode.h"
 #include "compute/device.h"
@@ -8,7 +7,8 @@
 
 #include <string.h>
 
-const Operation *const operations[] = {&merge_operation, &rescale_operation, &demo_operation, NULL};
+const Operation *const operations[] = {&merge_operation, &rescale_operation, &convert_operation,
+                                       &demo_operation, NULL};
 
 const Operation *operation_find(const char *name)
 {
@@ -23,6 +23,8 @@ static const Choice dtypes[] = {
     {"f32", " fp32 float32 float single ", "32-bit floats"},
     {"f16", " fp16 float16 half ", "16-bit floats, up to 65504"},
     {"bf16", " bfloat16 ", "16-bit floats with the range of f32"},
+    {"f8e4m3", " fp8 f8 e4m3 e4m3fn f8_e4m3 fp8_e4m3 fp8_e4m3fn float8_e4m3fn ", "8-bit floats, up to 448"},
+    {"f8e5m2", " e5m2 f8_e5m2 fp8_e5m2 float8_e5m2 ", "8-bit floats, coarser, up to 57344"},
     {0},
 };
 
@@ -40,9 +42,8 @@ static bool check_key_and_value(const char *text, Error *error)
 
 static bool check_format(const char *path, Error *error)
 {
-    return strcasecmp(path_extension(path), SAFETENSORS_EXTENSION) == 0 ||
-           fail_usage(error,
-                      "%s: the extension picks the format, and only " SAFETENSORS_EXTENSION " can be written",
+    return format_of_output(path) != FORMAT_NONE ||
+           fail_usage(error, "%s: the extension picks the format: " SAFETENSORS_EXTENSION ", .ckpt or .pt",
                       path);
 }
 
@@ -59,7 +60,7 @@ const Option output_options[] = {
      .type = OPTION_TEXT,
      .flags = OPTION_REQUIRED,
      .value_name = "OUT",
-     .help = "the .safetensors file to write",
+     .help = "the .safetensors, .ckpt or .pt file to write",
      .check = check_format},
 
     {.name = "parents",
@@ -118,7 +119,7 @@ const Option common_options[] = {
      .help = "drop the metadata keys that match"},
     {.name = "seed",
      .type = OPTION_INTEGER,
-     .flags = OPTION_STORED | OPTION_SCRIPTS_ONLY,
+     .flags = OPTION_STORED,
      .value_name = "N",
      .fallback = "0",
      .help = "seed for anything random",
@@ -142,7 +143,14 @@ const Option common_options[] = {
 
 Dtype output_dtype(const Settings *settings, Dtype kept)
 {
-    Dtype chosen;
-    return dtype_is_computed(kept) && dtype_from_name(settings_text(settings, "dtype"), &chosen) ? chosen
-                                                                                                 : kept;
+    static const Dtype chosen[] = {DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
+    _Static_assert(COUNT_OF(chosen) + 2 == COUNT_OF(dtypes), "one for each choice but the first");
+    const Choice *choice = settings_choice(settings, "dtype");
+    return dtype_is_computed(kept) && choice != dtypes ? chosen[choice - dtypes - 1] : kept;
+}
+
+Dtype output_dtype_of_setting(const Settings *settings, Dtype kept)
+{
+    Dtype dtype = output_dtype(settings, kept);
+    return DTYPE_IS_FP8(dtype) ? kept : dtype;
 }

@@ -9,13 +9,12 @@ typedef struct {
     const char *operands; /* as the usage line shows them */
     size_t min_operands, max_operands;
     const Option *const *tables;
-    bool faster_on_gpu; /* even after paying for the GPU's start-up, as a single command must */
 
     /* Reads headers only, writes nothing, and makes every refusal that it can. */
     bool (*plan)(const Settings *settings, Plan *plan, Error *error);
 } Operation;
 
-extern const Operation merge_operation, rescale_operation, demo_operation;
+extern const Operation merge_operation, convert_operation, rescale_operation, demo_operation;
 
 /* Ends with NULL. */
 extern const Operation *const operations[];
@@ -32,3 +31,6 @@ extern const Option output_options[], sweep_options[];
 
 /* The dtype that --dtype asks for in place of `kept`. */
 Dtype output_dtype(const Settings *settings, Dtype kept);
+
+/* The same for a LoRA's alpha, a noise schedule or a marker, which FP8 would ruin and so leaves alone. */
+Dtype output_dtype_of_setting(const Settings *settings, Dtype kept);

@@ -34,6 +34,7 @@ typedef struct {
 typedef struct {
     const char *name; /* NULL ends a table */
     char letter;
+    const char *brief; /* in place of a letter: several after one dash, as sd-meh has them */
     OptionType type;
     unsigned flags;
     const char *value_name, *fallback, *help;

@@ -127,6 +127,11 @@ void plan_free(Plan *plan)
     free(plan->inputs);
     free(plan->weights);
     lines_free(&plan->pruned);
+    lines_free(&plan->notes);
+    if (plan->analysis) {
+        lines_free(&plan->analysis->notes);
+        lines_free(&plan->analysis->warnings);
+    }
     lines_free(&plan->warnings);
     for (size_t i = 0; i < plan->companion_count; i++) {
         free(plan->companions[i].path);

@@ -4,7 +4,7 @@
 #include "model/model.h"
 #include "model/weight_list.h"
 #include "ops/settings.h"
-#include "stream/stream.h"
+#include "stream/write.h"
 
 /* What happens to a tensor. */
 typedef enum {
@@ -18,6 +18,7 @@ typedef enum {
     FATE_UNCHANGED,
     FATE_LEFT_OUT,
     FATE_PRUNED,
+    FATE_COPIED,
     FATE_COUNT,
 } Fate;
 
@@ -37,6 +38,21 @@ typedef struct {
     size_t size;
 } Companion;
 
+/* Work on the weights that must come before the write. It is the first member of a struct in the arena. */
+typedef struct Analysis {
+    bool (*run)(struct Analysis *analysis, const Device *device, unsigned threads, Progress *progress,
+                Error *error);
+    bool done;
+    Lines notes, warnings; /* what it found */
+} Analysis;
+
+/* What a job needs besides the usual kernels. A GPU is faster at each, even after its start-up. */
+enum {
+    NEEDS_RANKS = 1 << 0,
+    NEEDS_PRODUCTS = 1 << 1,
+    NEEDS_TRANSFORMS = 1 << 2
+};
+
 /* A zeroed Plan is empty. */
 typedef struct Plan {
     struct Plan *lender; /* if not NULL, it opens and owns the inputs, so that several plans share them */
@@ -47,6 +63,9 @@ typedef struct Plan {
     size_t weights_count;
     size_t fates[FATE_COUNT][PART_COUNT];
     Lines pruned, warnings;
+    Lines notes;        /* more lines for the report, each after its label */
+    Analysis *analysis; /* may be NULL; a lender holds the one for all its plans */
+    unsigned needs;
     Companion *companions;
     size_t companion_count;
     const char *new_folder; /* to be created for the outputs, if not NULL */

@@ -8,6 +8,7 @@
 bool stream_absorb(Stream *stream, Stream *other, Error *error)
 {
     arena_adopt(&stream->arena, &other->arena);
+    stream->memory_budget = GREATER(stream->memory_budget, other->memory_budget);
     size_t first_sink = stream->sink_count;
     for (size_t i = 0; i < other->sink_count; i++) {
         if (!ARRAY_GROW(stream->sinks, stream->sink_count))
@@ -29,15 +30,15 @@ bool stream_absorb(Stream *stream, Stream *other, Error *error)
 
 /* A source as one flow reads it. */
 typedef struct {
-    uint64_t key[9];
+    uint64_t key[10];
     Flow *flow;
 } Use;
 
 static Use use_of(Flow *flow, int index)
 {
     const Source *source = &flow->sources[index];
-    return (Use){{(uintptr_t)source->origin, source->start, (uintptr_t)source->read, source->dtype,
-                  source->window.first, source->window.run, source->window.stride, flow->count,
+    return (Use){{(uintptr_t)source->origin, (uintptr_t)source->tensor, source->key, (uintptr_t)source->read,
+                  source->dtype, source->window.first, source->window.run, source->window.stride, flow->count,
                   flow->row_length},
                  flow};
 }

@@ -1,10 +1,5 @@
 #include "stream/linear.h"
 
-typedef struct {
-    Stage stage;
-    Blend blend;
-} BlendStage;
-
 int blend_lone_source(const Blend *blend)
 {
     int lone = -1, used = 0;
@@ -36,9 +31,15 @@ static bool run_blend(const Stage *stage, const Chunk *chunk, Error *error)
     return blend_sources(&((const BlendStage *)stage)->blend, chunk, error);
 }
 
+BlendStage blend_stage(const Blend *blend)
+{
+    return (BlendStage){{.run = run_blend}, *blend};
+}
+
 const Stage *stage_blend(Arena *arena, const Blend *blend)
 {
-    return arena_copy(arena, &(BlendStage){{.run = run_blend}, *blend}, sizeof(BlendStage));
+    BlendStage stage = blend_stage(blend);
+    return arena_copy(arena, &stage, sizeof stage);
 }
 
 static bool run_cast(const Stage *stage, const Chunk *chunk, Error *error)

@@ -14,7 +14,15 @@ typedef struct {
 /* The source that a blend merely copies, or -1. */
 int blend_lone_source(const Blend *blend);
 
-/* Sources of weight 0 are not read, so their NaNs cannot leak. NULL when memory runs out. */
+/* Sources of weight 0 are not read, so their NaNs cannot leak. */
+typedef struct {
+    Stage stage;
+    Blend blend;
+} BlendStage;
+
+BlendStage blend_stage(const Blend *blend);
+
+/* The same in an arena. NULL when memory runs out. */
 const Stage *stage_blend(Arena *arena, const Blend *blend);
 
 /* Limits the value to the interval between the first two sources. */

@@ -1,14 +1,14 @@
 #include "stream/pass.h"
 
-#include "base/parallel.h"
 #include "compute/cpu.h"
+#include "compute/crew.h"
 #include "compute/reduce.h"
 
 #include <stdlib.h>
 
 enum {
     SLICE_ELEMENTS = 4 << 20,
-    SAMPLE_PIECE = 1024
+    SAMPLE_PIECE = 8192
 };
 
 /* A piece of a reading for one worker. Pieces are added up in order, whoever summed them. */
@@ -27,8 +27,6 @@ typedef struct {
     Slice *slices;
     size_t count;
     atomic_size_t next;
-    atomic_bool failed;
-    Error *error;
 } Pass;
 
 static size_t slices_in(const Reading *reading)
@@ -76,9 +74,9 @@ static void finish_slice(const Pass *pass, const Slice *slice)
     reading->done = true;
 }
 
-static bool sum_slices(Pass *pass, Lane *lane, const Buffer *buffer, Error *error)
+static bool sum_slices(Pass *pass, const Crew *crew, Lane *lane, const Buffer *buffer, Error *error)
 {
-    for (size_t i; !pass->failed && (i = pass->next++) < pass->count;) {
+    for (size_t i; !crew->failed && (i = pass->next++) < pass->count;) {
         Slice *slice = &pass->slices[i];
         uint64_t first = (i - slice->leader) * SLICE_ELEMENTS,
                  end = LESSER(first + SLICE_ELEMENTS, slice->reading->count);
@@ -93,30 +91,22 @@ static bool sum_slices(Pass *pass, Lane *lane, const Buffer *buffer, Error *erro
     return true;
 }
 
-static bool work(void *context, size_t index)
+static bool work(void *context, Crew *crew, Lane *lane, Error *error)
 {
-    (void)index;
     Pass *pass = context;
     const Backend *backend = pass->device->backend;
-    Error error;
     Buffer buffer = {0};
-    Lane *lane = backend->lane_open(pass->device->index, &error);
     size_t size = (size_t)pass->inputs * (chunk_elements(pass) * sizeof(double) + (size_t)2 * SOURCE_STAGGER);
     bool ok =
-        lane && backend->buffer_alloc(lane, size, &buffer, &error) && sum_slices(pass, lane, &buffer, &error);
-    if (!ok && !atomic_exchange(&pass->failed, true))
-        *pass->error = error;
-    if (lane) {
-        backend->buffer_free(lane, &buffer);
-        backend->lane_close(lane);
-    }
+        backend->buffer_alloc(lane, size, &buffer, error) && sum_slices(pass, crew, lane, &buffer, error);
+    backend->buffer_free(lane, &buffer);
     return ok;
 }
 
 bool pass_read(Reading *readings, size_t count, int inputs, const Device *device, unsigned threads,
                Progress *progress, Error *error)
 {
-    Pass pass = {.inputs = inputs, .device = device, .progress = progress, .error = error};
+    Pass pass = {.inputs = inputs, .device = device, .progress = progress};
     size_t slices = 0;
     uint64_t total = 0;
     for (size_t i = 0; i < count; i++) {
@@ -133,7 +123,7 @@ bool pass_read(Reading *readings, size_t count, int inputs, const Device *device
     progress->total = total;
     if (threads == 0)
         threads = device_default_workers(device);
-    bool ok = parallel_for(LESSER(threads, slices), threads, work, &pass);
+    bool ok = crew_run(device, (unsigned)LESSER(threads, slices), work, &pass, error);
     free(pass.slices);
     return ok;
 }

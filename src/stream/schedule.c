@@ -26,9 +26,14 @@ size_t schedule_chunk(const Schedule *schedule, const Item *item, uint64_t first
     return LESSER(flow->count - first, flow->row_length ? limit : limit - position % limit);
 }
 
+/* Whole flows go first, and by size: the workers then end together, and keep their memory and FFT plans. */
 static int compare_items(const void *a, const void *b)
 {
     const Item *first = a, *second = b;
+    uint64_t sizes[] = {first->reach == REACH_WHOLE ? first->flow->count : 0,
+                        second->reach == REACH_WHOLE ? second->flow->count : 0};
+    if (sizes[0] != sizes[1])
+        return sizes[0] > sizes[1] ? -1 : 1;
     return (first->offset > second->offset) - (first->offset < second->offset);
 }
 
@@ -50,7 +55,8 @@ bool schedule_init(Schedule *schedule, Stream *stream, size_t chunk_bytes, unsig
             for (int stage = 0; stage < route->stage_count; stage++)
                 item->reach = GREATER(item->reach, route->stages[stage]->reach);
         size_t size = slots_for(stream, flow, LESSER(flow->count, chunk_limit(schedule, flow))).size;
-        schedule->buffer_size = GREATER(schedule->buffer_size, size);
+        if (item->reach != REACH_WHOLE)
+            schedule->buffer_size = GREATER(schedule->buffer_size, size);
     }
     qsort(schedule->items, stream->flow_count, sizeof *schedule->items, compare_items);
     return true;
@@ -99,6 +105,7 @@ void schedule_finish(Schedule *schedule, unsigned worker)
         frontier = LESSER(frontier, schedule->items[schedule->next_item + 1].offset);
     for (unsigned i = 0; i < schedule->workers; i++)
         frontier = LESSER(frontier, schedule->working_at[i]);
-    schedule->frontier = frontier;
+    if (schedule->items[0].reach != REACH_WHOLE)
+        schedule->frontier = frontier;
     pthread_mutex_unlock(&schedule->lock);
 }

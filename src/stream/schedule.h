@@ -22,7 +22,7 @@ typedef struct {
     size_t chunk_bytes;
     Item *items;
     size_t buffer_size;        /* that holds any chunk */
-    _Atomic uint64_t frontier; /* with one sink: the offset below which all is written */
+    _Atomic uint64_t frontier; /* with one sink and no whole flow: the offset below which all is written */
 
     pthread_mutex_t lock; /* over what follows */
     size_t next_item;

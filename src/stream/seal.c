@@ -16,6 +16,8 @@ enum {
 
 bool seal_request(Sink *sink, bool modelspec)
 {
+    if (format_of_output(sink->path) != FORMAT_SAFETENSORS)
+        return true;
     sink->sealed = true;
     return metadata_set(sink->essential, DATA_HASH_KEY, PENDING) &&
            metadata_set(sink->essential, LEGACY_HASH_KEY, PENDING_SHORT) &&

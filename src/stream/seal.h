@@ -6,7 +6,8 @@
 
 #include <pthread.h>
 
-/* Asks for kohya's two hashes, and for ModelSpec's too if wanted. False when memory runs out. */
+/* Asks for kohya's two hashes, and for ModelSpec's too if wanted, where the format has a place for them.
+ * False when memory runs out. */
 bool seal_request(Sink *sink, bool modelspec);
 
 /* A zeroed Seal does nothing. */

@@ -19,12 +19,13 @@ struct Source {
     bool (*read)(const Source *source, uint64_t first, size_t count, void *out, Error *error);
     Dtype dtype;
     const void *origin; /* these mean what `read` takes them to mean */
-    uint64_t start;
+    const Tensor *tensor;
     Window window;
-    Dtype stored;
+    const struct Reorder *reorder;
+    uint64_t key;
 };
 
-/* A dtype that is not computed on is delivered as bytes. */
+/* A dtype that is not computed on is delivered as bytes, and a tensor with a scale as F32. */
 Source source_from_file(const TensorFile *file, const Tensor *tensor, Window window);
 
 /* For any dtype that dtype_decode() knows: those that are not computed on come as F64. */

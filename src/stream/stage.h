@@ -16,16 +16,24 @@ typedef struct {
     Lane *lane;
     uint64_t first;
     size_t count;
-    View value;  /* what the stage before wrote */
-    View target; /* where this one writes: the sink's dtype for the last stage, so there is one rounding */
-    bool last;   /* and so its step is tallied */
-    void *state; /* the stage's own `state_size` bytes, zeroed before the survey */
+    View value;    /* what the stage before wrote */
+    View target;   /* where this one writes: the sink's dtype for the last stage, so there is one rounding */
+    bool last;     /* and so its step is tallied */
+    void *state;   /* the stage's own `state_size` bytes, zeroed before the survey */
+    char *scratch; /* in the back end's memory, as much as the stage asks for */
     struct Workspace *workspace;
     const int *source_shift;
+    const View *given; /* the sources, where there is no workspace */
 } Chunk;
 
 /* Reads a source on first use, so one that no stage asks for is never read. */
 bool chunk_source(const Chunk *chunk, int index, View *view, Error *error);
+bool chunk_sources(const Chunk *chunk, int count, View *views, Error *error); /* the first few */
+
+static inline View view_from(View view, size_t first)
+{
+    return (View){(char *)view.data + first * dtype_size(view.dtype), view.dtype};
+}
 
 /* The first member of a struct that holds the stage's parameters. */
 typedef struct Stage Stage;
@@ -34,4 +42,8 @@ struct Stage {
     Reach reach;
     bool (*survey)(const Stage *stage, const Chunk *chunk, Error *error);
     size_t state_size;
+
+    /* Optional, for REACH_WHOLE: the bytes that it needs, and those that a library takes for each element. */
+    size_t (*scratch)(const Stage *stage, const Backend *backend);
+    size_t library_bytes;
 };

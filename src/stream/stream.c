@@ -4,6 +4,7 @@
 #include "stream/linear.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 bool stream_add_sink(Stream *stream, const char *path, cJSON *metadata, Error *error)
 {
@@ -23,9 +24,8 @@ bool stream_add_tensor(Stream *stream, size_t sink, const char *name, const Tens
         return fail_memory(error);
     *route = (Route){.sink = sink, .tensor = into->count};
     Tensor *tensor = &into->tensors[into->count++];
-    *tensor = *like;
-    tensor->name = name;
-    tensor->dtype = dtype;
+    *tensor = (Tensor){.name = name, .dtype = dtype, .rank = like->rank};
+    memcpy(tensor->shape, like->shape, sizeof tensor->shape);
     return tensor_measure(tensor) || fail(error, "%.200s is too large as %s", name, dtype_name(dtype));
 }
 

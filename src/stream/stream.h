@@ -8,7 +8,8 @@
 
 enum {
     MAX_SOURCES = 4,
-    MAX_STAGES = 4
+    MAX_STAGES = 4,
+    WHOLE_FLOWS_BUDGET = 1340 << 20
 };
 
 /* One output file. */

@@ -1,13 +1,9 @@
 #include "stream/workspace.h"
 
-enum {
-    SLOT_ALIGNMENT = 256
-};
-
 static size_t add_slot(Slots *slots, size_t count, size_t element_size)
 {
-    size_t offset = slots->size, bytes = count * element_size;
-    slots->size += bytes + -bytes % SLOT_ALIGNMENT;
+    size_t offset = slots->size;
+    slots->size += buffer_aligned(count * element_size);
     return offset;
 }
 
@@ -58,6 +54,10 @@ static bool read_source(Workspace *workspace, int index, Error *error)
 bool chunk_source(const Chunk *chunk, int index, View *view, Error *error)
 {
     Workspace *workspace = chunk->workspace;
+    if (!workspace) {
+        *view = chunk->given[index];
+        return true;
+    }
     index += chunk->source_shift[index];
     if (!read_source(workspace, index, error))
         return false;
@@ -67,6 +67,14 @@ bool chunk_source(const Chunk *chunk, int index, View *view, Error *error)
         chunk->backend->upload(chunk->lane, workspace->buffer, offset,
                                chunk->count * dtype_size(view->dtype));
     workspace->uploaded[index] = true;
+    return true;
+}
+
+bool chunk_sources(const Chunk *chunk, int count, View *views, Error *error)
+{
+    for (int i = 0; i < count; i++)
+        if (!chunk_source(chunk, i, &views[i], error))
+            return false;
     return true;
 }
 
@@ -89,6 +97,7 @@ static Chunk chunk_for(Workspace *workspace, const Route *route, void *const *st
         .target = target_of(workspace, route, stage),
         .last = stage == route->stage_count - 1,
         .state = states ? states[stage] : NULL,
+        .scratch = workspace->scratch,
         .workspace = workspace,
         .source_shift = route->source_shift,
     };

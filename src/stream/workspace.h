@@ -19,6 +19,7 @@ typedef struct Workspace {
     const CpuKernels *host_kernels;
     Lane *lane;
     const Buffer *buffer;
+    char *scratch;
 
     const Flow *flow;
     uint64_t first;

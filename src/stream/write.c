@@ -1,10 +1,10 @@
 #include "stream/write.h"
 
 #include "base/thread.h"
-#include "stream/budget.h"
+#include "format/torch/torch.h"
+#include "stream/room.h"
 #include "stream/schedule.h"
 #include "stream/seal.h"
-#include "stream/workspace.h"
 
 #include <stdlib.h>
 
@@ -48,6 +48,8 @@ static bool write_bytes(Writer *writer, size_t sink, uint64_t offset, const void
     const Output *output = &writer->stream->sinks[sink].output;
     if (!output_write(output, offset, bytes, size, error))
         return false;
+    if (size >= WRITE_BACK_BYTES / 8)
+        output_write_back(output, offset, size); /* a whole flow, which comes out of order */
     uint64_t from = writer->written_back[sink];
     if (offset >= from + 2 * (uint64_t)WRITE_BACK_BYTES &&
         atomic_compare_exchange_strong(&writer->written_back[sink], &from, from + WRITE_BACK_BYTES))
@@ -68,11 +70,15 @@ static bool write_route(Writer *writer, Workspace *workspace, const Route *route
         tally_add(&writer->stream->sinks[route->sink].tallies[route->tensor], &tally);
         pthread_mutex_unlock(&writer->tallying);
     }
+    const Layout *layout = &writer->stream->sinks[route->sink].layout;
     size_t size = stream_unit_size(writer->stream, route);
     for (size_t done = 0, piece; done < workspace->count; done += piece) {
         piece = workspace->count - done;
         uint64_t offset = stream_locate(writer->stream, route, workspace->first + done, &piece);
-        if (!write_bytes(writer, route->sink, offset, (const char *)bytes + done * size, piece * size, error))
+        const char *start = (const char *)bytes + done * size;
+        if (layout->entries)
+            torch_note_piece(layout, route->tensor, offset, start, piece * size);
+        if (!write_bytes(writer, route->sink, offset, start, piece * size, error))
             return false;
     }
     return true;
@@ -134,31 +140,24 @@ static bool run_all_passes(Writer *writer, Workspace *workspace, const Task *tas
     return ok;
 }
 
-static bool run_task(Writer *writer, Workspace *workspace, const Task *task, Error *error)
+static bool run_task(Writer *writer, Workspace *workspace, Room *room, const Task *task, Error *error)
 {
-    if (task->item->reach == REACH_CHUNK)
-        return run_pass(writer, workspace, task, NULL, WRITING_PASS, error);
-    size_t size = slots_for(writer->stream, task->item->flow, task->count).size;
-    if (task->item->reach == REACH_TWO_PASSES || size <= writer->schedule.buffer_size)
-        return run_all_passes(writer, workspace, task, error);
-
-    Buffer large = {0};
-    Workspace roomy = *workspace;
-    roomy.buffer = &large;
-    budget_take(&writer->spare, size);
-    bool ok = workspace->backend->buffer_alloc(workspace->lane, size, &large, error) &&
-              run_all_passes(writer, &roomy, task, error);
-    workspace->backend->buffer_free(workspace->lane, &large);
-    budget_return(&writer->spare, size);
-    return ok;
+    if (task->item->reach == REACH_WHOLE) {
+        Workspace roomy = *workspace;
+        return progress_check(writer->progress, error) && room_enter(room, task->item->flow, &roomy, error) &&
+               run_all_passes(writer, &roomy, task, error);
+    }
+    room_close(room);
+    return task->item->reach == REACH_CHUNK ? run_pass(writer, workspace, task, NULL, WRITING_PASS, error)
+                                            : run_all_passes(writer, workspace, task, error);
 }
 
-static bool run_tasks(Writer *writer, Workspace *workspace, Error *error)
+static bool run_tasks(Writer *writer, Workspace *workspace, Room *room, Error *error)
 {
     Schedule *schedule = &writer->schedule;
     unsigned worker = schedule_join(schedule);
     for (Task task; !writer->failed && schedule_take(schedule, worker, &task);) {
-        if (!run_task(writer, workspace, &task, error))
+        if (!run_task(writer, workspace, room, &task, error))
             return false;
         schedule_finish(schedule, worker);
         if (writer->stream->sink_count == 1 &&
@@ -174,6 +173,7 @@ static void *work(void *argument)
     const Backend *backend = writer->device->backend;
     Error error;
     Buffer buffer = {0};
+    Room room = {.budget = &writer->spare};
     Lane *lane = backend->lane_open(writer->device->index, &error);
     Workspace workspace = {.stream = writer->stream,
                            .backend = backend,
@@ -181,10 +181,11 @@ static void *work(void *argument)
                            .lane = lane,
                            .buffer = &buffer};
     bool ok = lane && backend->buffer_alloc(lane, writer->schedule.buffer_size, &buffer, &error) &&
-              run_tasks(writer, &workspace, &error);
+              run_tasks(writer, &workspace, &room, &error);
     if (!ok && !atomic_exchange(&writer->failed, true))
         *writer->error = error;
     if (lane) {
+        room_close(&room);
         backend->buffer_free(lane, &buffer);
         backend->lane_close(lane);
     }
@@ -208,6 +209,7 @@ static bool start_sinks(Writer *writer, Error *error)
         Sink *sink = &stream->sinks[i];
         if (!(sink->tallies = arena_alloc(&stream->arena, sink->count, sizeof *sink->tallies)))
             return fail_memory(error);
+        torch_forget_pieces(&sink->layout);
         if (!write_bytes(writer, i, 0, sink->layout.header, sink->layout.header_size, error) ||
             !seal_open(&writer->seals[i], sink, error))
             return false;
@@ -222,9 +224,12 @@ static bool finish_sinks(Writer *writer, Error *error)
         writer->schedule.frontier = stream->sinks[i].layout.file_size;
         if (!seal_follow(&writer->seals[i], &writer->schedule.frontier, &writer->progress->cancel, error) ||
             !progress_check(writer->progress, error) ||
-            !seal_finish(&writer->seals[i], &stream->arena, error))
+            !seal_finish(&writer->seals[i], &stream->arena, error) ||
+            (stream->sinks[i].layout.entries &&
+             !torch_finish(&stream->sinks[i].output, &stream->sinks[i].layout, error)))
             return false;
     }
+    writer->progress->done = stream_output_bytes(stream);
     return true;
 }
 

@@ -204,3 +204,13 @@ inline void atomicAdd(unsigned long long *sum, unsigned long long more)
 {
     __atomic_fetch_add(sum, more + fault("miscounts", cudaErrorLaunchFailure), __ATOMIC_RELAXED);
 }
+
+inline void atomicAdd(unsigned *sum, unsigned more)
+{
+    *sum += more;
+}
+
+inline void atomicOr(unsigned *bits, unsigned more)
+{
+    *bits |= more;
+}

@@ -117,7 +117,7 @@ static bool subtract_largest(const Stage *stage, const Chunk *chunk, Error *erro
 
 TEST(two_passes_see_everything_first_in_chunks)
 {
-    const Stage centre = {subtract_largest, REACH_TWO_PASSES, find_largest, sizeof(float)};
+    const Stage centre = {subtract_largest, REACH_TWO_PASSES, find_largest, .state_size = sizeof(float)};
     Stream stream = {0};
     Meter meter = {0};
     Route route = add_route(&stream, 0, "w", stage_blend(&stream.arena, &(Blend){.weight = {2}}), &centre);

@@ -31,7 +31,7 @@ static void draw_identity(const Subject *subject, Rect row)
     if (!isnan(census->rank.low) && !isnan(census->alpha.low))
         append(facts, sizeof facts, " · alpha %s", span_label(census->alpha).text);
     append(facts, sizeof facts, " · %s %s", dtype_name(model_main_dtype(model)),
-           format_size(model->file.size).text);
+           format_size(tensor_file_total_size(&model->file)).text);
     pen_name(&pen, STYLE_BOLD, GREATER(pen.end - pen.x - text_columns(facts), 16), path_name(subject->path));
     pen_put(&pen, STYLE_PLAIN, "%s", facts);
 }

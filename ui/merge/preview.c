@@ -39,14 +39,6 @@ static void follow_picks(Preview *preview, const Composer *composer, int inputs)
         chore_start(&app->chores, &preview->surveyor->chore);
 }
 
-static bool same_in_block(const Mix *a, const Mix *b, int block)
-{
-    bool same = a->vae == b->vae && a->clip == b->clip && a->prune == b->prune;
-    for (int k = 0; k < MAX_TERMS; k++)
-        same &= a->blends[block].weight[k] == b->blends[block].weight[k];
-    return same;
-}
-
 void preview_update(Preview *preview, const Composer *composer, int inputs)
 {
     const Sliders *sliders = &composer->base.sliders;
@@ -60,11 +52,11 @@ void preview_update(Preview *preview, const Composer *composer, int inputs)
                      survey->blocks.count == sliders->blocks.count && preview_mix(composer, &mix, &ignored);
     if (!preview->known)
         return;
-    /* Clipping is worked out on the sample, so only the blocks that moved are done again. */
+    /* Much is worked out on the sample, so only the blocks that moved are done again. */
     bool settled = survey->exact && survey->sampled;
     preview->total = (Forecast){0};
     for (int i = 0; i < survey->blocks.count; i++) {
-        if (!preview->settled || !same_in_block(&mix, &preview->mix, i))
+        if (!preview->settled || !mix_same_in_block(&mix, &preview->mix, i))
             preview->blocks[i] = forecast_block(survey, &mix, i);
         forecast_add(&preview->total, &preview->blocks[i]);
     }

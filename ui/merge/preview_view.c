@@ -10,7 +10,7 @@ enum {
 /* Where a difference is added, that difference is what a slider acts on. */
 static int reference_of(const Preview *preview)
 {
-    return preview->mix.blends[0].difference ? 2 : 0;
+    return preview->mix.method->from_base ? 2 : 0;
 }
 
 static double share(const Forecast *forecast, double distance)

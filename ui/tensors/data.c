@@ -95,8 +95,8 @@ static void read_sample(void *argument)
         sample->ok = pass_sample(&reading->sources[k], reading->count, runs, sample->count / runs,
                                  sample->values + (size_t)k * sample->count, &ignored);
     if (sample->ok && sample->shared >= 0)
-        mix_apply(&data->mix, &survey->tensors[sample->shared], sample->values, sample->count,
-                  sample->values + (size_t)inputs * sample->count);
+        sample->ok = forecast_values(survey, &data->mix, (size_t)sample->shared, sample->values,
+                                     sample->count, sample->values + (size_t)inputs * sample->count);
 }
 
 /* A sample that comes this fast is waited for, so that the plot does not flicker. */

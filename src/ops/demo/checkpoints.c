@@ -39,7 +39,7 @@ static bool add_weights(const Maker *maker, const int *variant_of_sink, const Te
         int variant = variant_of_sink[sink];
         Blend blend = {.weight = {0.05}};
         if (variant && name_part(tensor->name) != PART_VAE)
-            blend.weight[variant] = 0.0005 * (double)(1 + flow.sources[variant].start % 8);
+            blend.weight[variant] = 0.0005 * (double)(1 + flow.sources[variant].key % 8);
         if (!stream_add_tensor(stream, sink, tensor->name, tensor, output_dtype(maker->settings, DTYPE_F16),
                                &routes[sink], error))
             return false;

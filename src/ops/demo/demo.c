@@ -74,7 +74,7 @@ static bool read_noise(const Source *source, uint64_t first, size_t count, void 
     (void)error;
     float *values = out;
     for (size_t i = 0; i < count; i++) {
-        uint64_t bits = random_bits(source->start, first + i);
+        uint64_t bits = random_bits(source->key, first + i);
         uint64_t pairs = (bits & 0xFFFF0000FFFF) + (bits >> 16 & 0xFFFF0000FFFF);
         values[i] =
             (float)((int32_t)((uint32_t)pairs + (uint32_t)(pairs >> 32)) - 2 * 0xFFFF) * (1.0F / 37837);
@@ -86,7 +86,7 @@ static bool read_noise(const Source *source, uint64_t first, size_t count, void 
 
 Source demo_noise(uint64_t key, uint64_t run)
 {
-    return (Source){.read = read_noise, .dtype = DTYPE_F32, .start = key, .window.run = run};
+    return (Source){.read = read_noise, .dtype = DTYPE_F32, .key = key, .window.run = run};
 }
 
 uint64_t demo_key(const Maker *maker, const char *name)

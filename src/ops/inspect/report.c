@@ -221,7 +221,7 @@ cJSON *inspection_to_json(const Inspection *inspection, bool tensors)
         json,
         put_text(json, "path", model->file.path) && put_text(json, "kind", model_kind_id(model->kind)) &&
             put_text(json, "family", family_id(family_first(model->families))) &&
-            put_number(json, "size", (double)model->file.size) &&
+            put_number(json, "size", (double)tensor_file_total_size(&model->file)) &&
             put_number(json, "tensor_count", (double)model->file.count) &&
             put_number(json, "parameter_count", parameters) && put_card(json, inspection) &&
             (!inspection->hashed || put(json, "hashes", hashes_to_json(&inspection->hashes))) &&

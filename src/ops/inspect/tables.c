@@ -149,6 +149,6 @@ void table_of_files_row(const Inspection *inspection, bool measured, Lines *line
               model->lora ? census_type_label(&census).text : model_kind_id(model->kind),
               isnan(census.rank.low) ? "-" : span_label(census.rank).text,
               isnan(census.alpha.low) ? "-" : span_label(census.alpha).text,
-              format_size(model->file.size).text, norm, hashes, model->file.path, any ? "  " : "",
-              any ? triggers : "");
+              format_size(tensor_file_total_size(&model->file)).text, norm, hashes, model->file.path,
+              any ? "  " : "", any ? triggers : "");
 }

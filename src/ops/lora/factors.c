@@ -36,8 +36,7 @@ static Matrix column_products(Algebra *algebra, Matrix a, Matrix b)
     for (size_t row = 0; first && second && out && row < a.rows; row++)
         for (size_t p = 0; p < a.columns; p++)
             for (size_t q = 0; q < b.columns; q++)
-                *out++ = operand_at((Operand){first, a.stride, a.transposed}, row, p) *
-                         operand_at((Operand){second, b.stride, b.transposed}, row, q);
+                *out++ = first[matrix_index(a, row, p)] * second[matrix_index(b, row, q)];
     matrix_send(algebra, products);
     return products;
 }

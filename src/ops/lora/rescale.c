@@ -6,6 +6,7 @@
 #include "ops/lora/header.h"
 #include "ops/lora/scaling.h"
 #include "ops/operation.h"
+#include "ops/rule_option.h"
 #include "stream/linear.h"
 
 /* Above F16's rounding and below BF16's. */
@@ -58,6 +59,7 @@ static const Option options[] = {
      .type = OPTION_FLAG,
      .flags = OPTION_STORED,
      .help = "start from empty metadata"},
+    RULE_OPTION("weights for parts of blocks, as in :attn2:0.5"),
     {0},
 };
 
@@ -70,7 +72,7 @@ typedef struct {
     WrittenModule *written;
     double strongest;      /* of the modules' factors */
     double worst_rounding; /* of an alpha */
-    bool loses_precision;
+    bool loses_precision, rounds_to_fp8;
 } Rescaler;
 
 static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *error)
@@ -79,10 +81,18 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
     double overall =
         settings_number(rescaler->settings, "current") / settings_number(rescaler->settings, "target");
 
-    size_t zeroed = 0;
+    size_t zeroed = 0, rule_uses[MAX_RULES] = {0};
+    Rules rules = {0};
+    if (!rules_from_settings(&rules, rescaler->settings, &lora->blocks, error))
+        return false;
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
+        int rule = scaling_rule(&rules, module);
         double factor = scaling_factor(overall, &lora->blocks, weights, module->block);
+        if (rule != NO_RULE) {
+            rule_uses[rule]++;
+            factor = overall * rules.items[rule].value;
+        }
         Scaling *scaling = &rescaler->scalings[i];
         if (!scaling_choose(module, factor, rescaler->by_alpha, scaling, error))
             return fail_within(error, "%s: module %.200s", lora->file->path, module->name);
@@ -92,6 +102,7 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
             rescaler->written[i] =
                 (WrittenModule){module->rank, module->scale * (double)module->rank, module->kernel};
     }
+    rules_report(&rules, rule_uses, "module", rescaler->plan);
     if (zeroed)
         lines_add(
             &rescaler->plan->warnings,
@@ -99,7 +110,9 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
             zeroed);
     return rescaler->strongest > 0 ||
            fail(error, "%s: %s, so nothing of the LoRA would be left", lora->file->path,
-                overall == 0 ? "--current is 0" : "--blocks is 0 wherever it has modules");
+                overall == 0  ? "--current is 0"
+                : rules.count ? "--blocks and --rule give every module 0"
+                              : "--blocks is 0 wherever it has modules");
 }
 
 static bool add_alpha(Rescaler *rescaler, size_t index, double alpha, Error *error)
@@ -107,8 +120,9 @@ static bool add_alpha(Rescaler *rescaler, size_t index, double alpha, Error *err
     const LoraModule *module = &rescaler->lora->modules[index];
     const Tensor *old = module->tensors[ROLE_ALPHA];
     Stream *stream = &rescaler->plan->stream;
-    Dtype dtype =
-        output_dtype(rescaler->settings, old && dtype_is_computed(old->dtype) ? old->dtype : DTYPE_F32);
+    Dtype dtype = output_dtype_of_setting(
+        rescaler->settings,
+        old && dtype_is_computed(old->dtype) && !DTYPE_IS_FP8(old->dtype) ? old->dtype : DTYPE_F32);
     View value = {arena_alloc(&stream->arena, 1, sizeof(double)), dtype};
     if (!value.data)
         return fail_memory(error);
@@ -133,7 +147,8 @@ static bool add_scaled(Rescaler *rescaler, const Tensor *tensor, double factor, 
 {
     Stream *stream = &rescaler->plan->stream;
     const TensorFile *file = rescaler->lora->file;
-    Dtype dtype = output_dtype(rescaler->settings, tensor->dtype);
+    Dtype dtype =
+        (tensor->elements == 1 ? output_dtype_of_setting : output_dtype)(rescaler->settings, tensor->dtype);
     Source source = source_from_file(file, tensor, (Window){0});
     Route route;
     if (!stream_add_tensor(stream, 0, tensor->name, tensor, dtype, &route, error))
@@ -147,6 +162,7 @@ static bool add_scaled(Rescaler *rescaler, const Tensor *tensor, double factor, 
         return fail(error, "%s: %.200s is %s, which cannot be multiplied%s", file->path, tensor->name,
                     dtype_name(dtype),
                     rescaler->by_alpha ? "" : "; --scale-target alpha leaves the factors alone");
+    rescaler->rounds_to_fp8 |= DTYPE_IS_FP8(dtype);
     rescaler->loses_precision |= dtype == DTYPE_F16 && fabs(factor) < SMALL_FACTOR;
     if (!(route.stages[route.stage_count++] = stage_blend(&stream->arena, &(Blend){.weight = {factor}})))
         return fail_memory(error);
@@ -176,9 +192,9 @@ static bool add_tensor(Rescaler *rescaler, const Tensor *tensor, LoraMember memb
     if (scaling->left_out)
         return true;
     /* A cast can round an alpha too. */
-    if (new_alpha ||
-        (member.role == ROLE_ALPHA && output_dtype(rescaler->settings, tensor->dtype) != tensor->dtype &&
-         tensor->elements == 1))
+    if (new_alpha || (member.role == ROLE_ALPHA &&
+                      output_dtype_of_setting(rescaler->settings, tensor->dtype) != tensor->dtype &&
+                      tensor->elements == 1))
         return add_alpha(rescaler, index, new_alpha ? scaling->alpha : module->alpha, error);
     return add_scaled(rescaler, tensor, factor, error);
 }
@@ -207,6 +223,9 @@ static void warn(const Rescaler *rescaler)
                   100 * rescaler->worst_rounding);
     if (rescaler->loses_precision)
         lines_add(warnings, "so small a factor loses digits in F16; --dtype bf16 or f32 keeps them");
+    if (rescaler->rounds_to_fp8)
+        lines_add(warnings, "FP8 rounds each scaled value by several percent, and small ones to 0; --dtype "
+                            "f16 or --scale-target alpha does not");
     bool peft = false;
     for (size_t i = 0; i < rescaler->lora->count; i++)
         peft |= rescaler->lora->modules[i].spelling == SPELLING_PEFT &&

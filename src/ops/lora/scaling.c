@@ -1,5 +1,7 @@
 #include "ops/lora/scaling.h"
 
+#include "base/text.h"
+
 #include <math.h>
 
 /* Far enough inside float32's range for any F16 value to be multiplied. */
@@ -12,6 +14,11 @@ double scaling_factor(double overall, const Blocks *blocks, const double *weight
         if (weights[i] != weights[0])
             weight = 1;
     return weight == 0 ? 0 : overall * weight;
+}
+
+int scaling_rule(const Rules *rules, const LoraModule *module)
+{
+    return rules_find(rules, module->block, LIST(module->name, module->target));
 }
 
 static bool check_scalable(const LoraModule *module, double factor, Error *error)

@@ -1,18 +1,22 @@
 /* Turns the decision about one tensor into flows. */
 #include "base/path.h"
+#include "base/text.h"
 #include "ops/merge/merger.h"
 
 #include <string.h>
 
-bool merger_add_copy(Merger *merger, const char *name, const Model *from, const Tensor *tensor, Dtype kept,
+bool merger_add_copy(Merger *merger, const char *name, const Model *from, const Entry *entry, Dtype kept,
                      Error *error)
 {
     Stream *stream = &merger->plan->stream;
+    const Tensor *tensor = entry->tensor;
     bool castable = dtype_is_computed(tensor->dtype) && dtype_is_computed(kept);
+    bool is_setting =
+        entry->part == PART_SCHEDULE || entry->part == PART_MARKER || (from->lora && tensor->elements == 1);
+    Dtype dtype = (is_setting ? output_dtype_of_setting : output_dtype)(merger->settings,
+                                                                        castable ? kept : tensor->dtype);
     Route route;
-    return stream_add_tensor(stream, 0, name, tensor,
-                             output_dtype(merger->settings, castable ? kept : tensor->dtype), &route,
-                             error) &&
+    return stream_add_tensor(stream, 0, name, tensor, dtype, &route, error) &&
            stream_add_copy(stream, source_from_file(&from->file, tensor, (Window){0}), stream_length(tensor),
                            route, error);
 }
@@ -21,12 +25,11 @@ bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *ent
 {
     const Tensor *tensor = entry->tensor;
     if (tensor->elements != CLIP_POSITIONS)
-        return merger_add_copy(merger, entry->key, from, tensor, tensor->dtype, error);
+        return merger_add_copy(merger, entry->key, from, entry, tensor->dtype, error);
 
     Stream *stream = &merger->plan->stream;
     int64_t stored[CLIP_POSITIONS];
-    if (tensor->dtype == DTYPE_I64 &&
-        !tensor_file_read(&from->file, tensor->offset, stored, sizeof stored, error))
+    if (tensor->dtype == DTYPE_I64 && !tensor_read(&from->file, tensor, 0, stored, sizeof stored, error))
         return false;
     if (tensor->dtype != DTYPE_I64 || memcmp(stored, clip_position_ids, sizeof stored) != 0)
         lines_add(&merger->plan->warnings, "repaired position_ids: in %s, %s was not I64 0..76",
@@ -37,22 +40,47 @@ bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *ent
                            error);
 }
 
-/* Blends `count` elements, each input's through its own window. */
+static const Stage *stage_of_method(Merger *merger, const Merging *merging)
+{
+    const Method *method = merger->mix.method;
+    Plan *plan = merger->plan;
+    if (method->stage->reach == REACH_WHOLE) {
+        plan->needs |= method->transforms ? NEEDS_RANKS | NEEDS_TRANSFORMS : NEEDS_RANKS;
+        plan->stream.memory_budget = WHOLE_FLOWS_BUDGET;
+    }
+    return arena_copy(&plan->stream.arena, &(MethodStage){*method->stage, *merging}, sizeof(MethodStage));
+}
+
+/* Merges `count` elements, each input's through its own window. */
 static bool blend_windows(Merger *merger, const Entry *const *entries, const Window *windows, uint64_t count,
                           int block, Route route, Error *error)
 {
+    Stream *stream = &merger->plan->stream;
+    const Mix *mix = &merger->mix;
     Flow flow = {.count = count, .source_count = merger->count, .routes = &route, .route_count = 1};
     for (int i = 0; i < merger->count; i++)
-        flow.sources[i] = source_from_file(&merger->models[i]->file, entries[i]->tensor, windows[i]);
+        flow.sources[i] = merger_source(merger, i, entries[i], windows[i]);
+    Merging merging = mix_merging(mix, entries[0], block, flow.sources, count);
+    Blend blend;
+    bool linear = method_blend(mix->method, &merging, &blend);
+    if (!linear && mix->method->stage->reach == REACH_WHOLE && count > INT32_MAX)
+        return fail(error, "%.200s is over %s's limit of 2^31 values", entries[0]->key,
+                    mix->method->choice.name);
 
     /* A copy of A or B is already between the two. */
-    int lone = blend_lone_source(&merger->blends[block]);
-    if (lone >= 0 && (lone < 2 || !merger->clip))
-        return stream_add_copy(&merger->plan->stream, flow.sources[lone], count, route, error);
-    route.stages[route.stage_count++] = merger->stages[block];
-    if (merger->clip)
+    int lone = linear ? blend_lone_source(&blend) : -1;
+    bool copied = lone >= 0 && (lone < 2 || !mix->clip);
+    for (int i = 0; i < merger->count; i++)
+        if (!copied || i == lone)
+            merger_note_reading(&flow.sources[i]);
+    if (copied)
+        return stream_add_copy(stream, flow.sources[lone], count, route, error);
+    if (!(route.stages[route.stage_count++] =
+              linear ? stage_blend(&stream->arena, &blend) : stage_of_method(merger, &merging)))
+        return fail_memory(error);
+    if (mix->clip)
         route.stages[route.stage_count++] = &stage_clip;
-    return stream_add_flow(&merger->plan->stream, &flow, error);
+    return stream_add_flow(stream, &flow, error);
 }
 
 /* In each row the channels that all inputs have are blended, and the rest come from the wide input. */
@@ -85,7 +113,10 @@ bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Er
             wide = i;
     }
     const Tensor *shape = entries[wide]->tensor;
-    Dtype dtype = output_dtype(merger->settings, entries[0]->tensor->dtype);
+    Dtype dtype = output_dtype(merger->settings, model_kept_dtype(merger->models[0], entries[0]->tensor));
+    int rule = rules_find(&merger->mix.rules, block, LIST(entries[0]->key));
+    if (rule != NO_RULE)
+        merger->rule_uses[rule]++;
     Route route;
     if (!stream_add_tensor(&merger->plan->stream, 0, entries[0]->key, shape, dtype, &route, error))
         return false;

@@ -2,29 +2,12 @@
 
 #include "base/path.h"
 
-/* Carrying quantised weights through while blending or borrowing their scales would ruin the model. */
-static bool is_scaled(const Model *model)
-{
-    bool scales = false, quantised = false;
-    for (size_t i = 0; i < model->count; i++) {
-        const Entry *entry = &model->entries[i];
-        scales |= name_is_quantisation_scale(entry->key);
-        quantised |= !dtype_is_computed(entry->tensor->dtype) && entry->tensor->dtype != DTYPE_I64;
-    }
-    return scales && quantised;
-}
-
 bool merge_check_input(const Model *model, Error *error)
 {
     if (model->kind == KIND_LORA)
         return fail(error, "%s is a LoRA, not a checkpoint; blending its factors would not blend its effect",
                     model->file.path);
-    if (is_scaled(model))
-        return fail(error,
-                    "%s has quantised weights with scales (scaled FP8, NF4 or the like), which cannot be "
-                    "merged; use its F16 or BF16 version",
-                    model->file.path);
-    return true;
+    return model_check_readable(model, error);
 }
 
 static bool is_widened(const Tensor *plain, const Tensor *wide)

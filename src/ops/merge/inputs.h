@@ -3,7 +3,7 @@
 
 #include "model/model.h"
 
-/* Fails for a LoRA, and for quantised weights with scales. */
+/* Fails for a LoRA, and for quantised weights that cannot be read. */
 bool merge_check_input(const Model *model, Error *error);
 
 /* Fails unless the entries, some of which may be NULL, have one shape or are first convolutions that fit. */

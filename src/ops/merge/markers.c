@@ -20,7 +20,7 @@ static bool values_differ(const Model *const models[2], const Entry *const entri
         if (!starts_with(entries[i]->key, "edm_") || !dtype_is_computed(tensor->dtype) ||
             tensor->elements != count || count > MAX_MARKER_VALUES)
             return true;
-        if (!tensor_file_read(&models[i]->file, tensor->offset, bytes[i], tensor->bytes, error))
+        if (!tensor_read(&models[i]->file, tensor, 0, bytes[i], tensor->bytes, error))
             return false;
     }
     for (size_t i = 0; i < count; i++) {

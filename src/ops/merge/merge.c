@@ -1,7 +1,7 @@
 /* merge: its options, and the checks on whole models and weights. */
-#include "base/text.h"
 #include "format/metadata.h"
 #include "ops/merge/merger.h"
+#include "ops/rule_option.h"
 
 static const Choice vae_choices[] = {
     {"blend", NULL, "merge it by BASE's weight"},
@@ -47,6 +47,23 @@ const Option merge_options[] = {
      .type = OPTION_FLAG,
      .flags = OPTION_STORED,
      .help = "drop EMA weights and optimizer state"},
+    RULE_OPTION("alpha for parts of blocks, as in IN04-IN08:attn2:0.5"),
+    {0},
+};
+
+/* No preview can follow these. */
+static const Option writing_options[] = {
+    {.name = "rebasin",
+     .type = OPTION_INTEGER,
+     .flags = OPTION_STORED,
+     .value_name = "N",
+     .fallback = "0",
+     .help = "if not 0, first reorder B's hidden units to match A's",
+     .highest = 1000000},
+    {.name = "networks-only",
+     .type = OPTION_FLAG,
+     .flags = OPTION_STORED | OPTION_SCRIPTS_ONLY,
+     .help = "keep as in A what is no denoiser, text encoder or VAE"},
     {0},
 };
 
@@ -93,23 +110,7 @@ static bool weigh_blocks(Merger *merger, const Method *method, Error *error)
         beta = plan_resolve_weights(plan, merger->settings, "beta", USE_MERGE, error);
     else if (settings_given(merger->settings, "beta"))
         lines_add(&plan->warnings, "--beta is ignored: %s has no beta", method->choice.name);
-    if (!beta || !method_blends(method, &plan->blocks, alpha, beta, merger->blends, error))
-        return false;
-    for (int i = 0; i < plan->blocks.count; i++)
-        if (!(merger->stages[i] = stage_blend(&plan->stream.arena, &merger->blends[i])))
-            return fail_memory(error);
-    return true;
-}
-
-/* A denoiser that came without its prefix goes out without, unless it has become a whole checkpoint. */
-static void restore_bare_names(const Merger *merger)
-{
-    const Sink *sink = merger->plan->stream.sinks;
-    for (size_t i = 0; merger->models[0]->bare && !merger->gained_parts && i < sink->count; i++) {
-        const char *bare = after_prefix(sink->tensors[i].name, DENOISER_PREFIX);
-        if (bare && family_has_denoiser_name(merger->models[0]->families, bare))
-            sink->tensors[i].name = bare;
-    }
+    return beta && mix_init(&merger->mix, merger->settings, &plan->blocks, alpha, beta, error);
 }
 
 static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
@@ -118,21 +119,17 @@ static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
     Merger merger = {
         .settings = settings,
         .plan = plan,
-        .clip = settings_given(settings, "clip"),
-        .prune = settings_given(settings, "prune"),
+        .networks_only = settings_given(settings, "networks-only"),
     };
     if (!open_models(&merger, method, error) || !find_blocks(&merger, error) ||
-        !weigh_blocks(&merger, method, error))
+        !weigh_blocks(&merger, method, error) || !merger_plan_rebasin(&merger, error))
         return false;
     const Model *a = merger.models[0];
     if (!stream_add_sink(&plan->stream, settings_text(settings, "output"), metadata_inherit(a->file.metadata),
                          error) ||
-        !merger_choose_vae(&merger, error) || !merger_add_tensors(&merger, error) ||
-        !merger_add_vae(&merger, error))
+        !merger_fill_sink(&merger, error) || !plan_copy_config(plan, a, error))
         return false;
-    restore_bare_names(&merger);
-    if (!plan_copy_config(plan, a, error))
-        return false;
+    rules_report(&merger.mix.rules, merger.rule_uses, "tensor", plan);
     if (plan->companion_count && merger.widened)
         lines_add(&plan->warnings,
                   "%s is A's config, but the output has more input channels; correct its in_channels",
@@ -148,7 +145,7 @@ const Operation merge_operation = {
     .operands = "A B [C]",
     .min_operands = 2,
     .max_operands = 3,
-    .tables = (const Option *const[]){output_options, merge_options, sweep_options, device_options,
-                                      common_options, NULL},
+    .tables = (const Option *const[]){output_options, merge_options, writing_options, sweep_options,
+                                      device_options, common_options, NULL},
     .plan = plan_merge,
 };

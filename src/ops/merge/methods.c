@@ -1,77 +1,129 @@
-#include "ops/merge/methods.h"
+#include "ops/merge/formulas.h"
 
 #include <float.h>
 #include <math.h>
-
-/* 1 - 0.7 - 0.3 is not quite 0 in binary, but whoever typed it means 0. */
-static double one_minus(double x)
-{
-    return fabs(1 - x) <= 8 * DBL_EPSILON ? 0 : 1 - x;
-}
-
-static Blend weighted_sum(double alpha, double beta)
-{
-    (void)beta;
-    return (Blend){.weight = {1 - alpha, alpha}};
-}
-
-static Blend add_difference(double alpha, double beta)
-{
-    (void)beta;
-    return (Blend){.weight = {1, alpha, -alpha}, .difference = true};
-}
-
-static Blend weighted_subtraction(double alpha, double beta)
-{
-    double rest = one_minus(alpha * beta);
-    return (Blend){.weight = {1 / rest, -alpha * beta / rest}};
-}
-
-static const char *object_to_product_of_one(double alpha, double beta)
-{
-    return one_minus(alpha * beta) == 0 ? "alpha x beta = 1" : NULL;
-}
-
-static Blend sum_twice(double alpha, double beta)
-{
-    return (Blend){.weight = {(1 - beta) * (1 - alpha), (1 - beta) * alpha, beta}};
-}
-
-static Blend triple_sum(double alpha, double beta)
-{
-    return (Blend){.weight = {one_minus(alpha + beta), alpha, beta}};
-}
 
 const Method merge_methods[] = {
     {.choice = {"weighted_sum", " weighted-sum ", "(1-alpha) A + alpha B"},
      .formula = "(1-α)A + αB",
      .purpose = "Blends two models.",
      .inputs = 2,
-     .blend = weighted_sum},
+     .blend = blend_weighted_sum},
     {.choice = {"add_difference", " add-difference ", "A + alpha (B - C)"},
      .formula = "A + α(B-C)",
      .purpose = "Gives A what B learnt when it was tuned from C.",
      .inputs = 3,
-     .blend = add_difference},
+     .from_base = true,
+     .blend = blend_add_difference},
     {.choice = {"weighted_subtraction", " weighted-subtraction ", "(A - alpha beta B) / (1 - alpha beta)"},
      .formula = "(A - αβB) / (1-αβ)",
      .purpose = "Takes B back out of a blend A.",
      .inputs = 2,
      .uses_beta = true,
-     .blend = weighted_subtraction,
+     .blend = blend_weighted_subtraction,
      .object = object_to_product_of_one},
     {.choice = {"sum_twice", " sum-twice ", "(1-beta) ((1-alpha) A + alpha B) + beta C"},
      .formula = "(1-β)((1-α)A + αB) + βC",
      .purpose = "Blends A with B, then the result with C.",
      .inputs = 3,
      .uses_beta = true,
-     .blend = sum_twice},
+     .blend = blend_sum_twice},
     {.choice = {"triple_sum", " triple-sum ", "(1-alpha-beta) A + alpha B + beta C"},
      .formula = "(1-α-β)A + αB + βC",
      .purpose = "Blends three models at once.",
      .inputs = 3,
      .uses_beta = true,
-     .blend = triple_sum},
+     .blend = blend_triple_sum},
+    {.choice = {"tensor_sum", " tensor-sum ", "B's rows from share beta to beta + alpha"},
+     .formula = "B's rows from share β to β+α",
+     .purpose = "Splices whole rows of B into A, without averaging any.",
+     .inputs = 2,
+     .uses_beta = true,
+     .stage = &stage_tensor_sum,
+     .shortcut = tensor_sum_shortcut},
+    {.choice = {"euclidean_add_difference", " euclidean-add-difference ",
+                "C + root((1-alpha) (A-C)^2 + alpha (B-C)^2)"},
+     .formula = "C ± √((1-α)(A-C)² + α(B-C)²), rescaled",
+     .purpose = "Blends two tunes of C, keeping the strong changes of each.",
+     .inputs = 3,
+     .from_base = true,
+     .object = object_to_alpha_outside,
+     .stage = &stage_euclidean,
+     .shortcut = a_or_b_at_the_ends},
+    {.choice = {"multiply_difference", " multiply-difference ",
+                "C + |A-C|^(1-alpha) |B-C|^alpha; sign by beta"},
+     .formula = "C ± |A-C|^(1-α) |B-C|^α; sign by β",
+     .purpose = "Keeps what both tunes of C changed, and little else.",
+     .inputs = 3,
+     .uses_beta = true,
+     .from_base = true,
+     .stage = &stage_multiply,
+     .shortcut = multiply_shortcut},
+    {.choice = {"similarity_add_difference", " similarity-add-difference ",
+                "A + alpha (B - C); by beta, less where A = B"},
+     .formula = "A + α(B-C); by β, less where A = B",
+     .purpose = "Adds B's learning without doubling what A has already.",
+     .inputs = 3,
+     .uses_beta = true,
+     .from_base = true,
+     .stage = &stage_similarity,
+     .shortcut = difference_without_beta},
+    {.choice = {"ties_add_difference", " ties-add-difference ",
+                "C + alpha mean(top beta of A-C, B-C that agree)"},
+     .formula = "C + α mean(top β of A-C, B-C that agree)",
+     .purpose = "Joins two tunes of C, dropping small and opposed changes.",
+     .inputs = 3,
+     .uses_beta = true,
+     .from_base = true,
+     .stage = &stage_ties,
+     .shortcut = ties_shortcut},
+    {.choice = {"top_k_tensor_sum", " top-k-tensor-sum ", "A in B's order, at ranks beta to beta + alpha"},
+     .formula = "A in B's order, at ranks β to β+α",
+     .purpose = "Gives A's values B's pattern, in one band of magnitudes.",
+     .inputs = 2,
+     .uses_beta = true,
+     .stage = &stage_top_k,
+     .shortcut = a_at_zero},
+    {.choice = {"distribution_crossover", " distribution-crossover ",
+                "sorted by C: A below frequency alpha, B above"},
+     .formula = "sorted by C: A below frequency α, B above",
+     .purpose = "Takes A's broad shape and B's detail; β softens the cut.",
+     .inputs = 3,
+     .uses_beta = true,
+     .transforms = true,
+     .stage = &stage_crossover,
+     .shortcut = crossover_shortcut},
+    {.choice = {"slerp", NULL, "alpha of the way along the arc from A to B"},
+     .formula = "α of the way along the arc from A to B",
+     .purpose = "Blends two unlike models without shrinking their weights.",
+     .inputs = 2,
+     .stage = &stage_slerp,
+     .shortcut = a_or_b_at_the_ends,
+     .blend_by_sums = slerp_blend},
+    {.choice = {"train_difference", " train-difference ", "A + 1.8 alpha (B-C) |B-A| / (|B-A| + |B-C|)"},
+     .formula = "A + 1.8α(B-C) |B-A| / (|B-A| + |B-C|)",
+     .purpose = "Adds B's learning, most where A is still far from B.",
+     .inputs = 3,
+     .from_base = true,
+     .stage = &stage_train,
+     .shortcut = a_at_zero},
+    {.choice = {"add_perpendicular", " add-perpendicular ", "A + alpha (the part of B-C across A-C)"},
+     .formula = "A + α(the part of B-C across A-C)",
+     .purpose = "Adds only what B learnt and A did not.",
+     .inputs = 3,
+     .from_base = true,
+     .stage = &stage_perpendicular,
+     .shortcut = a_at_zero,
+     .blend_by_sums = perpendicular_blend},
+    {.choice = {"dare", NULL, "A + alpha (B-C) / (1-beta), dropping beta of it"},
+     .formula = "A + α(B-C) / (1-β), dropping β of it",
+     .purpose = "Adds a random part of B's learning, so that tunes clash less.",
+     .inputs = 3,
+     .uses_beta = true,
+     .from_base = true,
+     .object = object_to_dropping_all,
+     .stage = &stage_dare,
+     .shortcut = difference_without_beta},
     {.choice = {0}},
 };
 
@@ -83,17 +135,19 @@ static bool is_usable(const Blend *blend)
     return sum > 0 && sum <= FLT_MAX;
 }
 
-bool method_blends(const Method *method, const Blocks *blocks, const double *alpha, const double *beta,
-                   Blend *blends, Error *error)
+bool method_check(const Method *method, double alpha, double beta, const char *place, Error *error)
 {
-    for (int i = 0; i < blocks->count; i++) {
-        const char *name = blocks->items[i].name;
-        blends[i] = method->blend(alpha[i], beta[i]);
-        const char *objection = method->object ? method->object(alpha[i], beta[i]) : NULL;
-        if (objection)
-            return fail(error, "%s is undefined in %s, where %s", method->choice.name, name, objection);
-        if (!is_usable(&blends[i]))
-            return fail(error, "the weights of %s are too large to compute with", name);
-    }
+    const char *objection = method->object ? method->object(alpha, beta) : NULL;
+    if (objection)
+        return fail(error, "%s is undefined in %s, where %s", method->choice.name, place, objection);
+    Blend blend = method->blend ? method->blend(alpha, beta) : (Blend){.weight = {1, alpha, beta}};
+    return is_usable(&blend) || fail(error, "the weights of %s are too large to compute with", place);
+}
+
+bool method_blend(const Method *method, const Merging *merging, Blend *blend)
+{
+    if (!method->blend)
+        return method->shortcut(merging, blend);
+    *blend = method->blend(merging->alpha, merging->beta);
     return true;
 }

@@ -1,5 +1,6 @@
 /* Which tensors are blended, copied or dropped. */
 #include "base/path.h"
+#include "base/text.h"
 #include "ops/merge/merger.h"
 
 #include <string.h>
@@ -15,9 +16,13 @@ static void record(Merger *merger, Fate fate, const Entry *entry)
     merger->plan->fates[fate][entry->part]++;
 }
 
-static bool pruned(Merger *merger, const Entry *entry)
+static bool dropped(Merger *merger, const Entry *entry)
 {
-    if (!merger->prune || (entry->part != PART_EMA && entry->part != PART_OPTIMIZER))
+    if (entry->part == PART_SCALE) {
+        record(merger, FATE_LEFT_OUT, entry);
+        return true;
+    }
+    if (!merger->mix.prune || (entry->part != PART_EMA && entry->part != PART_OPTIMIZER))
         return false;
     record(merger, FATE_PRUNED, entry);
     lines_add(&merger->plan->pruned, "%s", entry->key);
@@ -33,8 +38,8 @@ static bool copy(Merger *merger, int input, const Entry *entry, Fate fate, Error
                                            "that read it from the file; f16 or f32 does not");
     if (name_is_position_ids(entry->key))
         return merger_add_position_ids(merger, merger->models[input], entry, error);
-    return merger_add_copy(merger, entry->key, merger->models[input], entry->tensor, entry->tensor->dtype,
-                           error);
+    return merger_add_copy(merger, entry->key, merger->models[input], entry,
+                           model_kept_dtype(merger->models[input], entry->tensor), error);
 }
 
 /* Fills in each input's entry for a key, and tells whether all have one. */
@@ -73,7 +78,10 @@ static bool add_from_a(Merger *merger, const Entry *entry, int block, Unblended 
         return false;
     if (!everywhere)
         return copy(merger, 0, entry, FATE_ONLY_A, error);
-    if (!is_weight(entry) || block == NO_BLOCK || !can_blend(merger, entries, unblended))
+    bool in_network =
+        entry->part == PART_DENOISER || entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE;
+    if (!is_weight(entry) || block == NO_BLOCK || (merger->networks_only && !in_network) ||
+        !can_blend(merger, entries, unblended))
         return copy(merger, 0, entry, FATE_KEPT, error);
     record(merger, FATE_MERGED, entry);
     return merger_add_blend(merger, entries, block, error);
@@ -85,7 +93,7 @@ static bool add_from_b(Merger *merger, const Entry *entry, Error *error)
         record(merger, FATE_LEFT_OUT, entry);
         return true;
     }
-    if (pruned(merger, entry))
+    if (dropped(merger, entry))
         return true;
     const Entry *entries[MAX_TERMS] = {0};
     match(merger, entry->key, entries);
@@ -107,7 +115,7 @@ static bool check_overlap(const Merger *merger, Error *error)
                 merger->count == 2 ? path_name(merger->models[1]->file.path) : "both other models");
 }
 
-bool merger_add_tensors(Merger *merger, Error *error)
+static bool add_from_several(Merger *merger, Error *error)
 {
     const Model *a = merger->models[0], *b = merger->models[1];
     if (!check_overlap(merger, error))
@@ -115,7 +123,7 @@ bool merger_add_tensors(Merger *merger, Error *error)
     Unblended unblended = {0};
     for (size_t i = 0; i < a->count; i++) {
         const Entry *entry = &a->entries[i];
-        if ((entry->part == PART_VAE && merger->vae) || pruned(merger, entry))
+        if ((entry->part == PART_VAE && merger->vae) || dropped(merger, entry))
             continue;
         if (!add_from_a(merger, entry, merger->block_of[i], &unblended, error))
             return false;
@@ -134,5 +142,54 @@ bool merger_add_tensors(Merger *merger, Error *error)
                   "%zu tensor%s copied from A, not merged, as %s cannot be computed on (first: %s)",
                   unblended.count, unblended.count == 1 ? " is" : "s are", dtype_name(unblended.first->dtype),
                   unblended.first->name);
+    return true;
+}
+
+static bool add_from_one(Merger *merger, Error *error)
+{
+    const Model *model = merger->models[0];
+    for (const Entry *entry = model->entries; entry < model->entries + model->count; entry++)
+        if (!(entry->part == PART_VAE && merger->vae) && !dropped(merger, entry) &&
+            !copy(merger, 0, entry, FATE_COPIED, error))
+            return false;
+    return true;
+}
+
+/* A denoiser that came without its prefix goes out without, unless it has become a whole checkpoint. */
+static void restore_bare_names(const Merger *merger)
+{
+    const Sink *sink = merger->plan->stream.sinks;
+    for (size_t i = 0; merger->models[0]->bare && !merger->gained_parts && i < sink->count; i++) {
+        const char *bare = after_prefix(sink->tensors[i].name, DENOISER_PREFIX);
+        if (bare && family_has_denoiser_name(merger->models[0]->families, bare))
+            sink->tensors[i].name = bare;
+    }
+}
+
+static void warn_of_fp8(const Merger *merger)
+{
+    const Model *a = merger->models[0];
+    bool scaled = false, kept = strcmp(settings_text(merger->settings, "dtype"), "keep") == 0;
+    for (size_t i = 0; i < a->count; i++)
+        scaled |= a->entries[i].tensor->scale != NULL;
+    Dtype dtype = output_dtype(merger->settings, scaled ? a->unscaled : model_main_dtype(a));
+    if (scaled && (kept || DTYPE_IS_FP8(dtype)))
+        lines_add(&merger->plan->warnings,
+                  "%s's FP8 scales are multiplied out, and its weights written as %s%s",
+                  path_name(a->file.path), dtype_name(dtype),
+                  kept ? "" : ", which without scales loses the small ones");
+    else if (kept && DTYPE_IS_FP8(dtype) && merger->count > 1)
+        lines_add(&merger->plan->warnings, "the output is FP8 as A is, which rounds most small changes away; "
+                                           "--dtype bf16 or f16 keeps them");
+}
+
+bool merger_fill_sink(Merger *merger, Error *error)
+{
+    if (!merger_choose_vae(merger, error) ||
+        !(merger->count == 1 ? add_from_one : add_from_several)(merger, error) ||
+        !merger_add_vae(merger, error))
+        return false;
+    restore_bare_names(merger);
+    warn_of_fp8(merger);
     return true;
 }

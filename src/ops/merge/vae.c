@@ -14,6 +14,8 @@ static bool has_vae(const Model *model)
 static const char *inner_name(const Entry *entry, bool stand_alone)
 {
     static const char *const roots[] = {"encoder.", "decoder.", "quant_conv.", "post_quant_conv.", NULL};
+    if (entry->part == PART_SCALE)
+        return NULL;
     if (!stand_alone)
         return name_within_vae(entry->key);
     return starts_with_any(entry->key, roots) ? entry->key : NULL;
@@ -44,8 +46,12 @@ bool merger_choose_vae(Merger *merger, Error *error)
     const Choice *choice = settings_choice(merger->settings, "vae");
     if (!choice) {
         merger->vae = plan_open_input(merger->plan, settings_text(merger->settings, "vae"), "vae", error);
-        return merger->vae ? check_vae_file(merger, merger->vae, error) : fail_within(error, "--vae");
+        return merger->vae && model_check_readable(merger->vae, error)
+                   ? check_vae_file(merger, merger->vae, error)
+                   : fail_within(error, "--vae");
     }
+    if (merger->count == 1)
+        return true;
     if (strcmp(choice->name, "blend") == 0) {
         if (merger->plan->blocks.family == FAMILY_FLUX && has_vae(merger->models[0]))
             merger->vae = merger->models[0];
@@ -77,8 +83,9 @@ static bool take_tensor(Merger *merger, const Entry *entry, const char *key, boo
         replaced[own - a->entries] = true;
     merger->gained_parts |= !own;
     merger->plan->fates[FATE_REPLACED][PART_VAE]++;
-    return merger_add_copy(merger, key, merger->vae, entry->tensor, (own ? own : entry)->tensor->dtype,
-                           error);
+    return merger_add_copy(
+        merger, key, merger->vae, entry,
+        own ? model_kept_dtype(a, own->tensor) : model_kept_dtype(merger->vae, entry->tensor), error);
 }
 
 static bool take_from_other(Merger *merger, bool *replaced, Error *error)
@@ -116,7 +123,7 @@ bool merger_add_vae(Merger *merger, Error *error)
         if (entry->part != PART_VAE || replaced[i])
             continue;
         kept++;
-        if (!merger_add_copy(merger, entry->key, a, entry->tensor, entry->tensor->dtype, error))
+        if (!merger_add_copy(merger, entry->key, a, entry, model_kept_dtype(a, entry->tensor), error))
             return false;
     }
     merger->plan->fates[FATE_KEPT][PART_VAE] += kept;

@@ -16,7 +16,7 @@
 
 /* Raise the version with any change to what is summed, or to the types that hold it. */
 enum {
-    VERSION = 1,
+    VERSION = 2,
     LIMIT_BYTES = 32 << 20,
     TICK_MICROSECONDS = 12000 /* the kernel stamps files by a clock that may lag this much */
 };
@@ -53,17 +53,28 @@ static uint64_t checksum(const void *data, size_t size)
     return sum;
 }
 
+/* Shards count as a change to their index. */
+static Identity identify(const TensorFile *file)
+{
+    Identity identity = {0};
+    const TensorFile *part;
+    for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
+        const struct stat *status = &part->status;
+        identity = (Identity){status->st_dev, status->st_ino, (uint64_t)status->st_size,
+                              nanoseconds(status->st_mtim),
+                              nanoseconds(status->st_ctim) ^ checksum(&identity, sizeof identity)};
+    }
+    return identity;
+}
+
 static CacheEntry locate(const Model *const *models, int inputs, size_t count)
 {
     CacheEntry entry = {.heading.version = VERSION,
                         .heading.count = count,
                         .size = sizeof(Heading) + count * SUMS_BYTES + sizeof(uint64_t)};
     Identity files[MAX_COMPARED];
-    for (int k = 0; k < inputs; k++) {
-        const struct stat *status = &models[k]->file.status;
-        files[k] = (Identity){status->st_dev, status->st_ino, (uint64_t)status->st_size,
-                              nanoseconds(status->st_mtim), nanoseconds(status->st_ctim)};
-    }
+    for (int k = 0; k < inputs; k++)
+        files[k] = identify(&models[k]->file);
     for (int k = 0; k < inputs; k++) {
         for (int j = 0; j < inputs; j++) {
             int order = memcmp(&files[j], &files[k], sizeof files[k]);
@@ -119,12 +130,15 @@ bool cache_settle(const Model *const *models, int inputs)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
+    const TensorFile *part;
     for (int k = 0; k < inputs; k++) {
-        struct timespec changed = models[k]->file.status.st_ctim;
-        if (changed.tv_nsec == 0 && llabs(now.tv_sec - changed.tv_sec) <= 2)
-            return false; /* the file system counts in whole seconds */
-        if (nanoseconds(now) - nanoseconds(changed) < (uint64_t)TICK_MICROSECONDS * 1000)
-            usleep(TICK_MICROSECONDS);
+        for (size_t i = 0; (part = tensor_file_part(&models[k]->file, i)); i++) {
+            struct timespec changed = part->status.st_ctim;
+            if (changed.tv_nsec == 0 && llabs(now.tv_sec - changed.tv_sec) <= 2)
+                return false; /* the file system counts in whole seconds */
+            if (nanoseconds(now) - nanoseconds(changed) < (uint64_t)TICK_MICROSECONDS * 1000)
+                usleep(TICK_MICROSECONDS);
+        }
     }
     return true;
 }

@@ -124,12 +124,14 @@ static void solve(const Survey *survey, const Method *method, Fit *fit)
 /* weighted_subtraction has only the product of its weights to show, and is a weighted sum anyway. */
 static bool can_fit(const Method *method, int parents)
 {
-    return method->inputs <= parents && (!method->uses_beta || method->inputs == MAX_TERMS);
+    return method->blend && method->inputs <= parents && (!method->uses_beta || method->inputs == MAX_TERMS);
 }
 
 bool fit_solve(const Survey *survey, const Method *method, Fit *fit, Error *error)
 {
     int parents = survey->inputs - 1;
+    if (method && !method->blend)
+        return fail_usage(error, "%s is not linear, so it cannot be fitted", method->choice.name);
     if (method && !can_fit(method, parents))
         return method->inputs > parents
                    ? fail_usage(error, "%s takes three parents", method->choice.name)

@@ -2,31 +2,22 @@
 
 #include "compute/cpu.h"
 #include "compute/reduce.h"
+#include "stream/trial.h"
 
-#include <string.h>
+#define ROUNDING_OF_WEIGHTS 1e-12
 
 enum {
     LARGEST_SAMPLE = 2048
 };
 
-bool mix_init(Mix *mix, const Settings *settings, const Blocks *blocks, const double *alpha,
-              const double *beta, Error *error)
+/* Whether the tensor's result is a blend by weights that are known beforehand. */
+static bool blend_of(const Survey *survey, const Mix *mix, size_t index, Merging *merging, Blend *blend)
 {
-    const Choice *vae = settings_choice(settings, "vae");
-    *mix = (Mix){.vae = !vae                              ? VAE_FROM_ELSEWHERE
-                        : strcmp(vae->name, "blend") == 0 ? VAE_BLENDED
-                                                          : *vae->name - 'a',
-                 .clip = settings_given(settings, "clip"),
-                 .prune = settings_given(settings, "prune")};
-    return method_blends((const Method *)settings_choice(settings, "method"), blocks, alpha, beta,
-                         mix->blends, error);
-}
-
-static Blend blend_of(const Mix *mix, const Shared *shared)
-{
-    if (shared->entry->part != PART_VAE || mix->vae < 0)
-        return mix->blends[shared->block];
-    return (Blend){.weight = {mix->vae == 0, mix->vae == 1}};
+    const Shared *shared = &survey->tensors[index];
+    *merging = mix_merging(mix, shared->entry, shared->block, survey->readings[index].sources,
+                           survey->readings[index].count);
+    *blend = (Blend){.weight = {mix->vae == 0, mix->vae == 1}};
+    return (shared->entry->part == PART_VAE && mix->vae >= 0) || method_blend(mix->method, merging, blend);
 }
 
 static bool is_left_out(const Mix *mix, const Shared *shared)
@@ -41,72 +32,96 @@ static View input_view(const float *samples, size_t count, int input)
     return (View){(float *)samples + (size_t)input * count, DTYPE_F32};
 }
 
-void mix_apply(const Mix *mix, const Shared *shared, const float *samples, size_t count, float *result)
+/* A method that is not linear takes the sample for a tensor of its own. */
+bool forecast_values(const Survey *survey, const Mix *mix, size_t index, const float *samples, size_t count,
+                     float *result)
 {
-    const CpuKernels *kernels = cpu_fastest_kernels();
-    Blend blend = blend_of(mix, shared);
-    Combine step = {.count = count, .out = {result, DTYPE_F32}};
+    View views[MAX_TERMS];
+    Merging merging;
+    Blend blend;
+    bool is_linear = blend_of(survey, mix, index, &merging, &blend);
     for (int k = 0; k < MAX_TERMS; k++) {
-        if (blend.weight[k] != 0) {
-            step.weight[step.terms] = blend.weight[k];
-            step.in[step.terms++] = input_view(samples, count, k);
-        }
+        views[k] = input_view(samples, count, LESSER(k, survey->inputs - 1));
+        merging.dtypes[k] = DTYPE_F32;
     }
-    step.difference = blend.difference && step.terms == MAX_TERMS;
-    kernels->combine(&step, 0, &(Tally){0});
-    if (mix->clip)
-        kernels->clip(&(Clip){count,
-                              step.out,
-                              {input_view(samples, count, 0), input_view(samples, count, 1)},
-                              step.out,
-                              false},
-                      0, &(Tally){0});
+    merging.rows = count < merging.count ? count : merging.rows;
+    merging.count = count;
+    BlendStage linear = blend_stage(&blend);
+    MethodStage other = {is_linear ? (Stage){0} : *mix->method->stage, merging};
+    return count == 0 || (stage_try(is_linear ? &linear.stage : &other.stage, views, count, result) &&
+                          (!mix->clip || stage_try(&stage_clip, views, count, result)));
 }
 
 double distances_of_sum(const Distances *sums, const double *weights, int inputs)
 {
-    double squares = 0;
-    for (int k = 0; k < inputs; k++)
+    double squares = 0, total = 0, weighted = 0;
+    for (int k = 0; k < inputs; k++) {
+        total += weights[k];
+        weighted += weights[k] * sums->squares[k];
         for (int j = 0; j < k; j++)
             squares -= weights[j] * weights[k] * sums->between[PAIR(j, k)];
+    }
+    squares += fabs(total) > ROUNDING_OF_WEIGHTS ? total * weighted : 0;
     return squares > 0 ? squares : 0;
 }
 
-/* Every method's weights add up to 1. */
 static double squares_to_input(const Distances *sums, const Blend *blend, int input)
 {
     Blend less = *blend;
-    less.weight[input] = 0;
-    for (int k = 0; k < MAX_TERMS; k++)
-        less.weight[input] -= k == input ? 0 : blend->weight[k];
+    less.weight[input] -= 1;
     return distances_of_sum(sums, less.weight, MAX_TERMS);
 }
 
-/* The sample says by what share clipping changes each distance, which is far steadier than the distance
- * itself. */
-static void correct_for_clipping(const Survey *survey, const Mix *mix, size_t index, Forecast *forecast)
+/* The sums of the sample's inputs, and of its result after them. */
+static bool try_on_sample(const Survey *survey, const Mix *mix, size_t index, Distances *sampled)
 {
     const Shared *shared = &survey->tensors[index];
-    Blend blend = blend_of(mix, shared);
-    if (blend.weight[2] == 0 && blend.weight[0] >= 0 && blend.weight[1] >= 0)
-        return; /* it lies between the two already */
-    forecast->estimated = true;
-    if (!survey->sampled || shared->sample_count == 0)
-        return;
     float result[LARGEST_SAMPLE];
+    if (!survey->sampled ||
+        !forecast_values(survey, mix, index, shared->sample, shared->sample_count, result))
+        return false;
     int inputs = LESSER(survey->inputs, MAX_TERMS);
     Reduce step = {.count = shared->sample_count, .inputs = inputs + 1};
-    mix_apply(mix, shared, shared->sample, step.count, result);
     for (int k = 0; k <= inputs; k++)
         step.in[k] = k < inputs ? input_view(shared->sample, step.count, k) : (View){result, DTYPE_F32};
+    cpu_fastest_kernels()->compare(&step, 0, sampled);
+    return step.count > 0;
+}
+
+/* The sample says how each distance compares with one that is known, which is far steadier than the distance
+ * itself. That one is the blend's, if it is only clipped, and otherwise the sum of those between the inputs.
+ */
+static void estimate(const Survey *survey, const Mix *mix, size_t index, const Blend *blend,
+                     Forecast *forecast)
+{
     Distances sampled = {0};
-    cpu_fastest_kernels()->compare(&step, 0, &sampled);
+    forecast->estimated = true;
+    if (!try_on_sample(survey, mix, index, &sampled))
+        return;
+    int inputs = LESSER(survey->inputs, MAX_TERMS);
     for (int k = 0; k < inputs; k++) {
-        double unclipped = squares_to_input(&sampled, &blend, k), clipped = sampled.between[PAIR(k, inputs)];
-        if (unclipped > 0 || clipped > 0)
-            forecast->to[k] = unclipped > 0 ? forecast->to[k] * clipped / unclipped
-                                            : clipped * (double)forecast->values / (double)step.count;
+        double known = forecast->to[k], in_sample = blend ? squares_to_input(&sampled, blend, k) : 0;
+        for (int pair = 0; !blend && pair < PAIR(0, inputs); pair++) {
+            known += forecast->inputs.between[pair];
+            in_sample += sampled.between[pair];
+        }
+        double found = sampled.between[PAIR(k, inputs)];
+        if (in_sample > 0 || found > 0)
+            forecast->to[k] = found * (in_sample > 0 ? known / in_sample
+                                                     : (double)forecast->values /
+                                                           (double)survey->tensors[index].sample_count);
     }
+}
+
+bool forecast_needs_sample(const Mix *mix)
+{
+    return mix->clip || !(mix->method->blend || mix->method->blend_by_sums);
+}
+
+static bool lies_between(const Blend *blend)
+{
+    return blend->weight[2] == 0 && blend->weight[0] >= 0 && blend->weight[1] >= 0 &&
+           fabs(blend->weight[0] + blend->weight[1] - 1) <= ROUNDING_OF_WEIGHTS;
 }
 
 Forecast forecast_tensor(const Survey *survey, const Mix *mix, size_t index)
@@ -117,11 +132,17 @@ Forecast forecast_tensor(const Survey *survey, const Mix *mix, size_t index)
         return (Forecast){.estimated = !sums};
     Forecast forecast = {
         .values = survey->readings[index].count, .inputs = *sums, .estimated = sums == &shared->estimate};
-    Blend blend = blend_of(mix, shared);
-    for (int k = 0; k < LESSER(survey->inputs, MAX_TERMS); k++)
+    Merging merging;
+    Blend blend;
+    bool linear = blend_of(survey, mix, index, &merging, &blend);
+    if (!linear && mix->method->blend_by_sums) {
+        blend = mix->method->blend_by_sums(merging.alpha, sums);
+        linear = true;
+    }
+    for (int k = 0; linear && k < LESSER(survey->inputs, MAX_TERMS); k++)
         forecast.to[k] = squares_to_input(sums, &blend, k);
-    if (mix->clip)
-        correct_for_clipping(survey, mix, index, &forecast);
+    if (!linear || (mix->clip && !lies_between(&blend)))
+        estimate(survey, mix, index, linear ? &blend : NULL, &forecast);
     return forecast;
 }
 

@@ -1,0 +1,130 @@
+/* A lane is a stream with pinned memory; each worker thread has one, so one lane's read or write overlaps the
+ * others' copies and kernels. */
+#pragma once
+
+#include "compute/backend.h"
+
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+#include <cufft.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#define TEXT_OF(value) #value
+#define NAME_OF(macro) TEXT_OF(macro)
+
+enum {
+    BLOCK_THREADS = 256,
+    ELEMENTS_PER_THREAD = 8,
+    MAX_GRID = 4096
+};
+
+struct Lane {
+    cudaStream_t stream;
+    cudaEvent_t done;
+    cublasHandle_t cublas; /* made on first need */
+    struct {
+        size_t count;
+        cufftHandle forward, backward;
+    } fft;        /* the plans for the last length */
+    Buffer tally; /* a running total, never reset */
+    Tally reported;
+    Buffer sums;        /* made on first need */
+    cudaError_t status; /* the first failure of a queued step */
+};
+
+PRINTF_LIKE(2) static bool refuse(Error *error, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    error->kind = ERROR_DEVICE;
+    vsnprintf(error->message, sizeof error->message, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static bool check(cudaError_t status, const char *doing, Error *error)
+{
+    return status == cudaSuccess || refuse(error, "CUDA failed %s: %s", doing, cudaGetErrorString(status));
+}
+
+static void remember(Lane *lane, cudaError_t status)
+{
+    if (lane->status == cudaSuccess)
+        lane->status = status;
+}
+
+static void buffer_free(Lane *lane, Buffer *buffer)
+{
+    if (!buffer->size)
+        return;
+    cudaStreamSynchronize(lane->stream); /* after a failed read, copies may still be queued */
+    if (buffer->host)
+        cudaFreeHost(buffer->host);
+    cudaFree(buffer->device);
+    *buffer = Buffer{};
+}
+
+static bool scratch_alloc(Lane *, size_t size, Buffer *buffer, Error *error)
+{
+    void *device = nullptr;
+    bool ok = check(cudaMalloc(&device, size), "to allocate GPU memory", error);
+    *buffer = ok ? Buffer{nullptr, (char *)device, size} : Buffer{};
+    return ok;
+}
+
+static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
+{
+    void *host = nullptr;
+    if (scratch_alloc(lane, size, buffer, error) &&
+        check(cudaHostAlloc(&host, size, cudaHostAllocDefault), "to pin memory", error)) {
+        buffer->host = (char *)host;
+        return true;
+    }
+    buffer_free(lane, buffer);
+    return false;
+}
+
+static void upload(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
+{
+    remember(lane, cudaMemcpyAsync(buffer->device + offset, buffer->host + offset, size,
+                                   cudaMemcpyHostToDevice, lane->stream));
+}
+
+static void download(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
+{
+    remember(lane, cudaMemcpyAsync(buffer->host + offset, buffer->device + offset, size,
+                                   cudaMemcpyDeviceToHost, lane->stream));
+}
+
+static bool wait_for_steps(Lane *lane, Error *error)
+{
+    remember(lane, cudaEventRecord(lane->done, lane->stream));
+    remember(lane, cudaEventSynchronize(lane->done));
+    return check(lane->status, "during the job", error);
+}
+
+/* On at least `threads` threads. */
+template <typename Argument>
+static void launch_on(Lane *lane, size_t threads, void (*kernel)(Argument), Argument argument)
+{
+    void *arguments[] = {&argument};
+    remember(lane, cudaLaunchKernel(kernel, dim3((unsigned)((threads + BLOCK_THREADS - 1) / BLOCK_THREADS)),
+                                    dim3(BLOCK_THREADS), arguments, 0, lane->stream));
+}
+
+/* For a kernel that strides over `count` elements. */
+static size_t threads_for(size_t count)
+{
+    return LESSER(count / ELEMENTS_PER_THREAD + 1, (size_t)MAX_GRID * BLOCK_THREADS);
+}
+
+static __device__ size_t first_element()
+{
+    return (size_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+static __device__ size_t element_stride()
+{
+    return (size_t)gridDim.x * blockDim.x;
+}

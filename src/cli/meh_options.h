@@ -1,0 +1,5 @@
+#pragma once
+
+#include "ops/option.h"
+
+extern const Option meh_options[];

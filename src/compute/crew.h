@@ -1,0 +1,18 @@
+/* Workers that each have a lane of one device. */
+#pragma once
+
+#include "compute/device.h"
+
+#include <stdatomic.h>
+
+typedef struct Crew {
+    const Device *device;
+    atomic_bool failed; /* and so the others should stop */
+    bool (*work)(void *context, struct Crew *crew, Lane *lane, Error *error);
+    void *context;
+    Error *error;
+} Crew;
+
+/* Calls `work` once on each of up to `workers` threads, the caller among them. The first failure is told. */
+bool crew_run(const Device *device, unsigned workers,
+              bool (*work)(void *context, Crew *crew, Lane *lane, Error *error), void *context, Error *error);

@@ -1,0 +1,17 @@
+/* Filtering on the CPU. Long signals go through FFTW, which is loaded on first need. */
+#pragma once
+
+#include "compute/backend.h"
+
+/* The plans for the last length, which take long to make. A zeroed Fft has none. */
+typedef struct {
+    size_t count;
+    void *forward, *backward;
+} Fft;
+
+bool fft_filter(Fft *fft, const Filter *step, Error *error);
+void fft_close(Fft *fft);
+
+enum {
+    FFT_SHORT = 2048 /* up to this length it needs no library, and so never waits for another thread's plan */
+};

@@ -1,0 +1,85 @@
+#include "compute/select.h"
+
+#include "compute/element.h"
+
+#include <stdlib.h>
+
+#define ALL_KEYS (UINT32_C(1) << 31)
+
+enum {
+    SAMPLE = 8192,
+    SAMPLE_MARGIN = 4 * 46, /* standard deviations of a rank in the sample, at their widest */
+    SAMPLE_BINS = 8192,
+    MIN_BINS = 256
+};
+
+typedef struct {
+    const Backend *backend;
+    Lane *lane;
+    Histogram step;
+    Counts *counts;
+} Search;
+
+static bool count_keys(Search *search, uint32_t bins, Error *error)
+{
+    Histogram *step = &search->step;
+    for (step->shift = 0; (step->width - 1) >> step->shift >= bins;)
+        step->shift++;
+    memset(search->counts, 0, counts_bytes(step));
+    return search->backend->histogram(search->lane, step, search->counts, error);
+}
+
+/* Where the bin starts that holds the key of this rank; -1 if that key lies outside the bins. */
+static int64_t find_bin(const Search *search, size_t rank)
+{
+    size_t passed = search->counts->below;
+    for (uint32_t bin = 0; passed <= rank && bin < histogram_bins(&search->step); bin++)
+        if ((passed += search->counts->bins[bin]) > rank)
+            return search->step.low + (bin << search->step.shift);
+    return -1;
+}
+
+/* Narrows the range to a few hundredths of the keys, so that a pass has few to count. */
+static bool guess_range(Search *search, size_t rank, Error *error)
+{
+    Histogram *step = &search->step;
+    size_t count = step->count, middle = rank * SAMPLE / count;
+    step->stride = (count / SAMPLE - 1) | 1;
+    step->count = SAMPLE;
+    if (!count_keys(search, SAMPLE_BINS, error))
+        return false;
+    uint32_t low = (uint32_t)find_bin(search, middle - LESSER(middle, SAMPLE_MARGIN));
+    uint32_t high =
+        (uint32_t)find_bin(search, LESSER(middle + SAMPLE_MARGIN, SAMPLE - 1)) + (1U << step->shift);
+    step->low = middle < SAMPLE_MARGIN ? 0 : low;
+    step->width = (middle + SAMPLE_MARGIN < SAMPLE ? high : ALL_KEYS) - step->low;
+    step->count = count;
+    step->stride = 1;
+    return true;
+}
+
+static bool narrow_to_key(Search *search, size_t rank, Error *error)
+{
+    Histogram *step = &search->step;
+    while (count_keys(search, (uint32_t)CLAMP(step->count / 8, MIN_BINS, MAX_KEY_BINS), error)) {
+        int64_t start = find_bin(search, rank);
+        step->low = start < 0 ? 0 : (uint32_t)start;
+        step->width = start < 0 ? ALL_KEYS : 1U << step->shift;
+        /* Differences of 16-bit weights end in zeros, so a bin mostly holds one key alone. */
+        if (start >= 0 && (search->counts->seen_bits & (step->width - 1)) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool select_magnitude(const Backend *backend, Lane *lane, View in, View minus, size_t count, size_t rank,
+                      float *magnitude, Error *error)
+{
+    Search search = {backend, lane, {count, 1, in, minus, .width = ALL_KEYS}, malloc(sizeof(Counts))};
+    bool ok = (search.counts || fail_memory(error)) &&
+              (count < (size_t)8 * SAMPLE || guess_range(&search, rank, error)) &&
+              narrow_to_key(&search, rank, error);
+    *magnitude = float_of_bits(search.step.low);
+    free(search.counts);
+    return ok;
+}

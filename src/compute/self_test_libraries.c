@@ -1,0 +1,94 @@
+/* The checks that load a library. */
+#include "base/random.h"
+#include "compute/algebra.h"
+#include "compute/cpu.h"
+#include "compute/fft.h"
+#include "compute/self_test.h"
+
+#include <math.h>
+
+/* Small whole numbers, whose products are exact in any order. */
+static Matrix random_matrix(Algebra *algebra, size_t rows, size_t columns, bool transposed)
+{
+    Matrix matrix = matrix_new(algebra, transposed ? columns : rows, transposed ? rows : columns);
+    double *values = matrix_fetch(algebra, matrix);
+    for (size_t i = 0; values && i < rows * columns; i++)
+        values[i] = (double)(random_bits(columns, i) % 100);
+    matrix_send(algebra, matrix);
+    return transposed ? matrix_transposed(matrix) : matrix;
+}
+
+/* Bits 0 and 1 of the form transpose the operands, and bit 2 multiplies the first by its own transpose. */
+static const double *trial_product(Algebra *algebra, int form, size_t *count)
+{
+    algebra_reset(algebra);
+    Matrix a = matrix_rows(random_matrix(algebra, 41, 67, form & 1), 3, 37);
+    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, 67, 29, form & 2);
+    *count = a.rows * b.columns;
+    return matrix_fetch(algebra, matrix_multiply(algebra, a, b));
+}
+
+bool self_test_products(const Device *device, Error *error)
+{
+    Algebra tested, reference;
+    algebra_open(&tested, device);
+    algebra_open(&reference, &(Device){.backend = &portable_backend});
+    bool ok = true;
+    for (int form = 0; ok && form < 6; form++) {
+        size_t count;
+        const double *got = trial_product(&tested, form, &count),
+                     *wanted = trial_product(&reference, form, &count);
+        ok = got && wanted;
+        if (!ok)
+            *error = got ? reference.error : tested.error;
+        for (size_t i = 0; ok && i < count; i++)
+            if (!(ok = got[i] == wanted[i]))
+                error_set(error, ERROR_DEVICE, "%s computes other products than the portable code",
+                          device->info.name);
+    }
+    algebra_close(&tested);
+    algebra_close(&reference);
+    return ok;
+}
+
+enum {
+    WAVE_LENGTH = 2 * FFT_SHORT,
+    LOW_TONE = 3,
+    HIGH_TONE = WAVE_LENGTH / 3
+};
+
+static float tone(int frequency, int i)
+{
+    return (float)sin(2 * M_PI * frequency * i / WAVE_LENGTH + 1);
+}
+
+static bool filter_wave(const Device *device, Lane *lane, const Buffer *buffer, Error *error)
+{
+    const Backend *backend = device->backend;
+    float *wave = (float *)buffer->host;
+    for (int i = 0; i < WAVE_LENGTH; i++)
+        wave[i] = tone(LOW_TONE, i) + tone(HIGH_TONE, i);
+    backend->upload(lane, buffer, 0, buffer->size);
+    if (!backend->filter(lane, &(Filter){WAVE_LENGTH, (float *)buffer->device, 0.3, 0.2}, error))
+        return false;
+    backend->download(lane, buffer, 0, buffer->size);
+    bool ok = backend->finish(lane, &(Tally){0}, error);
+    for (int i = 0; ok && i < WAVE_LENGTH; i++)
+        if (!(ok = fabsf(wave[i] - tone(HIGH_TONE, i)) < 1e-4F))
+            error_set(error, ERROR_DEVICE, "%s computes wrong Fourier transforms", device->info.name);
+    return ok;
+}
+
+bool self_test_transforms(const Device *device, Error *error)
+{
+    const Backend *backend = device->backend;
+    Lane *lane = backend->lane_open(device->index, error);
+    if (!lane)
+        return false;
+    Buffer buffer = {0};
+    bool ok = backend->buffer_alloc(lane, (WAVE_LENGTH + 2) * sizeof(float), &buffer, error) &&
+              filter_wave(device, lane, &buffer, error);
+    backend->buffer_free(lane, &buffer);
+    backend->lane_close(lane);
+    return ok;
+}

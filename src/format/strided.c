@@ -1,0 +1,102 @@
+#include "format/strided.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A read costs about as much as copying a page, so gaps below that are read along. */
+enum {
+    CHEAP_BYTES = 4096,
+    BUFFER_BYTES = 256 << 10,
+    MAX_WASTE = 8
+};
+
+typedef struct {
+    const TensorFile *file;
+    const Tensor *tensor;
+    size_t size;              /* of an element */
+    uint64_t steps[MAX_RANK]; /* the strides of the output */
+    char *buffer;
+    Error *error;
+} Reader;
+
+/* A range of each axis. */
+typedef struct {
+    uint64_t start, extents[MAX_RANK];
+    char *out;
+} Box;
+
+static void gather(const Reader *reader, const Box *box, unsigned axis, const char *from,
+                   char *to) /* NOLINT(misc-no-recursion): once for each axis */
+{
+    size_t from_step = reader->tensor->strides[axis] * reader->size,
+           to_step = reader->steps[axis] * reader->size;
+    for (uint64_t i = 0; i < box->extents[axis]; i++) {
+        if (axis + 1 < reader->tensor->rank)
+            gather(reader, box, axis + 1, from + i * from_step, to + i * to_step);
+        else
+            memcpy(to + i * to_step, from + i * from_step, reader->size);
+    }
+}
+
+/* Halves the box along its longest reach until it is dense enough for one read. */
+static bool read_box(const Reader *reader, Box box) /* NOLINT(misc-no-recursion): each level halves an axis */
+{
+    const Tensor *tensor = reader->tensor;
+    uint64_t span = 1, wanted = 1, longest = 0;
+    unsigned widest = 0;
+    for (unsigned axis = 0; axis < tensor->rank; axis++) {
+        uint64_t reach = (box.extents[axis] - 1) * tensor->strides[axis];
+        span += reach;
+        wanted *= box.extents[axis];
+        widest = reach > longest ? axis : widest;
+        longest = GREATER(longest, reach);
+    }
+    uint64_t bytes = span * reader->size;
+    if (bytes <= CHEAP_BYTES || (bytes <= BUFFER_BYTES && span <= MAX_WASTE * wanted)) {
+        if (!tensor_file_read(reader->file, tensor->offset + box.start * reader->size, reader->buffer, bytes,
+                              reader->error))
+            return false;
+        gather(reader, &box, 0, reader->buffer, box.out);
+        return true;
+    }
+    Box rest = box;
+    box.extents[widest] /= 2;
+    rest.extents[widest] -= box.extents[widest];
+    rest.start += box.extents[widest] * tensor->strides[widest];
+    rest.out += box.extents[widest] * reader->steps[widest] * reader->size;
+    return read_box(reader, box) && read_box(reader, rest);
+}
+
+/* The largest box that starts at element `first`, and how many elements it has. */
+static uint64_t next_box(const Reader *reader, uint64_t first, uint64_t count, Box *box)
+{
+    const Tensor *tensor = reader->tensor;
+    uint64_t taken = 0;
+    for (unsigned axis = 0; axis < tensor->rank; axis++) {
+        uint64_t step = reader->steps[axis], index = first / step % tensor->shape[axis];
+        box->start += index * tensor->strides[axis];
+        box->extents[axis] = taken ? tensor->shape[axis] : 1;
+        if (!taken && first % step == 0 && count >= step) {
+            box->extents[axis] = LESSER(count / step, tensor->shape[axis] - index);
+            taken = box->extents[axis] * step;
+        }
+    }
+    return taken;
+}
+
+bool strided_read(const TensorFile *file, const Tensor *tensor, uint64_t first, size_t count, void *out,
+                  Error *error)
+{
+    Reader reader = {file, tensor, dtype_size(tensor->dtype), .buffer = malloc(BUFFER_BYTES), .error = error};
+    uint64_t step = 1;
+    for (unsigned axis = tensor->rank; axis-- > 0; step *= tensor->shape[axis])
+        reader.steps[axis] = step;
+    bool ok = reader.buffer || fail_memory(error);
+    for (size_t done = 0; ok && done < count;) {
+        Box box = {.out = (char *)out + done * reader.size};
+        done += next_box(&reader, first + done, count - done, &box);
+        ok = read_box(&reader, box);
+    }
+    free(reader.buffer);
+    return ok;
+}

@@ -1,0 +1,7 @@
+/* Reading a tensor whose elements do not follow each other in the file, as if they did. */
+#pragma once
+
+#include "format/tensor_file.h"
+
+bool strided_read(const TensorFile *file, const Tensor *tensor, uint64_t first, size_t count, void *out,
+                  Error *error);

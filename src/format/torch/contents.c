@@ -1,0 +1,239 @@
+#include "format/torch/contents.h"
+
+#include "base/array.h"
+#include "base/text.h"
+#include "base/unicode.h"
+#include "format/metadata.h"
+#include "format/safetensors.h"
+#include "format/torch/names.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Shared objects let a small pickle stand for an endless tree, and views a small file for endless weights. */
+enum {
+    MAX_DEPTH = 64,
+    MAX_VISITS = 16 << 20,
+    MAX_NAME = 1024,
+    MAX_TEXT = 32 << 20,
+    MAX_METADATA_ENTRIES = 4096,
+    MAX_SHARING = 64,
+    NAMED_GLOBALS = 20
+};
+
+typedef struct {
+    TensorFile *file;
+    const Storages *storages; /* NULL to count the tensors only */
+    Tensor *tensors;
+    size_t count, visits, text_bytes;
+    uint64_t bytes;
+    int depth;
+    char name[MAX_NAME + 1]; /* the keys that lead here, between dots */
+    size_t length;
+    Error *error;
+} Walk;
+
+static bool visit(Walk *walk, Value value);
+
+/* With a NUL as the JSON reader holds it. NULL when memory runs out. */
+static char *copy_text(Arena *arena, const char *text, size_t length)
+{
+    char *copy = arena_alloc(arena, length + 1, memchr(text, 0, length) ? 2 : 1), *end = copy;
+    for (size_t i = 0; copy && i < length; i++)
+        end = text[i] ? mempcpy(end, text + i, 1) : stpcpy(end, "\xC0\x80");
+    return copy;
+}
+
+static bool add_tensor(Walk *walk, Value call)
+{
+    if (!walk->storages)
+        return ++walk->count;
+    if (walk->count == MAX_TENSORS || (walk->text_bytes += walk->length) > MAX_TEXT)
+        return fail(walk->error, "over the limit of 200,000 tensors, or of 32 MiB of names");
+    walk->name[walk->length] = '\0';
+    Tensor tensor = {.name =
+                         walk->length ? copy_text(&walk->file->arena, walk->name, walk->length) : "tensor"};
+    if (!tensor.name || !ARRAY_GROW(walk->tensors, walk->count))
+        return fail_memory(walk->error);
+    if (!utf8_is_valid(walk->name) || strcmp(tensor.name, SAFETENSORS_METADATA_KEY) == 0)
+        return fail(walk->error, "damaged: %.200s cannot be a tensor's name", tensor.name);
+    if (!starts_with(value_maker(call), REBUILD_PREFIX "tensor"))
+        return fail(walk->error, "%.200s is quantised, sparse or without data (%.80s), which cannot be read",
+                    tensor.name, value_maker(call));
+    if (!torch_read_view(call, walk->storages, &walk->file->arena, &tensor, walk->error))
+        return fail_within(walk->error, "tensor %.200s", tensor.name);
+    walk->tensors[walk->count++] = tensor;
+    return (walk->bytes += tensor.bytes) / MAX_SHARING <= walk->file->size + MAX_TEXT / MAX_SHARING ||
+           fail(walk->error, "its views are over the limit of %d times the file's size", MAX_SHARING);
+}
+
+/* A whole module's names come out as its state_dict() has them. */
+static bool visit_under(Walk *walk, Value key,
+                        Value value) /* NOLINT(misc-no-recursion): MAX_DEPTH bounds it */
+{
+    if (value.kind != VALUE_OBJECT && value.kind != VALUE_TUPLE)
+        return true;
+    if (value_is_text(key, "_parameters") || value_is_text(key, "_buffers") || value_is_text(key, "_modules"))
+        return visit(walk, value);
+    Label number = {"?"};
+    if (key.kind == VALUE_INTEGER)
+        snprintf(number.text, sizeof number.text, "%" PRId64, key.integer);
+    if (key.kind != VALUE_TEXT && key.kind != VALUE_GLOBAL)
+        key = (Value){VALUE_TEXT, (uint32_t)strlen(number.text), .text = number.text};
+    size_t before = walk->length;
+    if (before + 1 + key.length > MAX_NAME)
+        return fail(walk->error, "a name is over the limit of %d bytes", MAX_NAME);
+    walk->name[before] = '.';
+    walk->length =
+        (size_t)((char *)mempcpy(walk->name + before + (before > 0), key.text, key.length) - walk->name);
+    bool ok = visit(walk, value);
+    walk->length = before;
+    return ok;
+}
+
+static bool spend(Walk *walk, size_t visits)
+{
+    return (walk->visits += visits + 1) <= MAX_VISITS ||
+           fail(walk->error, "its pickle is over the limit of 16 million values");
+}
+
+static bool visit_items(Walk *walk, const Value *items, uint32_t count,
+                        bool pairs) /* NOLINT(misc-no-recursion) */
+{
+    bool ok = spend(walk, count);
+    for (uint32_t i = 0; ok && i < count; i += 1 + pairs)
+        ok = visit_under(walk, pairs ? items[i] : (Value){VALUE_INTEGER, .integer = i}, items[i + pairs]);
+    return ok;
+}
+
+static Value argument(Value call, uint32_t index)
+{
+    Value arguments = call.object->arguments;
+    return arguments.kind == VALUE_TUPLE && index < arguments.length ? arguments.items[index] : (Value){0};
+}
+
+/* Python 2 gives an OrderedDict its items as a list of pairs. */
+static bool visit_pairs(Walk *walk, Value list) /* NOLINT(misc-no-recursion) */
+{
+    bool ok = list.kind != VALUE_OBJECT || spend(walk, list.object->count);
+    for (uint32_t i = 0; ok && list.kind == VALUE_OBJECT && i < list.object->count; i++) {
+        Value pair = list.object->items[i];
+        if (pair.kind == VALUE_OBJECT && pair.object->count == 2)
+            pair = (Value){VALUE_TUPLE, 2, .items = pair.object->items};
+        ok = pair.kind != VALUE_TUPLE || pair.length != 2 || visit_under(walk, pair.items[0], pair.items[1]);
+    }
+    return ok;
+}
+
+static bool visit_object(Walk *walk, Value value) /* NOLINT(misc-no-recursion) */
+{
+    const Object *object = value.object;
+    const char *maker = value_maker(value);
+    if (starts_with(maker, REBUILD_PREFIX "parameter"))
+        return visit(walk, argument(value, 0));
+    if (starts_with(maker, "torch._tensor._rebuild_from_type")) {
+        Object inner = {.callable = argument(value, 0), .arguments = argument(value, 2)};
+        return visit(walk, (Value){VALUE_OBJECT, .object = &inner});
+    }
+    if (starts_with(maker, REBUILD_PREFIX))
+        return add_tensor(walk, value);
+    return (strcmp(maker, ORDERED_DICT) == 0 ? visit_pairs(walk, argument(value, 0))
+                                             : visit(walk, object->arguments)) &&
+           visit_items(walk, object->items, object->count, object->mapping) && visit(walk, object->state);
+}
+
+static bool visit(Walk *walk, Value value) /* NOLINT(misc-no-recursion) */
+{
+    if (value.kind != VALUE_TUPLE && (value.kind != VALUE_OBJECT || value.object->entered))
+        return true;
+    if (++walk->depth > MAX_DEPTH)
+        return fail(walk->error, "its pickle is over the limit of %d levels", MAX_DEPTH);
+    bool ok;
+    if (value.kind == VALUE_TUPLE) {
+        ok = visit_items(walk, value.items, value.length, false);
+    } else {
+        value.object->entered = true;
+        ok = spend(walk, 0) && visit_object(walk, value);
+        value.object->entered = false;
+    }
+    walk->depth--;
+    return ok;
+}
+
+/* Text and numbers, such as a trainer's epoch. */
+static bool read_metadata(Walk *walk, Value mapping)
+{
+    const Object *object = mapping.kind == VALUE_OBJECT && mapping.object->mapping ? mapping.object : NULL;
+    Arena *arena = &walk->file->arena;
+    for (uint32_t i = 0, kept = 0; object && i < object->count && kept < MAX_METADATA_ENTRIES; i += 2) {
+        Value key = object->items[i], value = object->items[i + 1];
+        if (key.kind != VALUE_TEXT || value.kind < VALUE_INTEGER || value.kind > VALUE_TEXT)
+            continue;
+        if ((walk->text_bytes += (size_t)key.length + value.length) > MAX_TEXT)
+            return fail(walk->error, "its metadata is over the limit of 32 MiB");
+        const char *name = copy_text(arena, key.text, key.length);
+        const char *text = value.kind == VALUE_TEXT ? copy_text(arena, value.text, value.length)
+                           : value.kind == VALUE_REAL
+                               ? arena_printf(arena, "%s", format_exact(value.real).text)
+                               : arena_printf(arena, "%" PRId64, value.integer);
+        if (!name || !text || !metadata_set(walk->file->metadata, name, text))
+            return fail_memory(walk->error);
+        kept++;
+    }
+    return true;
+}
+
+static void warn_of_globals(TensorFile *file, const Object *globals)
+{
+    Lines unknown = {0};
+    for (uint32_t i = 0; i < globals->count && unknown.count <= NAMED_GLOBALS; i++) {
+        Excerpt name = text_excerpt(globals->items[i].text, 120);
+        if (!torch_global_is_usual(name.text) && !lines_contain(&unknown, name.text))
+            lines_add(&unknown, "%s", name.text);
+    }
+    char names[NAMED_GLOBALS * 128] = "";
+    for (size_t i = 0; i < unknown.count; i++)
+        append(names, sizeof names, "%s%s", i ? ", " : "", i < NAMED_GLOBALS ? unknown.items[i] : "and more");
+    if (unknown.count)
+        lines_add(&file->warnings, "%s: its pickle refers to %s; sdbench runs nothing, but torch.load may",
+                  file->path, names);
+    lines_free(&unknown);
+}
+
+/* What a trainer keeps beside its "state_dict" is no part of the model, and must not keep it from opening. */
+static void warn_of_extras(TensorFile *file, const Object *root)
+{
+    Error ignored;
+    Walk walk = {.error = &ignored};
+    char keys[200] = "";
+    for (uint32_t i = 0; i < root->count; i += 2) {
+        size_t before = walk.count;
+        Value key = root->items[i];
+        if (!value_is_text(key, STATE_DICT_KEY) && !visit(&walk, root->items[i + 1]))
+            break;
+        if (walk.count > before && key.kind == VALUE_TEXT)
+            append(keys, sizeof keys, "%s%.*s", *keys ? ", " : "", (int)LESSER(key.length, 40), key.text);
+    }
+    if (walk.count)
+        lines_add(&file->warnings, "%s: %zu tensor%s outside its state_dict left out (%s)", file->path,
+                  walk.count, walk.count == 1 ? " is" : "s are", keys);
+}
+
+bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, const Storages *storages,
+                         Error *error)
+{
+    Walk walk = {.file = file, .storages = storages, .error = error};
+    Value state_dict = value_get(root, STATE_DICT_KEY);
+    bool wrapped = state_dict.kind == VALUE_OBJECT;
+    bool ok = visit(&walk, wrapped ? state_dict : root) && read_metadata(&walk, root) &&
+              (root.kind != VALUE_OBJECT ||
+               read_metadata(&walk, value_get(root.object->state, METADATA_ATTRIBUTE))) &&
+              tensor_file_take_tensors(file, walk.tensors, walk.count, error);
+    free(walk.tensors);
+    if (ok && wrapped)
+        warn_of_extras(file, root.object);
+    warn_of_globals(file, &pickle->globals);
+    return ok;
+}

@@ -1,0 +1,77 @@
+#include "stream/room.h"
+
+#include "compute/device.h"
+
+enum {
+    GPU_LIMIT = 1500 << 20 /* the card is usually shared with a renderer */
+};
+
+typedef struct {
+    size_t buffer, scratch, total;
+} Need;
+
+static Need need_of(const Workspace *workspace, const Flow *flow)
+{
+    Need need = {.buffer = slots_for(workspace->stream, flow, flow->count).size, .scratch = 1};
+    size_t hidden = 0;
+    for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++) {
+        for (int i = 0; i < route->stage_count; i++) {
+            const Stage *stage = route->stages[i];
+            size_t scratch = stage->scratch ? stage->scratch(stage, workspace->backend) : 0;
+            need.scratch = GREATER(need.scratch, scratch);
+            hidden = GREATER(hidden, stage->library_bytes * flow->count);
+        }
+    }
+    need.total = need.buffer + need.scratch + hidden;
+    return need;
+}
+
+static void vacate(Room *room)
+{
+    if (!room->taken)
+        return;
+    room->backend->buffer_free(room->lane, &room->buffer);
+    room->backend->buffer_free(room->lane, &room->scratch);
+    budget_return(room->budget, room->taken);
+    room->taken = 0;
+}
+
+/* Flows come largest first, so a room is given up only when it has grown too large for others to get in. */
+static bool still_suits(const Room *room, const Backend *backend, Need need)
+{
+    return room->backend == backend && need.buffer <= room->buffer.size &&
+           need.scratch <= room->scratch.size && need.total <= room->taken &&
+           !(room->taken > need.total + need.total / 4 && budget_is_wanted(room->budget));
+}
+
+bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error)
+{
+    Need need = need_of(workspace, flow);
+    if (need.total > GPU_LIMIT && device_is_gpu(&(Device){.backend = workspace->backend})) {
+        if (!room->cpu_lane && !(room->cpu_lane = cpu_backend.lane_open(0, error)))
+            return false;
+        workspace->backend = &cpu_backend;
+        workspace->lane = room->cpu_lane;
+        need = need_of(workspace, flow);
+    }
+    if (!still_suits(room, workspace->backend, need)) {
+        vacate(room);
+        budget_take(room->budget, need.total);
+        room->taken = need.total;
+        room->backend = workspace->backend;
+        room->lane = workspace->lane;
+        if (!room->backend->buffer_alloc(room->lane, need.buffer, &room->buffer, error) ||
+            !room->backend->scratch_alloc(room->lane, need.scratch, &room->scratch, error))
+            return false;
+    }
+    workspace->buffer = &room->buffer;
+    workspace->scratch = room->scratch.device;
+    return true;
+}
+
+void room_close(Room *room)
+{
+    vacate(room);
+    cpu_backend.lane_close(room->cpu_lane);
+    room->cpu_lane = NULL;
+}
