@@ -1,9 +1,10 @@
 /* The kernels: loops around the formulas that the CPU runs too. The bus, not the arithmetic, bounds them. */
 #pragma once
 
+#include "lane.cuh"
+
 #include "compute/formula.h"
 #include "compute/reduce.h"
-#include "lane.cuh"
 
 template <typename Step> struct Launch {
     Step step;

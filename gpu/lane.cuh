@@ -2,13 +2,13 @@
  * others' copies and kernels. */
 #pragma once
 
-#include "compute/backend.h"
-
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
 #include <cufft.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#include "compute/backend.h"
 
 #define TEXT_OF(value) #value
 #define NAME_OF(macro) TEXT_OF(macro)

@@ -2,8 +2,9 @@
  * cannot, and that takes longer to compile than all the rest of the program. */
 #pragma once
 
-#include "compute/keys.h"
 #include "lane.cuh"
+
+#include "compute/keys.h"
 
 enum {
     COUNTING_THREADS = 1 << 16, /* each ends by adding to the same two words */

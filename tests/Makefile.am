@@ -1,13 +1,15 @@
 # Included by the top Makefile.am.
 
 if HAVE_CMOCKA
-check_PROGRAMS = tests/unit/test_kernels tests/unit/test_sliders tests/unit/test_stream tests/unit/test_text
+check_PROGRAMS = tests/unit/test_kernels tests/unit/test_ranks tests/unit/test_sliders tests/unit/test_stream \
+	tests/unit/test_text
 LDADD += $(CMOCKA_LIBS)
 endif
 
+PYTHON_WITH_PEERS = $(PYTHON)
 check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so
 CLEANFILES += $(check_DATA)
-EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/bench
+EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
 
 # The real module's source, compiled as C++ against a stand-in runtime.
 tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h \
@@ -31,6 +33,10 @@ check-unit: all $(check_PROGRAMS) $(check_DATA)
 check-e2e: all $(check_DATA)
 	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest $(srcdir)/tests/e2e $(PYTEST_FLAGS)
 
+# PYTHON_WITH_PEERS names a Python with pytest, torch, diffusers and sd-meh.
+check-peers: all
+	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON_WITH_PEERS)' -B -m pytest $(srcdir)/tests/peers $(PYTEST_FLAGS)
+
 check-local:
 	@$(MAKE) $(AM_MAKEFLAGS) check-unit
 	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
@@ -41,4 +47,4 @@ bench: all
 lint: config.h
 	cd $(srcdir) && PYTHON='$(PYTHON)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
 
-.PHONY: check-unit check-e2e bench lint
+.PHONY: check-unit check-e2e check-peers bench lint

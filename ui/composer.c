@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "model/rules.h"
 #include "model/weights.h"
 #include "ui/app.h"
 #include "ui/dialogs.h"
@@ -163,6 +164,42 @@ void composer_ask_for_sweep(Panel *panel, int unused)
         panel,
         &(Question){
             .label = "sweep:", .text = present ? present : offer, .note = note, .accept = accept_sweep});
+}
+
+static bool accept_rules(Panel *panel, int unused, const char *text, Error *error)
+{
+    (void)unused;
+    Composer *composer = (Composer *)panel;
+    Rules rules = {0};
+    if (!rules_add(&rules, text, &composer->base.sliders.blocks, error))
+        return false;
+    composer->stale = true;
+    settings_unset(&composer->settings, "rule");
+    for (int i = 0; i < rules.count; i++)
+        if (!settings_set(&composer->settings, "rule", rule_text(&rules, i), error))
+            return false;
+    return true;
+}
+
+void composer_ask_for_rules(Panel *panel, int unused)
+{
+    (void)unused;
+    const Composer *composer = (Composer *)panel;
+    const Sliders *sliders = &composer->base.sliders;
+    char text[sizeof((Rules){0}).text] = "";
+    const char *rule;
+    for (size_t i = 0; (rule = settings_nth(&composer->settings, "rule", i)); i++)
+        append(text, sizeof text, "%s%s", i ? ", " : "", rule);
+    if (!*text)
+        append(text, sizeof text, "%s:attn2:%g", sliders->blocks.items[sliders->cursor].name,
+               sliders_curve(sliders, 0)->values[sliders->cursor]);
+    prompt_open(
+        panel, &(Question){.label = "rules:",
+                           .text = text,
+                           .accept = accept_rules,
+                           .note = "BLOCKS:TEXTS:VALUE replaces the slider for names that hold one of the "
+                                   "texts, such as attn1, attn2 (cross-attention) or ff. An empty field "
+                                   "means all, NOT inverts one, and commas separate rules. Empty for none."});
 }
 
 void composer_show_command(Panel *panel, int unused)

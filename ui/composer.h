@@ -48,6 +48,7 @@ void composer_run(Panel *panel, int unused);
 void composer_ask_for_output(Panel *panel, int unused);
 void composer_ask_for_options(Panel *panel, int unused);
 void composer_ask_for_sweep(Panel *panel, int unused);
+void composer_ask_for_rules(Panel *panel, int unused);
 void composer_show_command(Panel *panel, int unused);
 void composer_show_plan(Panel *panel, int unused);
 

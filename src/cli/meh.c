@@ -36,13 +36,14 @@ static bool read_first(const Settings *flags, const WeightFlags *names, const We
     if (settings_given(flags, names->preset))
         return read_flag(flags, names->preset, context, weights, error);
     const char *list = settings_text(flags, names->list);
+    int count = 1;
+    for (const char *comma = list; comma && (comma = strchr(comma, ',')); comma++)
+        count += comma[1] != '\0';
+    if (count != 1 && count != context->blocks->count - 1)
+        return fail_usage(error, "--%s: %d values given, but it takes 25, with the base's in --%s",
+                          names->list, count, names->base);
     if (list && !read_flag(flags, names->list, context, weights, error))
         return false;
-    Preset typed;
-    if (list && weights_parse_preset(list, NULL, &typed, error) && typed.count != 1 &&
-        typed.count != context->blocks->count - 1)
-        return fail_usage(error, "--%s: %d values given, but it takes 25, with the base's in --%s",
-                          names->list, typed.count, names->base);
     for (int i = 0; i < (list ? 1 : context->blocks->count); i++)
         weights[i] = settings_number(flags, names->base);
     return true;

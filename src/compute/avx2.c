@@ -52,9 +52,20 @@ VECTOR static ALWAYS_INLINE size_t combine_runs_of(Combine step, Dtype in, Dtype
     return combine_runs(step, first);
 }
 
+VECTOR static ALWAYS_INLINE size_t scale_runs_of(Combine step, Dtype in, Dtype out, size_t first)
+{
+    return combine_runs((Combine){step.count, 1, .in = {{step.in[0].data, in}}, .out = {step.out.data, out},
+                                  .weight = {step.weight[0]}},
+                        first);
+}
+
 VECTOR static size_t combine_finite(const Combine *step, size_t first)
 {
     Dtype in = step->in[0].dtype, out = step->out.dtype;
+    if (step->terms == 1 && in == DTYPE_F16 && out == DTYPE_F16)
+        return scale_runs_of(*step, DTYPE_F16, DTYPE_F16, first);
+    if (step->terms == 1 && in == DTYPE_F32 && out == DTYPE_F16)
+        return scale_runs_of(*step, DTYPE_F32, DTYPE_F16, first);
     bool uniform = step->terms > 1;
     for (int term = 1; term < step->terms; term++)
         uniform &= step->in[term].dtype == in;

@@ -48,9 +48,13 @@ VECTOR static ALWAYS_INLINE void evaluate_as(Formula step, FormulaKind kind, uin
                                              float in[MAX_TERMS][RUN])
 {
     step.kind = kind;
+    float starts[RUN];
 #pragma omp simd
     for (int i = 0; i < RUN; i++)
-        in[0][i] = formula_value(&step, in[0][i], in[1][i], in[2][i], index + (uint32_t)i);
+        starts[i] = formula_start(&step, in[0][i], in[1][i], in[2][i]);
+#pragma omp simd
+    for (int i = 0; i < RUN; i++)
+        in[0][i] = formula_value(&step, in[0][i], in[1][i], in[2][i], starts[i], index + (uint32_t)i);
 }
 
 #define EVALUATE(kind)                                                                                       \

@@ -54,6 +54,9 @@ VECTOR static bool compare_finite(Reduce step, size_t first, size_t end, Distanc
     if (step.inputs == 2 && step.in[0].dtype == DTYPE_F16 && step.in[1].dtype == DTYPE_F16)
         return compare_run(&step, 2, first, end,
                            sums); /* NOLINT(bugprone-branch-clone): the usual case's own loop */
+    if (step.inputs == 3 && step.in[0].dtype == DTYPE_F16 && step.in[1].dtype == DTYPE_F16 &&
+        step.in[2].dtype == DTYPE_F16)
+        return compare_run(&step, 3, first, end, sums);
     if (step.inputs == 2)
         return compare_run(&step, 2, first, end, sums);
     return step.inputs == 3 ? compare_run(&step, 3, first, end, sums)

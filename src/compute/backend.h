@@ -123,15 +123,17 @@ static inline size_t counts_bytes(const Histogram *step)
     return offsetof(Counts, bins) + histogram_bins(step) * sizeof(uint32_t);
 }
 
-/* Gives each key its place in a stable sort. The count fits an int, as in the steps below. */
+/* Gives each key its place in a stable sort or, without `ranks`, writes the keys in order, with one zero and
+ * one NaN. The count fits an int, as in the steps below. */
 typedef struct {
     size_t count;
     View keys;
     uint32_t *ranks;
+    void *sorted;  /* F64 comes out as F32 */
     void *scratch; /* of sort_bytes() */
 } Sort;
 
-/* Moves each element, of `size` bytes, to its rank; or `back` from there. */
+/* Moves each element, of 1, 2 or 4 bytes, to its rank; or `back` from there. */
 typedef struct {
     size_t count, size;
     const void *in;

@@ -13,55 +13,63 @@ ELEMENT float euclidean_value(const Formula *step, float a, float b, float c)
     return c + copysignf(sqrtf(p * p + q * q), (1 - step->alpha) * (a - c) + step->alpha * (b - c));
 }
 
-/* A magnitude's significand, in 1 to 2, and its exponent. 0 counts as 1. */
-ELEMENT float significand_of(float magnitude, float *exponent)
+/* A compiler would copy all that follows a conditional into both its arms. */
+ELEMENT float picked(bool condition, float yes, float no)
 {
-    bool tiny = magnitude < FLT_MIN;
-    uint32_t bits = bits_of_float(magnitude == 0 ? 1 : magnitude * (tiny ? 0x1p24F : 1));
-    *exponent = (float)(int32_t)(bits >> 23) - (tiny && magnitude != 0 ? 127.0F + 24 : 127.0F);
+    uint32_t mask = -(uint32_t)condition;
+    return float_of_bits((bits_of_float(yes) & mask) | (bits_of_float(no) & ~mask));
+}
+
+/* A positive number's significand, in 1 to 2, and its exponent. */
+ELEMENT float significand_of(float number, float *exponent)
+{
+    bool tiny = number < FLT_MIN;
+    uint32_t bits = bits_of_float(number * picked(tiny, 0x1p24F, 1));
+    *exponent = (float)(int32_t)(bits >> 23) - picked(tiny, 127 + 24, 127);
     return float_of_bits((bits & 0x7FFFFF) | 0x3F800000);
 }
 
-/* For two significands, by the series of artanh. */
+/* By the series of artanh on the significands. Both series are in Estrin's form, whose steps overlap. */
 ELEMENT float log2_of_ratio(float top, float bottom)
 {
-    float t = (top - bottom) / (top + bottom), square = t * t;
-    float sum = (((1.0F / 13 * square + 1.0F / 11) * square + 1.0F / 9) * square + 1.0F / 7) * square;
-    return (((sum + 1.0F / 5) * square + 1.0F / 3) * square + 1) * t * (float)(2 / M_LN2);
+    float top_exponent, bottom_exponent;
+    top = significand_of(top, &top_exponent);
+    bottom = significand_of(bottom, &bottom_exponent);
+    float t = (top - bottom) / (top + bottom), t2 = t * t, t4 = t2 * t2;
+    float sum = 1 + t2 * (1.0F / 3) + t4 * (1.0F / 5 + t2 * (1.0F / 7)) +
+                t4 * t4 * (1.0F / 9 + t2 * (1.0F / 11) + t4 * (1.0F / 13));
+    return top_exponent - bottom_exponent + sum * (t * (float)(2 / M_LN2));
 }
 
-/* For x within a half of 0, by the series of exp. */
-ELEMENT float exp2_of_fraction(float x)
+/* The whole part goes in two steps, to reach the subnormal numbers and infinity. */
+ELEMENT float times_power_of_two(float value, float power)
 {
-    x *= (float)M_LN2;
-    float sum = (((1.0F / 5040 * x + 1.0F / 720) * x + 1.0F / 120) * x + 1.0F / 24) * x;
-    return (((sum + 1.0F / 6) * x + 0.5F) * x + 1) * x + 1;
-}
-
-/* In two steps, to reach the subnormal numbers and infinity. `whole` is a whole number. */
-ELEMENT float times_power_of_two(float value, float whole)
-{
-    whole = whole > -200 ? whole : -200;
-    int32_t exponent = (int32_t)(whole < 200 ? whole : 200), half = exponent >> 1;
-    return value * float_of_bits((uint32_t)(half + 127) << 23) *
+    power = picked(fabsf(power) < 250, power, copysignf(250, power));
+    float whole = power + 0x1.8p23F - 0x1.8p23F, x = (power - whole) * (float)M_LN2, x2 = x * x;
+    float rest = 1 + x + x2 * (0.5F + x * (1.0F / 6)) +
+                 x2 * x2 * (1.0F / 24 + x * (1.0F / 120) + x2 * (1.0F / 720 + x * (1.0F / 5040)));
+    int32_t exponent = (int32_t)whole, half = exponent >> 1;
+    return value * float_of_bits((uint32_t)(half + 127) << 23) * rest *
            float_of_bits((uint32_t)(exponent - half + 127) << 23);
 }
 
-/* x^(1-alpha) y^alpha, as x (y/x)^alpha. `of_a` and `of_b` are those two powers of 0. */
-ELEMENT float geometric_mean(const Formula *step, float x, float y)
+ELEMENT float magnitude_or_one(float value)
 {
-    float x_exponent, y_exponent, x_part = significand_of(x, &x_exponent),
-                                  y_part = significand_of(y, &y_exponent);
-    float power = step->alpha * (y_exponent - x_exponent + log2_of_ratio(y_part, x_part));
-    float whole = power + 0x1.8p23F - 0x1.8p23F;
-    float mean = times_power_of_two(x_part * exp2_of_fraction(power - whole), x_exponent + whole);
-    return mean * (x == 0 ? step->of_a : 1) * (y == 0 ? step->of_b : 1) + 0 * (x + y);
+    return picked(value == 0, 1, fabsf(value));
 }
 
-ELEMENT float multiply_value(const Formula *step, float a, float b, float c)
+/* x^(1-alpha) y^alpha is x times 2 to this. */
+ELEMENT float multiply_power(const Formula *step, float a, float b, float c)
 {
-    return c + copysignf(geometric_mean(step, fabsf(a - c), fabsf(b - c)),
-                         (1 - step->beta) * (a - c) + step->beta * (b - c));
+    return step->alpha * log2_of_ratio(magnitude_or_one(b - c), magnitude_or_one(a - c));
+}
+
+/* `of_a` and `of_b` are 0 to the power of 1 - alpha and of alpha. */
+ELEMENT float multiply_value(const Formula *step, float a, float b, float c, float power)
+{
+    float p = a - c, q = b - c, for_zeros = picked(p == 0, step->of_a, 1) * picked(q == 0, step->of_b, 1);
+    float mean = times_power_of_two(magnitude_or_one(p), power) * (for_zeros + 0 * (p + q));
+    return c + copysignf(mean, (1 - step->beta) * p + step->beta * q);
 }
 
 ELEMENT float similarity_value(const Formula *step, float a, float b, float c)
@@ -75,8 +83,9 @@ ELEMENT float similarity_value(const Formula *step, float a, float b, float c)
 ELEMENT float ties_value(const Formula *step, float a, float b, float c)
 {
     float p = fabsf(a - c) < step->of_a ? 0 : a - c, q = fabsf(b - c) < step->of_b ? 0 : b - c;
-    float both = (int32_t)(bits_of_float(p) ^ bits_of_float(q)) < 0 ? 0.0F : 0.5F;
-    return c + step->alpha * ((p + q) * (p == 0 || q == 0 ? 1 : both));
+    float of_both = 0.25F + 0.25F * (copysignf(1, p) * copysignf(1, q));
+    float smaller = fabsf(p) < fabsf(q) ? p : q;
+    return c + step->alpha * ((p + q) * (smaller == 0 ? 1 : of_both));
 }
 
 ELEMENT float train_value(const Formula *step, float a, float b, float c)
@@ -113,13 +122,19 @@ ELEMENT float band_value(const Formula *step, float a, float b)
     return fabsf(b) > step->of_a && fabsf(b) <= step->of_b ? inside : outside;
 }
 
-ELEMENT float formula_value(const Formula *step, float a, float b, float c, uint32_t index)
+/* A long formula has a first half, for a loop of its own: a processor overlaps only so many waiting steps. */
+ELEMENT float formula_start(const Formula *step, float a, float b, float c)
+{
+    return step->kind == FORMULA_MULTIPLY ? multiply_power(step, a, b, c) : 0;
+}
+
+ELEMENT float formula_value(const Formula *step, float a, float b, float c, float start, uint32_t index)
 {
     switch (step->kind) {
     case FORMULA_EUCLIDEAN:
         return euclidean_value(step, a, b, c);
     case FORMULA_MULTIPLY:
-        return multiply_value(step, a, b, c);
+        return multiply_value(step, a, b, c, start);
     case FORMULA_SIMILARITY:
         return similarity_value(step, a, b, c);
     case FORMULA_TIES:
@@ -139,7 +154,7 @@ ELEMENT void formula_element(const Formula *step, size_t i, Tally *tally)
 {
     float a = load_rounded(step->in[0], i), b = load_rounded(step->in[1], i),
           c = load_rounded(step->in[2], i);
-    float value = formula_value(step, a, b, c, (uint32_t)(step->first + i));
+    float value = formula_value(step, a, b, c, formula_start(step, a, b, c), (uint32_t)(step->first + i));
     if (!(step->out.dtype == DTYPE_F64 ? store_double(step->out, i, value)
                                        : store_float(step->out, i, value)))
         tally_one(tally, isnan(value), isfinite(a) && isfinite(b) && isfinite(c));

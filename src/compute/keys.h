@@ -36,6 +36,24 @@ ELEMENT uint32_t sort_key(View view, size_t i)
                                                  : bits_of_float(load_rounded(view, i)));
 }
 
+ELEMENT uint32_t bits_of_sort_key(Dtype dtype, uint32_t key)
+{
+    uint32_t sign = 1U << (sort_key_bits(dtype) - 1);
+    return key >= sign ? key - sign : sign | (sign - key);
+}
+
+ELEMENT void store_sort_key(const Sort *sort, size_t i, uint32_t key)
+{
+    int width = sort_key_bits(sort->keys.dtype);
+    uint32_t bits = bits_of_sort_key(sort->keys.dtype, key);
+    if (width == 8)
+        ((uint8_t *)sort->sorted)[i] = (uint8_t)bits;
+    else if (width == 16)
+        ((uint16_t *)sort->sorted)[i] = (uint16_t)bits;
+    else
+        ((uint32_t *)sort->sorted)[i] = bits;
+}
+
 enum {
     DIGIT_BITS = 8,
     DIGITS = 1 << DIGIT_BITS
@@ -46,7 +64,7 @@ typedef struct {
     Sort sort;
     int shift;
     const uint64_t *from; /* NULL in the first pass, which makes the pairs */
-    uint64_t *to;         /* NULL in the last, which writes the ranks */
+    uint64_t *to;         /* NULL in the last, which writes the result */
 } RadixPass;
 
 ELEMENT size_t radix_scratch_bytes(size_t count, Dtype dtype)
@@ -85,8 +103,10 @@ ELEMENT void radix_scatter(const RadixPass *pass, size_t first, size_t end, uint
         uint32_t place = places[(pair >> (32 + pass->shift)) % DIGITS]++;
         if (pass->to)
             pass->to[place] = pair;
-        else
+        else if (pass->sort.ranks)
             pass->sort.ranks[(uint32_t)pair] = place;
+        else
+            store_sort_key(&pass->sort, place, (uint32_t)(pair >> 32));
     }
 }
 
@@ -109,8 +129,6 @@ ELEMENT void move_element(const Move *step, size_t i)
         ((uint8_t *)step->out)[to] = ((const uint8_t *)step->in)[from];
     else if (step->size == sizeof(uint16_t))
         ((uint16_t *)step->out)[to] = ((const uint16_t *)step->in)[from];
-    else if (step->size == sizeof(uint32_t))
-        ((uint32_t *)step->out)[to] = ((const uint32_t *)step->in)[from];
     else
-        ((uint64_t *)step->out)[to] = ((const uint64_t *)step->in)[from];
+        ((uint32_t *)step->out)[to] = ((const uint32_t *)step->in)[from];
 }

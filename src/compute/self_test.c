@@ -126,8 +126,10 @@ static bool rank_on(const Backend *backend, Lane *lane, char *memory, int out, D
     uint32_t *ranks = slot(memory, out, dtype).data;
     if (!backend->scratch_alloc(lane, backend->sort_bytes(COUNT, dtype), &scratch, error))
         return false;
-    backend->sort(lane, &(Sort){COUNT, keys, ranks, scratch.device});
-    backend->move(lane, &(Move){COUNT, sizeof *ranks, memory, ranks + COUNT, ranks, dtype == DTYPE_F32});
+    backend->sort(lane, &(Sort){COUNT, keys, NULL, ranks + COUNT, scratch.device});
+    backend->sort(lane, &(Sort){COUNT, keys, ranks, NULL, scratch.device});
+    backend->move(lane, &(Move){COUNT, sizeof(uint16_t), memory, (uint16_t *)(ranks + COUNT) + COUNT, ranks,
+                                dtype == DTYPE_F32});
     bool ok = select_magnitude(backend, lane, keys, slot(memory, 1, dtype), COUNT, COUNT / 2, median, error);
     backend->buffer_free(lane, &scratch);
     return ok;

@@ -12,25 +12,38 @@ size_t cpu_sort_bytes(size_t count, Dtype dtype)
     return sort_key_bits(dtype) == 16 ? sizeof(uint32_t) * 2 * SHORT_KEYS : radix_scratch_bytes(count, dtype);
 }
 
-/* One counter for each pattern of bits ranks them in a single pass, and only the patterns need keys. The two
- * zeros, and the NaNs, share their first pattern's counter. */
-static void rank_short_keys(const Sort *step)
+/* With a counter for each pattern of bits, only the patterns need keys. */
+static void count_short_keys(const Sort *step, uint32_t *by_pattern, uint32_t *by_key)
 {
     const uint16_t *patterns = step->keys.data;
-    uint32_t *by_pattern = step->scratch, *by_key = by_pattern + SHORT_KEYS;
     memset(by_pattern, 0, cpu_sort_bytes(step->count, step->keys.dtype));
     for (size_t i = 0; i < step->count; i++)
         by_pattern[patterns[i]]++;
     for (uint32_t pattern = 0; pattern < SHORT_KEYS; pattern++)
         if (by_pattern[pattern])
             by_key[sort_key_of(step->keys.dtype, pattern)] += by_pattern[pattern];
+}
+
+static void write_short_keys(const Sort *step, const uint32_t *by_key)
+{
+    uint16_t *next = step->sorted;
+    for (uint32_t key = 0; key < SHORT_KEYS; next += by_key[key++]) {
+        uint16_t bits = (uint16_t)bits_of_sort_key(step->keys.dtype, key);
+#pragma omp simd
+        for (size_t i = 0; i < by_key[key]; i++)
+            next[i] = bits;
+    }
+}
+
+/* The two zeros, and all the NaNs, take their places from one counter. */
+static void rank_short_keys(const Sort *step, uint32_t *by_pattern, uint32_t *by_key)
+{
+    const uint16_t *patterns = step->keys.data;
     sum_before(by_key, SHORT_KEYS, 1);
     for (uint32_t pattern = 0; pattern < SHORT_KEYS; pattern++)
-        if (by_pattern[pattern])
+        if (by_pattern[pattern] || pattern == 0 || pattern == SHORT_KEYS - 1)
             by_pattern[pattern] = by_key[sort_key_of(step->keys.dtype, pattern)];
     uint32_t infinity = step->keys.dtype == DTYPE_F16 ? 0x7C00 : 0x7F80, *ranks = step->ranks;
-    by_pattern[0] = by_key[SHORT_KEYS / 2];
-    by_pattern[SHORT_KEYS - 1] = by_key[SHORT_KEYS - 1];
     for (size_t i = 0, count = step->count; i < count; i++) {
         uint32_t pattern = patterns[i], magnitude = pattern & 0x7FFF;
         if (__builtin_expect(magnitude - 1 >= infinity, 0))
@@ -44,7 +57,12 @@ void cpu_sort(Lane *lane, const Sort *step)
     (void)lane;
     int bits = sort_key_bits(step->keys.dtype);
     if (bits == 16) {
-        rank_short_keys(step);
+        uint32_t *by_pattern = step->scratch, *by_key = by_pattern + SHORT_KEYS;
+        count_short_keys(step, by_pattern, by_key);
+        if (step->ranks)
+            rank_short_keys(step, by_pattern, by_key);
+        else
+            write_short_keys(step, by_key);
         return;
     }
     for (int shift = 0; shift < bits; shift += DIGIT_BITS) {
@@ -86,5 +104,5 @@ void cpu_move(Lane *lane, const Move *step)
     else if (step->size == sizeof(uint32_t))
         move_either_way(step, sizeof(uint32_t));
     else
-        move_either_way(step, step->size);
+        move_either_way(step, sizeof(uint8_t));
 }

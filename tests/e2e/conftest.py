@@ -51,6 +51,10 @@ class Program:
         self.ok("lora", "rescale", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
         return models.load(OUT)
 
+    def convert(self, *args, **options):
+        self.ok("convert", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
+        return models.load(OUT)
+
     def plan(self, *args):
         return self.json("merge", *args, "-o", "planned.safetensors", "--dry-run")
 

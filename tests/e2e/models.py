@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+import methods
 import numpy as np
 import safetensors
 
@@ -28,8 +29,12 @@ FORMULAS = {
 }
 
 
+def formula(method):
+    return (FORMULAS | methods.ALL)[method]
+
+
 def inputs_of(method):
-    return FORMULAS[method].__code__.co_argcount - 2
+    return formula(method).__code__.co_argcount - 2
 
 
 class Raw:
@@ -56,8 +61,30 @@ def bfloat(values):
     return Raw("BF16", values.shape, (values.view(np.uint32) >> 16).astype(np.uint16).tobytes())
 
 
+def _every_e4m3():
+    exponent, fraction = np.divmod(np.arange(128), 8)
+    positive = np.append(np.where(exponent, (8 + fraction) * 2.0 ** (exponent - 10), fraction / 512)[:-1], np.nan)
+    return np.append(positive, -positive)
+
+
+FP8 = {"F8_E4M3": _every_e4m3(), "F8_E5M2": (np.arange(256, dtype=np.uint16) << 8).view(np.float16).astype(float)}
+
+
+def e4m3(values):
+    """Cuts values down to E4M3."""
+    codes = np.searchsorted(FP8["F8_E4M3"][:127], np.abs(values), side="right") - 1 + 128 * np.signbit(values)
+    return Raw("F8_E4M3", np.shape(values), np.asarray(codes, np.uint8).tobytes())
+
+
+def is_sanitised():
+    """Sanitizers take memory of their own."""
+    return re.search(rb"__[at]san_init", PROGRAM.read_bytes()) is not None
+
+
 def wide(tensor):
-    if isinstance(tensor, Raw):
+    if isinstance(tensor, Raw) and tensor.dtype in FP8:
+        tensor = FP8[tensor.dtype][np.frombuffer(tensor.data, np.uint8)].reshape(tensor.shape)
+    elif isinstance(tensor, Raw):
         tensor = (np.frombuffer(tensor.data, np.uint16).astype(np.uint32) << 16).view(np.float32).reshape(tensor.shape)
     return np.asarray(tensor, np.float64)
 
@@ -174,7 +201,7 @@ def merged(method, models, alpha, beta=0.5, family="sd1"):
             result[name] = tensor
         else:
             x, y = (weights[block] if isinstance(weights, dict) else weights for weights in (alpha, beta))
-            result[name] = FORMULAS[method](x, y, *(wide(model[name]) for model in models))
+            result[name] = formula(method)(x, y, *(wide(model[name]) for model in models))
     return result
 
 

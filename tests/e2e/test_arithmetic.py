@@ -86,7 +86,7 @@ def test_non_finite_results_are_counted_and_named(sdbench):
 
 def test_other_dtypes_are_carried_from_a(sdbench):
     def tensors(byte):
-        sizes = {"F8_E4M3": 4, "F8_E5M2": 4, "F4": 2, "I32": 16, "U8": 4, "C64": 32, "U16": 8, "I64": 32}
+        sizes = {"F8_E8M0": 4, "F8_E5M2FNUZ": 4, "F4": 2, "I32": 16, "U8": 4, "C64": 32, "U16": 8, "I64": 32}
         return {dtype: Raw(dtype, [4], [byte] * size) for dtype, size in sizes.items()}
 
     assert_same(sdbench.merge(save(A, tensors(1)), save(B, tensors(2)), "--alpha", 1, "--dtype", "f32"), tensors(1))

@@ -47,10 +47,10 @@ def test_a_failure_is_json_too(sdbench):
 
 
 @pytest.mark.parametrize(
-    "command", ",merge,demo,presets,doctor,inspect,lora rescale,run,compare,fit,jobs,settings".split(",")
+    "command", ",merge,convert,meh,demo,presets,doctor,inspect,lora rescale,run,compare,fit,jobs,settings".split(",")
 )
 def test_the_manual_has_every_option(sdbench, command):
-    options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)
+    options = re.findall(r"^  (?:-\w+, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)
     manual = (ROOT / "man" / "sdbench.1").read_text().replace("\\-", "-")
     assert options and [option for option in options if option not in manual] == []
 

@@ -232,7 +232,7 @@ ONES = np.ones((4, 4), np.float32)
         ({"novelty": ONES}, "unknown", f"not understood: {MIDDLE}"),
         ({"lora_up.weight": ONES}, "lora", "down is missing"),
         ({"lora_up.weight": ONES, "lora_down.weight": ONES * np.nan}, "lora", "NaN or Inf"),
-        ({"lora_up.weight": ONES, "lora_down.weight": models.Raw("F8_E4M3", (4, 4), bytes(16))}, "lora", "dtype"),
+        ({"lora_up.weight": ONES, "lora_down.weight": models.Raw("F8_E8M0", (4, 4), bytes(16))}, "lora", "dtype"),
     ],
 )
 def test_what_cannot_be_measured_is_named(sdbench, parts, type_, saying):

@@ -13,7 +13,7 @@ MIX = "mix.safetensors"
 
 def test_progress_queue_and_cancel_while_working(window, abc):
     window.open(A, B, env=faults("slow") | simulated_gpu("no-driver"))
-    window.press("e", *["j"] * 6, "Enter", "1", "Enter", "Escape", "r", "r", "l")
+    window.press("e", *["j"] * 7, "Enter", "1", "Enter", "Escape", "r", "r", "l")
     window.expect(r"BASE .* 0\.55", r"job 1 .*\d+% .*/s", r"Jobs \(2\)")
     window.press("5")
     window.expect(r"1 +mix.safetensors +writing .*% .*/s .* cpu", "2 +mix-2.safetensors +queued")
@@ -52,7 +52,7 @@ def test_auto_takes_the_gpu_or_says_why_not(window, abc, fault, patterns):
 @pytest.mark.parametrize("choice, finishes", [("f", True), ("c", False)])
 def test_quitting_asks_while_jobs_run(window, abc, choice, finishes):
     window.open(A, B, env=faults("slow") | simulated_gpu("no-driver"))
-    window.press("e", *["j"] * 6, "Enter", "2", "Enter", "Escape", "r", "q")
+    window.press("e", *["j"] * 7, "Enter", "2", "Enter", "Escape", "r", "q")
     window.expect("1 job is still running")
     window.press(choice, "Enter")
     wait_for(window.has_ended)

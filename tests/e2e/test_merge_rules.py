@@ -106,12 +106,6 @@ def test_a_wrong_vae_is_refused(sdbench, abc, name, saying):
     sdbench.refuses(A, B, "--vae", save("vae.safetensors", {name: ONE}), saying=saying)
 
 
-@pytest.mark.parametrize("dtype, scale", [("F8_E4M3", "x.scale_weight"), ("U8", "x.weight.absmax")])
-def test_quantised_weights_with_scales_are_refused(sdbench, dtype, scale):
-    save(A, {"x.weight": Raw(dtype, [2], b"88"), scale: np.float32(0.5)})
-    sdbench.refuses(A, A, saying="quantised")
-
-
 def test_a_merge_that_blends_nothing_says_so(sdbench, abc):
     sdbench.merge(A, save(B, {POSITION_IDS: abc[0][POSITION_IDS]}))
     assert "no tensor is merged" in sdbench.said
@@ -165,6 +159,7 @@ def test_recipe_version_1(sdbench, abc):
     sdbench.merge(os.path.abspath(A), B, "--alpha", "GRAD_V,BASE=0.30000000000000004", "--vae", C, "--threads", 3)
     options = {"method": "weighted_sum", "alpha": models.preset("GRAD_V") | {"BASE": 0.1 + 0.2}, "vae": described(C)}
     options |= {"clip": False, "prune": False, "dtype": "keep", "set-meta": [], "drop-meta": [], "seed": 0}
+    options |= {"rule": [], "rebasin": 0, "networks-only": False}
     head = {"format": "sdbench-recipe", "version": 1, "operation": "merge"}
     assert models.recipe(OUT) == head | {"inputs": [described(A), described(B)], "options": options}
 

@@ -42,7 +42,7 @@ def test_edit_save_and_run(sdbench, window, abc):
 
 def test_the_workbench_and_the_command_write_the_same_file(sdbench, window, abc):
     window.open(A, B, C)
-    window.press("m", "End", "Enter", "p", "COSINE", "Enter", "w", "p", "FLAT_25", "Enter", "e", "Enter", "Escape")
+    window.press("m", "t", "Enter", "p", "COSINE", "Enter", "w", "p", "FLAT_25", "Enter", "e", "Enter", "Escape")
     window.expect(slider("IN00", "1.00", "0.25"), "triple_sum", "e clip")
     run(window)
     sdbench.merge(A, B, C, "-m", "triple_sum", "--alpha", "COSINE", "--beta", "FLAT_25", "--clip")
@@ -151,5 +151,5 @@ def test_mouse_clicks_and_drags(window, abc):
 
 def test_force_says_what_it_would_replace(window, abc):
     window.open(A, B)
-    window.press("e", *["j"] * 7, "Enter", "Escape", "o", "C-u", "b", "Enter")
+    window.press("e", *["j"] * 9, "Enter", "Escape", "o", "C-u", "b", "Enter")
     window.expect("replaces the input b.safetensors")

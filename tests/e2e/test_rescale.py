@@ -259,7 +259,7 @@ SOUND = loras.module(MIDDLE, dtype=np.float16)
         ({f"{MIDDLE}.hada_w1_a": SOUND[UP], f"{MIDDLE}.hada_w1_b": SOUND[DOWN]}, [], "hada_w2_a is missing"),
         (SOUND | {f"{MIDDLE}.dora_scale": SOUND[UP]}, [], "DoRA.*base model"),
         ({f"{MIDDLE}.oft_blocks": SOUND[UP]}, [], f"{MIDDLE}.*OFT"),
-        (SOUND | {UP: models.Raw("F8_E4M3", (12, 3), bytes(36))}, [], "F8_E4M3.*--scale-target alpha"),
+        (SOUND | {UP: models.Raw("F8_E8M0", (12, 3), bytes(36))}, [], "F8_E8M0.*--scale-target alpha"),
         (SOUND, ["--current", 1e10], "overflows F16.*bf16 or f32"),
         (SOUND, ["--current", 1e10, "--parents", "-o", "new/folder/x.safetensors"], "overflows F16"),
         (SOUND, ["--current", 1e5, "--scale-target", "alpha"], "overflows F16.*bf16 or f32"),

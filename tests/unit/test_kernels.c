@@ -2,20 +2,20 @@
 #include "base/random.h"
 #include "compute/cpu.h"
 #include "compute/device.h"
-#include "compute/element.h"
+#include "compute/formula.h"
 
 #include <stdlib.h>
 
 #include "unit.h"
 
 enum {
-    ROUNDS = 1500,
+    ROUNDS = 3000,
     MAX_COUNT = 1500,
     SLOT = 8 * (MAX_COUNT + 64),
     SLOTS = 4
 };
 
-static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64};
+static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
 
 static double half_by_definition(unsigned bits)
 {
@@ -74,6 +74,19 @@ TEST(non_finite_results_are_told_apart)
     assert_memory_equal(&tally, (&(Tally){.nan = 2, .inf = 1, .overflow = 1}), sizeof tally);
 }
 
+TEST(the_geometric_mean_is_as_good_as_pow)
+{
+    for (uint64_t i = 0; i < 100000; i++) {
+        float x = float_of_bits((uint32_t)(random_bits(1, i) % 0x7F000000) + 1),
+              y = float_of_bits((uint32_t)(random_bits(2, i) % 0x7F000000) + 1);
+        y = i % 2 ? y : x * (1 + (float)(i % 100) / 99);
+        Formula step = {.kind = FORMULA_MULTIPLY, .alpha = (float)(i % 17) / 19};
+        double wanted = pow(x, 1 - (double)step.alpha) * pow(y, step.alpha);
+        double got = formula_value(&step, x, y, 0, formula_start(&step, x, y, 0), 0);
+        assert_true(fabs(got - wanted) <= 1.5e-7 * (2 + fabs(log2(x) - log2(y))) * wanted + 0x1p-148);
+    }
+}
+
 typedef struct {
     uint64_t key, drawn;
 } Dice;
@@ -88,7 +101,8 @@ static void fill(Dice *dice, View view, size_t count, uint64_t wild_one_in)
 {
     for (size_t i = 0; i < count; i++) {
         uint64_t bits = roll(dice, UINT64_MAX);
-        static const double edges[] = {0.0,     -0.0,           65504,      65519.99, 65520,
+        static const double edges[] = {0.0,     -0.0,           448,        464,      464.1,    61439,
+                                       61440,   0x1p-10,        0x1p-140,   65504,    65519.99, 65520,
                                        0x1p-24, 0x1.FEFFFEp127, 0x1.FFp127, INFINITY, NAN};
         if (roll(dice, wild_one_in))
             store_double(view, i, (double)(int16_t)bits / 9000);
@@ -104,6 +118,7 @@ typedef struct {
     Dtype types[SLOTS];
     int terms; /* 0 for a clip */
     bool difference;
+    int formula; /* a FormulaKind in place of either, unless negative */
     double weights[MAX_TERMS];
 } Case;
 
@@ -111,6 +126,7 @@ static Case invent(Dice *dice, char *memory)
 {
     Case c = {.count = roll(dice, MAX_COUNT), .terms = (int)roll(dice, MAX_TERMS + 1)};
     c.difference = c.terms == MAX_TERMS && roll(dice, 2);
+    c.formula = roll(dice, 2) ? (int)roll(dice, FORMULA_BAND + 1) : -1;
     Dtype common = dtypes[roll(dice, COUNT_OF(dtypes))];
     uint64_t mixed = roll(dice, 2), staged = roll(dice, 2),
              wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];
@@ -132,7 +148,20 @@ static void run_case(const Case *c, const Backend *backend, Lane *lane, const Bu
     for (size_t i = 0; i < SLOTS; i++)
         views[i] = (View){buffer->device + c->offsets[i], c->types[i]};
     backend->upload(lane, buffer, 0, buffer->size);
-    if (c->terms)
+    if (c->formula >= 0)
+        backend->formula(lane, &(Formula){c->count,
+                                          (FormulaKind)c->formula,
+                                          {views[0], views[1], views[2]},
+                                          views[3],
+                                          (float)c->weights[0],
+                                          (float)c->weights[1],
+                                          (float)c->weights[2],
+                                          1.5F,
+                                          1U << 31,
+                                          c->count,
+                                          c->offsets[0],
+                                          true});
+    else if (c->terms)
         backend->combine(lane, &(Combine){c->count,
                                           c->terms,
                                           c->difference,
@@ -192,7 +221,7 @@ TEST(fastest_survey_finds_the_same)
     static double memory[MAX_COUNT];
     Dice dice = {.key = 2};
     for (int round = 0; round < ROUNDS; round++) {
-        View view = {memory, dtypes[round % 4]};
+        View view = {memory, dtypes[round % (int)COUNT_OF(dtypes)]};
         size_t count = roll(&dice, MAX_COUNT);
         fill(&dice, view, count, 300);
         Tally wanted = {0}, got = {0};
@@ -216,6 +245,7 @@ TEST(simulated_gpu_gives_the_same_bytes)
 
 RUN_TESTS(cmocka_unit_test(every_half_converts_and_rounds_to_nearest_even),
           cmocka_unit_test(every_bfloat_rounds_to_nearest_even),
+          cmocka_unit_test(the_geometric_mean_is_as_good_as_pow),
           cmocka_unit_test(non_finite_results_are_told_apart), cmocka_unit_test(avx2_gives_the_same_bytes),
           cmocka_unit_test(fastest_survey_finds_the_same), cmocka_unit_test(real_gpu_gives_the_same_bytes),
           cmocka_unit_test(simulated_gpu_gives_the_same_bytes))

@@ -39,8 +39,7 @@ static double sort_value(const Table *table, size_t index)
     const LoraModule *module = &lora_of(table)->modules[index];
     const Measure *measure = subject_measure(table->screen->subject, index);
     if (table->order == BY_STRENGTH || table->order == BY_RESULT) {
-        double factor =
-            table->order == BY_RESULT ? fabs(lora_screen_factor(table->screen, module->block)) : 1;
+        double factor = table->order == BY_RESULT ? fabs(lora_screen_factor(table->screen, module)) : 1;
         return measure && measure->norm * factor >= 0 ? -measure->norm * factor : 1;
     }
     return table->order == BY_BLOCK ? module->block : table->order == BY_RANK ? -(double)module->rank : 0;

@@ -62,7 +62,7 @@ void module_draw_row(Pen *pen, const LoraScreen *screen, int index)
     pen_cell(pen, STYLE_PLAIN, -NUMBER_COLUMNS, isnan(module->alpha) ? "-" : "%.3g", module->alpha);
     pen_cell(pen, STYLE_PLAIN, -NUMBER_COLUMNS, "%s", number(norm, lora_needs_base(module)).text);
     pen_cell(pen, STYLE_GOOD, -NUMBER_COLUMNS, "%s",
-             number(norm * fabs(lora_screen_factor(screen, module->block)), lora_needs_base(module)).text);
+             number(norm * fabs(lora_screen_factor(screen, module)), lora_needs_base(module)).text);
     pen->x += 2;
     draw_name(pen, module);
 }

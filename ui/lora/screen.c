@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "ops/inspect/describe.h"
 #include "ops/lora/scaling.h"
+#include "ops/rule_option.h"
 #include "ui/dialogs.h"
 #include "ui/screens.h"
 
@@ -19,12 +20,12 @@ enum {
 
 #define NO_LORA "no LoRA is open: press a, then Enter on one"
 
-double lora_screen_factor(const LoraScreen *screen, int block)
+double lora_screen_factor(const LoraScreen *screen, const LoraModule *module)
 {
     const Settings *settings = &screen->composer.settings;
     const Sliders *sliders = &screen->composer.base.sliders;
     return scaling_factor(settings_number(settings, "current") / settings_number(settings, "target"),
-                          &sliders->blocks, sliders_curve(sliders, 0)->values, block);
+                          &sliders->blocks, sliders_curve(sliders, 0)->values, &screen->rules, module);
 }
 
 static char *default_output(const Composer *composer)
@@ -124,6 +125,9 @@ static void update(Panel *panel)
     Error error;
     if (screen->incoming && !take_incoming(screen, 0, &error))
         app_complain(panel->app, &error);
+    screen->rules.count = screen->rules.used = 0;
+    rules_from_settings(&screen->rules, &screen->composer.settings, &screen->composer.base.sliders.blocks,
+                        &error);
     if (screen->subject)
         subject_update(screen->subject, 0);
     if (screen->subject && panel->app->current == SCREEN_LORA)
@@ -221,6 +225,7 @@ static const Binding keys[] = {
     {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
     {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, device", NULL},
     {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", NULL},
+    {{':'}, composer_ask_for_rules, 0, "rules: weights for parts of blocks", NULL},
     {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
@@ -237,7 +242,7 @@ static const PanelType lora_type = {.title = "LoRA",
 
 static const ComposerType rescale_type = {
     .operation = &rescale_operation,
-    .own_options = (const char *const[]){"output", "current", "target", "blocks", NULL},
+    .own_options = (const char *const[]){"output", "current", "target", "blocks", "seed", NULL},
     .curves = {"blocks"},
     .output_hint = "a file or folder; empty for beside the LoRA",
     .default_output = default_output,

@@ -1,18 +1,20 @@
 /* The LoRA screen's state, shared by its keys, its drawing and its module table. */
 #pragma once
 
+#include "model/rules.h"
 #include "ui/composer.h"
 #include "ui/lora/subject.h"
 
 typedef struct {
     Composer composer;
+    Rules rules;
     Subject *subject;  /* open; NULL until there is one */
     Subject *incoming; /* being opened to take its place */
     Subject *retired;  /* a list of those whose work has yet to stop */
 } LoraScreen;
 
-/* What the rescale would multiply a block's modules by. The block may be NO_BLOCK. */
-double lora_screen_factor(const LoraScreen *screen, int block);
+/* What the rescale would multiply a module by. */
+double lora_screen_factor(const LoraScreen *screen, const LoraModule *module);
 
 /* view.c */
 void lora_draw(Panel *panel, Rect area);

@@ -64,33 +64,53 @@ static void draw_controls(const Composer *composer, Rect row)
     composer_draw_output(composer, output, row);
 }
 
-static Label norm_label(const Total *total, double factor)
+static Label norm_label(const Total *total)
 {
     Label label = {"?"};
     if (total->measured + total->partial) {
         *label.text = '\0';
         append(label.text, sizeof label.text, "%s%s", total->partial + total->missing ? "~" : "",
-               format_compact(total->norm * fabs(factor)).text);
+               format_compact(total->norm).text);
     }
     return label;
 }
 
-static void describe_whole(const LoraScreen *screen, SliderExtras *extras)
+/* The strength of each block and of the whole after the rescale. A rule may treat a block's modules apart. */
+typedef struct {
+    Total blocks[MAX_BLOCKS], all;
+    bool negative[MAX_BLOCKS];
+} Outlook;
+
+static void foresee(const LoraScreen *screen, Outlook *outlook)
 {
-    const Subject *subject = screen->subject;
-    const Lora *lora = subject->inspection.model.lora;
-    Total result = subject->inspection.strength.all;
-    result.norm = 0;
-    for (size_t i = 0; i < subject->inspection.strength.count; i++)
-        if (subject_measure(subject, i)->norm > 0)
-            result.norm = hypot(result.norm, subject_measure(subject, i)->norm *
-                                                 lora_screen_factor(screen, lora->modules[i].block));
+    const Strength *strength = &screen->subject->inspection.strength;
+    const Lora *lora = screen->subject->inspection.model.lora;
+    *outlook = (Outlook){.all = strength->all};
+    outlook->all.norm = 0;
+    for (int i = 0; i < lora->blocks.count; i++) {
+        outlook->blocks[i] = strength->blocks[i];
+        outlook->blocks[i].norm = 0;
+    }
+    for (size_t i = 0; i < strength->count; i++) {
+        double norm = subject_measure(screen->subject, i)->norm;
+        double result = norm > 0 ? norm * lora_screen_factor(screen, &lora->modules[i]) : 0;
+        outlook->all.norm = hypot(outlook->all.norm, result);
+        int block = lora->modules[i].block;
+        if (block != NO_BLOCK) {
+            outlook->blocks[block].norm = hypot(outlook->blocks[block].norm, result);
+            outlook->negative[block] |= result < 0;
+        }
+    }
+}
+
+static void describe_whole(const Subject *subject, const Total *result, SliderExtras *extras)
+{
     if (!subject->inspection.strength.count)
         append(extras->legend, sizeof extras->legend, "%s",
                subject->problem ? without_path(subject->problem, subject->path) : "measuring…");
     else
         append(extras->legend, sizeof extras->legend, "strength ‖Δ‖ %s › %s%s",
-               norm_label(&subject->inspection.strength.all, 1).text, norm_label(&result, 1).text,
+               norm_label(&subject->inspection.strength.all).text, norm_label(result).text,
                subject->census.needing_base ? ", without the base model" : "");
 }
 
@@ -100,18 +120,20 @@ static void fill_gauges(const LoraScreen *screen, SliderExtras *extras)
     const Subject *subject = screen->subject;
     const Sliders *sliders = &screen->composer.base.sliders;
     const Total *totals = subject->inspection.strength.blocks;
+    Outlook outlook;
+    foresee(screen, &outlook);
     double longest = 0;
     for (int i = 0; i < sliders->blocks.count; i++)
-        longest = fmax(longest, totals[i].norm * fmax(fabs(lora_screen_factor(screen, i)), 1));
+        longest = fmax(longest, fmax(totals[i].norm, outlook.blocks[i].norm));
     for (int i = 0; i < sliders->blocks.count; i++) {
         Gauge *gauge = &extras->gauges[i];
-        double factor = lora_screen_factor(screen, i);
+
         *gauge = (Gauge){.empty = !subject->census.in_block[i],
-                         .negative = factor < 0,
-                         .label = norm_label(&totals[i], factor)};
+                         .negative = outlook.negative[i],
+                         .label = norm_label(&outlook.blocks[i])};
         if (longest > 0 && isfinite(longest)) {
             gauge->shadow = totals[i].norm / longest;
-            gauge->level = gauge->shadow * fabs(factor);
+            gauge->level = outlook.blocks[i].norm / longest;
         }
     }
     size_t modules = subject->census.in_block[sliders->cursor];
@@ -119,9 +141,9 @@ static void fill_gauges(const LoraScreen *screen, SliderExtras *extras)
     append(extras->facts, sizeof extras->facts, modules ? "%zu module%s" : "no modules", modules,
            PLURAL(modules));
     if (total->measured + total->partial)
-        append(extras->facts, sizeof extras->facts, " · ‖Δ‖ %s › %s", norm_label(total, 1).text,
+        append(extras->facts, sizeof extras->facts, " · ‖Δ‖ %s › %s", norm_label(total).text,
                extras->gauges[sliders->cursor].label.text);
-    describe_whole(screen, extras);
+    describe_whole(subject, &outlook.all, extras);
 }
 
 static void draw_block_modules(const LoraScreen *screen, Rect area)

@@ -60,6 +60,7 @@ void preview_update(Preview *preview, const Composer *composer, int inputs)
             preview->blocks[i] = forecast_block(survey, &mix, i);
         forecast_add(&preview->total, &preview->blocks[i]);
     }
+    preview->unaligned = settings_integer(&composer->settings, "rebasin") > 0;
     preview->mix = mix;
     preview->settled = settled;
 }

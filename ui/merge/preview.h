@@ -12,6 +12,7 @@ typedef struct {
     bool look_again; /* the files may have changed */
     bool known;      /* what follows is of the present merge */
     bool settled;    /* and of a finished survey */
+    bool unaligned;  /* the merge would reorder units first, which the figures cannot foresee */
     Mix mix;
     Forecast blocks[MAX_BLOCKS], total;
 } Preview;

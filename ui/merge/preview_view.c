@@ -39,7 +39,8 @@ static void describe_state(const Preview *preview, char *text, size_t size)
     else
         append(text, size, "B differs from %c by %s%s", 'A' + reference_of(preview),
                forecast_percent(total, distances_between(&total->inputs, 1, reference_of(preview))).text,
-               total->inputs.skipped      ? "; NaN or Inf left out"
+               preview->unaligned         ? " before re-basin"
+               : total->inputs.skipped    ? "; NaN or Inf left out"
                : surveyor->survey.partial ? " in the tensors that all have"
                                           : "");
 }
@@ -69,6 +70,11 @@ void preview_fill_gauges(const Preview *preview, const Sliders *sliders, SliderE
     if (!preview->known || !current->values)
         return;
     append_distances(preview, current, extras->facts, sizeof extras->facts);
+    bool ruled = false;
+    for (int i = 0; i < preview->mix.rules.count; i++)
+        ruled |= rule_covers(&preview->mix.rules.items[i], sliders->cursor);
+    if (ruled)
+        append(extras->facts, sizeof extras->facts, " · ruled");
     if (!isnan(distances_cosine(&current->inputs, 0, 1)))
         append(extras->facts, sizeof extras->facts, " · cos %.5f", distances_cosine(&current->inputs, 0, 1));
 }

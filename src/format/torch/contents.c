@@ -217,7 +217,7 @@ static void warn_of_extras(TensorFile *file, const Object *root)
             append(keys, sizeof keys, "%s%.*s", *keys ? ", " : "", (int)LESSER(key.length, 40), key.text);
     }
     if (walk.count)
-        lines_add(&file->warnings, "%s: %zu tensor%s outside its state_dict left out (%s)", file->path,
+        lines_add(&file->warnings, "%s: %zu tensor%s outside its state_dict, and left out (%s)", file->path,
                   walk.count, walk.count == 1 ? " is" : "s are", keys);
 }
 

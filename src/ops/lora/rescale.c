@@ -88,11 +88,9 @@ static bool choose_scalings(Rescaler *rescaler, const double *weights, Error *er
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         int rule = scaling_rule(&rules, module);
-        double factor = scaling_factor(overall, &lora->blocks, weights, module->block);
-        if (rule != NO_RULE) {
+        if (rule != NO_RULE)
             rule_uses[rule]++;
-            factor = overall * rules.items[rule].value;
-        }
+        double factor = scaling_factor(overall, &lora->blocks, weights, &rules, module);
         Scaling *scaling = &rescaler->scalings[i];
         if (!scaling_choose(module, factor, rescaler->by_alpha, scaling, error))
             return fail_within(error, "%s: module %.200s", lora->file->path, module->name);

@@ -7,12 +7,15 @@
 /* Far enough inside float32's range for any F16 value to be multiplied. */
 #define LARGEST_FACTOR 1e30
 
-double scaling_factor(double overall, const Blocks *blocks, const double *weights, int block)
+double scaling_factor(double overall, const Blocks *blocks, const double *weights, const Rules *rules,
+                      const LoraModule *module)
 {
+    int block = module->block, rule = scaling_rule(rules, module);
     double weight = weights[block == NO_BLOCK ? 0 : block];
     for (int i = 1; block == NO_BLOCK && i < blocks->count; i++)
         if (weights[i] != weights[0])
             weight = 1;
+    weight = rule == NO_RULE ? weight : rules->items[rule].value;
     return weight == 0 ? 0 : overall * weight;
 }
 

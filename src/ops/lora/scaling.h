@@ -5,7 +5,8 @@
 #include "model/rules.h"
 
 /* The overall factor times a block's weight. NO_BLOCK follows the blocks only if they all agree. */
-double scaling_factor(double overall, const Blocks *blocks, const double *weights, int block);
+double scaling_factor(double overall, const Blocks *blocks, const double *weights, const Rules *rules,
+                      const LoraModule *module);
 
 /* The rule that replaces its block's weight, if any. Texts are sought in its name and in its target's. */
 int scaling_rule(const Rules *rules, const LoraModule *module);

@@ -96,16 +96,16 @@ static bool run_top_k(const Stage *stage, const Chunk *chunk, Error *error)
     Scratch scratch = scratch_for_top_k(merging_of(stage), backend);
     uint32_t *ranks = (uint32_t *)chunk->scratch;
     char *sorted = chunk->scratch + scratch.sorted, *work = chunk->scratch + scratch.work;
-    size_t size = dtype_size(in[0].dtype);
+    Dtype dtype = in[0].dtype == DTYPE_F64 ? DTYPE_F32 : in[0].dtype;
 
-    backend->sort(chunk->lane, &(Sort){chunk->count, in[0], ranks, work});
-    backend->move(chunk->lane, &(Move){chunk->count, size, in[0].data, sorted, ranks, false});
-    backend->sort(chunk->lane, &(Sort){chunk->count, in[1], ranks, work});
+    backend->sort(chunk->lane, &(Sort){chunk->count, in[0], .sorted = sorted, .scratch = work});
+    backend->sort(chunk->lane, &(Sort){chunk->count, in[1], ranks, .scratch = work});
     for (size_t first = 0; first < chunk->count; first += formula.count) {
         formula.count = LESSER(chunk->count - first, scratch.piece_count);
-        backend->move(chunk->lane, &(Move){formula.count, size, sorted, work, ranks + first, true});
+        backend->move(chunk->lane,
+                      &(Move){formula.count, dtype_size(dtype), sorted, work, ranks + first, true});
         formula.in[0] = view_from(in[0], first);
-        formula.in[1] = formula.in[2] = (View){work, in[0].dtype};
+        formula.in[1] = formula.in[2] = (View){work, dtype};
         formula.out = view_from(chunk->target, first);
         backend->formula(chunk->lane, &formula);
     }
@@ -125,7 +125,7 @@ static bool run_crossover(const Stage *stage, const Chunk *chunk, Error *error)
     float *signal = (float *)(chunk->scratch + scratch.sorted);
     View piece = {chunk->scratch + scratch.work, DTYPE_F32};
 
-    backend->sort(chunk->lane, &(Sort){chunk->count, in[2], ranks, signal});
+    backend->sort(chunk->lane, &(Sort){chunk->count, in[2], ranks, .scratch = signal});
     for (size_t first = 0, count; first < chunk->count; first += count) {
         count = LESSER(chunk->count - first, scratch.piece_count);
         backend->combine(chunk->lane,

@@ -1,0 +1,33 @@
+"""Checks against the real PyTorch, diffusers and sd-meh, which are too large for every run: `make check-peers`."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+@pytest.fixture(autouse=True)
+def sdbench(tmp_path, monkeypatch):
+    program = Path(os.environ.get("SDBENCH", ROOT / "build" / "sdbench")).resolve()
+    for kind in ("CONFIG", "STATE", "CACHE"):
+        monkeypatch.setenv(f"XDG_{kind}_HOME", str(tmp_path / kind))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*args):
+        result = subprocess.run([program, *map(str, args)], capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return run
+
+
+def layout(family):
+    """Each tensor's name, shape and diffusers names."""
+    lines = (ROOT / "data" / "layouts" / f"{family}.tsv").read_text().splitlines()[1:]
+    return [
+        (name, [int(n) for n in shape.split("x") if n != "scalar"], rest)
+        for name, shape, *rest in map(str.split, lines)
+    ]
