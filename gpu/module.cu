@@ -8,7 +8,8 @@
 
 enum {
     CHUNK_BYTES = 1 << 20,
-    LANES = 8
+    LANES = 8,
+    CUFFT_BYTES = 16 /* an estimate: two plans, each with a work area of up to twice the signal */
 };
 
 static bool find_device(int index, Error *error)
@@ -161,9 +162,11 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .abi = BACKEND_ABI,
     .chunk_bytes = CHUNK_BYTES,
     .default_lanes = LANES,
+    .filter_bytes = CUFFT_BYTES,
     .probe = probe,
     .lane_open = lane_open,
     .lane_close = lane_close,
+    .lane_trim = forget_plans,
     .buffer_alloc = buffer_alloc,
     .scratch_alloc = scratch_alloc,
     .buffer_free = buffer_free,

@@ -191,7 +191,8 @@ void composer_ask_for_rules(Panel *panel, int unused)
     for (size_t i = 0; (rule = settings_nth(&composer->settings, "rule", i)); i++)
         append(text, sizeof text, "%s%s", i ? ", " : "", rule);
     if (!*text)
-        append(text, sizeof text, "%s:attn2:%g", sliders->blocks.items[sliders->cursor].name,
+        append(text, sizeof text, "%s:attn2:%g",
+               sliders->cursor ? sliders->blocks.items[sliders->cursor].name : "",
                sliders_curve(sliders, 0)->values[sliders->cursor]);
     prompt_open(
         panel, &(Question){.label = "rules:",

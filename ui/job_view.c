@@ -80,7 +80,8 @@ void job_view_row(Pen *pen, const JobRecord *record)
         return;
     pen_progress(pen, style_of(record), bar_columns, record->fraction);
     pen_cell(pen, STYLE_PLAIN, -PERCENT_COLUMNS, "%d%%", (int)(100 * record->fraction));
-    pen_cell(pen, STYLE_PLAIN, -RATE_COLUMNS, "%s/s", format_size((uint64_t)record->bytes_per_second).text);
+    pen_cell(pen, STYLE_PLAIN, -RATE_COLUMNS, record->bytes_per_second > 0 ? "%s/s" : "%.0s",
+             format_size((uint64_t)record->bytes_per_second).text);
     pen_cell(pen, STYLE_PLAIN, -TIME_COLUMNS, "%s%s",
              record->state == JOB_WRITING && record->seconds >= 0 ? "~" : "",
              record->seconds >= 0 ? format_duration(record->seconds).text : "");

@@ -72,7 +72,7 @@ static void print_option(const Option *option)
         append(note, sizeof note, " (default %s)", option->fallback);
     if (option->flags & OPTION_REPEATED)
         append(note, sizeof note, " (repeatable)");
-    bool overlong = strlen(usage) > HELP_INDENT - 2;
+    bool overlong = strlen(usage) >= HELP_INDENT - 2;
     if (overlong)
         print_line(stdout, "  %s", usage);
     print_line(stdout, "  %-*s%s%s", HELP_INDENT - 2, overlong ? "" : usage, option->help, note);

@@ -52,7 +52,7 @@ static bool read_first(const Settings *flags, const WeightFlags *names, const We
 static bool mix_in_second(const Settings *flags, const WeightFlags *names, const WeightContext *context,
                           double *weights, Error *error)
 {
-    double second[MAX_BLOCKS], share = settings_number(flags, names->share);
+    double second[MAX_BLOCKS] = {0}, share = settings_number(flags, names->share);
     if (!settings_given(flags, names->second))
         return true;
     if (!settings_given(flags, names->share))
@@ -72,7 +72,7 @@ static bool set_weights(const Settings *flags, const WeightFlags *names, Setting
     if (!presets_load(&presets, error))
         return false;
     WeightContext context = {.blocks = &blocks, .presets = &presets};
-    double weights[MAX_BLOCKS];
+    double weights[MAX_BLOCKS] = {0};
     char *text = NULL;
     bool ok =
         read_first(flags, names, &context, weights, error) &&

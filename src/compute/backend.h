@@ -202,6 +202,7 @@ typedef struct {
     unsigned abi;
     size_t chunk_bytes;     /* of output per step: to fit the cache, or to make a launch worth while */
     unsigned default_lanes; /* even on fewer processors, so that transfers and kernels overlap */
+    size_t filter_bytes; /* that the library takes for each value of a filter, and keeps until lane_trim() */
 
     /* Fails, saying why, if device `index` cannot be used. */
     bool (*probe)(int index, DeviceInfo *info, Error *error);
@@ -209,6 +210,7 @@ typedef struct {
     /* A lane stays on the thread that opened it. */
     Lane *(*lane_open)(int index, Error *error);
     void (*lane_close)(Lane *lane);
+    void (*lane_trim)(Lane *lane);
     bool (*buffer_alloc)(Lane *lane, size_t size, Buffer *buffer, Error *error);
     bool (*scratch_alloc)(Lane *lane, size_t size, Buffer *buffer, Error *error);
     void (*buffer_free)(Lane *lane, Buffer *buffer);

@@ -8,7 +8,8 @@
 /* Inputs and output of a chunk stay in the cache between the read, the kernel and the write. */
 enum {
     CHUNK_BYTES = 128 << 10,
-    HUGE_BUFFER = 8 << 20
+    HUGE_BUFFER = 8 << 20,
+    FFTW_BYTES = 6 /* as measured */
 };
 
 struct Lane {
@@ -58,10 +59,15 @@ static Lane *open_fastest(int index, Error *error)
     return open_lane(cpu_fastest_kernels(), error);
 }
 
+static void lane_trim(Lane *lane)
+{
+    fft_close(&lane->fft);
+}
+
 static void lane_close(Lane *lane)
 {
     if (lane)
-        fft_close(&lane->fft);
+        lane_trim(lane);
     free(lane);
 }
 
@@ -143,11 +149,12 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
 #define CPU_BACKEND(kernels, products)                                                                       \
     {                                                                                                        \
         .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .default_lanes = 1, .probe = probe_##kernels,        \
-        .lane_open = open_##kernels, .lane_close = lane_close, .buffer_alloc = buffer_alloc,                 \
-        .buffer_free = buffer_free, .upload = already_in_place, .download = already_in_place,                \
-        .combine = combine, .clip = clip, .compare = compare, .describe = describe, .multiply = (products),  \
-        .scratch_alloc = buffer_alloc, .formula = formula, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort,   \
-        .move = cpu_move, .filter = filter, .histogram = histogram, .finish = finish,                        \
+        .lane_open = open_##kernels, .lane_close = lane_close, .lane_trim = lane_trim,                       \
+        .filter_bytes = FFTW_BYTES, .buffer_alloc = buffer_alloc, .buffer_free = buffer_free,                \
+        .upload = already_in_place, .download = already_in_place, .combine = combine, .clip = clip,          \
+        .compare = compare, .describe = describe, .multiply = (products), .scratch_alloc = buffer_alloc,     \
+        .formula = formula, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,                \
+        .filter = filter, .histogram = histogram, .finish = finish,                                          \
     }
 
 const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);

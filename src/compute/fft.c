@@ -62,8 +62,8 @@ static bool make_plans(Fft *fft, const Filter *step, Error *error)
 
 static ALWAYS_INLINE float complex times(float complex a, float complex b)
 {
-    return CMPLXF(crealf(a) * crealf(b) - cimagf(a) * cimagf(b),
-                  crealf(a) * cimagf(b) + cimagf(a) * crealf(b));
+    return __builtin_complex(crealf(a) * crealf(b) - cimagf(a) * cimagf(b),
+                             crealf(a) * cimagf(b) + cimagf(a) * crealf(b));
 }
 
 /* Stockham's form of the transform: halving while the length is even, and what is left by the definition.

@@ -68,7 +68,7 @@ ELEMENT float multiply_power(const Formula *step, float a, float b, float c)
 ELEMENT float multiply_value(const Formula *step, float a, float b, float c, float power)
 {
     float p = a - c, q = b - c, for_zeros = picked(p == 0, step->of_a, 1) * picked(q == 0, step->of_b, 1);
-    float mean = times_power_of_two(magnitude_or_one(p), power) * (for_zeros + 0 * (p + q));
+    float mean = times_power_of_two(magnitude_or_one(p), power) * (for_zeros + 0 * p * q);
     return c + copysignf(mean, (1 - step->beta) * p + step->beta * q);
 }
 

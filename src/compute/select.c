@@ -63,6 +63,10 @@ static bool narrow_to_key(Search *search, size_t rank, Error *error)
     Histogram *step = &search->step;
     while (count_keys(search, (uint32_t)CLAMP(step->count / 8, MIN_BINS, MAX_KEY_BINS), error)) {
         int64_t start = find_bin(search, rank);
+        if (start < 0 && step->width == ALL_KEYS) {
+            error_set(error, ERROR_DEVICE, "the device lost count of a tensor's values");
+            return false;
+        }
         step->low = start < 0 ? 0 : (uint32_t)start;
         step->width = start < 0 ? ALL_KEYS : 1U << step->shift;
         /* Differences of 16-bit weights end in zeros, so a bin mostly holds one key alone. */

@@ -3,7 +3,6 @@
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
-#include "format/metadata.h"
 #include "format/safetensors.h"
 
 #include <fnmatch.h>
@@ -26,6 +25,18 @@ bool shards_recognise(const TensorFile *file, const char *start)
            (strstr(start, "\"" MAP_KEY "\"") || ends_with_any_case(file->path, SHARD_INDEX_ENDING));
 }
 
+/* Together the shards get the limits of one file. */
+static bool check_totals(const TensorFile *file, Error *error)
+{
+    uint64_t tensors = 0, bytes = 0;
+    for (size_t i = 0; i < file->shard_count; i++) {
+        tensors += file->shards[i].count;
+        bytes += file->shards[i].header_size + file->shards[i].trailer_size;
+    }
+    return (tensors <= MAX_TENSORS && bytes <= SAFETENSORS_MAX_HEADER) ||
+           fail(error, "its shards are over the limit of 200,000 tensors, or of 32 MiB of headers");
+}
+
 static const TensorFile *open_shard(TensorFile *file, const char *name, Error *error)
 {
     for (size_t i = file->shard_count; i-- > 0;)
@@ -39,7 +50,7 @@ static const TensorFile *open_shard(TensorFile *file, const char *name, Error *e
               (file->shard_count < MAX_SHARDS || fail(error, "over the limit of %d shards", MAX_SHARDS)) &&
               tensor_file_open_shard(shard, path, error);
     file->shard_count += ok;
-    return ok ? shard : NULL;
+    return ok && check_totals(file, error) ? shard : NULL;
 }
 
 static bool open_shards(TensorFile *file, const cJSON *map, Error *error)
@@ -67,15 +78,16 @@ static bool join_shards(TensorFile *file, Error *error)
     for (size_t i = 0; i < file->shard_count; i++)
         count += file->shards[i].count;
     Tensor *tensors = calloc(count + 1, sizeof *tensors), *next = tensors;
-    bool ok = tensors != NULL;
+    cJSON_Delete(file->metadata);
+    file->metadata = cJSON_Duplicate(file->shards[0].metadata, true);
+    bool ok = tensors && file->metadata;
     for (size_t i = file->shard_count; ok && i-- > 0;) {
         const TensorFile *shard = &file->shards[i];
         for (size_t k = 0; k < shard->count; k++) {
             *next = shard->tensors[k];
             next++->shard = shard;
         }
-        for (const cJSON *item = shard->metadata->child; ok && item; item = item->next)
-            ok = metadata_set(file->metadata, item->string, item->valuestring);
+
         lines_extend(&file->warnings, &shard->warnings);
     }
     ok = ok ? tensor_file_take_tensors(file, tensors, count, error) : fail_memory(error);

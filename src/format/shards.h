@@ -8,7 +8,8 @@
 /* `start` is the file's first SNIFF_BYTES. */
 bool shards_recognise(const TensorFile *file, const char *start);
 
-/* Opens the shards of an index that is open, and gives it their tensors, metadata and warnings. */
+/* Opens the shards of an index that is open, and gives it their tensors and warnings, and the first one's
+ * metadata. */
 bool shards_read_index(TensorFile *file, Error *error);
 
 /* Warns if the file is named as one shard of several. */

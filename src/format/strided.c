@@ -1,5 +1,6 @@
 #include "format/strided.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +8,10 @@
 enum {
     CHEAP_BYTES = 4096,
     BUFFER_BYTES = 256 << 10,
-    MAX_WASTE = 8
+    MAX_WASTE = 8,
+    TILES = 3,
+    TILE_BYTES = 8 << 20,
+    FEW_ELEMENTS = 2048
 };
 
 typedef struct {
@@ -25,8 +29,8 @@ typedef struct {
     char *out;
 } Box;
 
-static void gather(const Reader *reader, const Box *box, unsigned axis, const char *from,
-                   char *to) /* NOLINT(misc-no-recursion): once for each axis */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each axis */
+static void gather(const Reader *reader, const Box *box, unsigned axis, const char *from, char *to)
 {
     size_t from_step = reader->tensor->strides[axis] * reader->size,
            to_step = reader->steps[axis] * reader->size;
@@ -39,7 +43,8 @@ static void gather(const Reader *reader, const Box *box, unsigned axis, const ch
 }
 
 /* Halves the box along its longest reach until it is dense enough for one read. */
-static bool read_box(const Reader *reader, Box box) /* NOLINT(misc-no-recursion): each level halves an axis */
+/* NOLINTNEXTLINE(misc-no-recursion): each level halves an axis */
+static bool read_box(const Reader *reader, Box box)
 {
     const Tensor *tensor = reader->tensor;
     uint64_t span = 1, wanted = 1, longest = 0;
@@ -84,8 +89,8 @@ static uint64_t next_box(const Reader *reader, uint64_t first, uint64_t count, B
     return taken;
 }
 
-bool strided_read(const TensorFile *file, const Tensor *tensor, uint64_t first, size_t count, void *out,
-                  Error *error)
+static bool read_range(const TensorFile *file, const Tensor *tensor, uint64_t first, size_t count, void *out,
+                       Error *error)
 {
     Reader reader = {file, tensor, dtype_size(tensor->dtype), .buffer = malloc(BUFFER_BYTES), .error = error};
     uint64_t step = 1;
@@ -99,4 +104,74 @@ bool strided_read(const TensorFile *file, const Tensor *tensor, uint64_t first, 
     }
     free(reader.buffer);
     return ok;
+}
+
+/* A few rows of a transposed matrix cost a read for each column, and so do many. So many are read at once,
+ * and kept for the chunks that follow. */
+typedef struct {
+    const Tensor *tensor;
+    uint64_t first, count, last_use;
+    char *bytes;
+} Tile;
+
+struct TileCache {
+    pthread_mutex_t lock;
+    Tile tiles[TILES];
+    uint64_t uses;
+};
+
+struct TileCache *tile_cache_new(void)
+{
+    struct TileCache *cache = calloc(1, sizeof *cache);
+    if (cache)
+        pthread_mutex_init(&cache->lock, NULL);
+    return cache;
+}
+
+void tile_cache_free(struct TileCache *cache)
+{
+    for (int i = 0; cache && i < TILES; i++)
+        free(cache->tiles[i].bytes);
+    free(cache);
+}
+
+static const Tile *find_tile(const TensorFile *file, const Tensor *tensor, uint64_t element, Error *error)
+{
+    uint64_t length = TILE_BYTES / dtype_size(tensor->dtype), row = tensor->elements / tensor->shape[0];
+    length -= row <= length ? length % row : 0;
+    Tile wanted = {.tensor = tensor, .first = element - element % length}, *tile = file->tiles->tiles;
+    for (Tile *other = tile; other < file->tiles->tiles + TILES; other++) {
+        if (other->tensor == tensor && other->first == wanted.first) {
+            other->last_use = ++file->tiles->uses;
+            return other;
+        }
+        tile = other->last_use < tile->last_use ? other : tile;
+    }
+    tile->tensor = NULL;
+    wanted.count = LESSER(length, tensor->elements - wanted.first);
+    wanted.last_use = ++file->tiles->uses;
+    wanted.bytes = tile->bytes = tile->bytes ? tile->bytes : malloc(TILE_BYTES);
+    if (!(tile->bytes ? read_range(file, tensor, wanted.first, wanted.count, tile->bytes, error)
+                      : fail_memory(error)))
+        return NULL;
+    *tile = wanted;
+    return tile;
+}
+
+bool strided_read(const TensorFile *file, const Tensor *tensor, uint64_t first, size_t count, void *out,
+                  Error *error)
+{
+    size_t size = dtype_size(tensor->dtype);
+    bool rows_interleave = tensor->strides[0] < tensor->elements / tensor->shape[0];
+    if (!rows_interleave || count < FEW_ELEMENTS)
+        return read_range(file, tensor, first, count, out, error);
+    pthread_mutex_lock(&file->tiles->lock);
+    for (const Tile *tile; count && (tile = find_tile(file, tensor, first, error));) {
+        size_t piece = LESSER(count, tile->first + tile->count - first);
+        out = mempcpy(out, tile->bytes + (first - tile->first) * size, piece * size);
+        first += piece;
+        count -= piece;
+    }
+    pthread_mutex_unlock(&file->tiles->lock);
+    return count == 0;
 }

@@ -66,6 +66,7 @@ void tensor_file_close(TensorFile *file)
     TensorFile *part;
     for (size_t i = 0; (part = (TensorFile *)tensor_file_part(file, i)); i++) {
         close(part->fd);
+        tile_cache_free(part->tiles);
         cJSON_Delete(part->metadata);
         lines_free(&part->warnings);
         arena_free(&part->arena);

@@ -25,6 +25,8 @@ typedef struct TensorFile {
     uint64_t header_size, trailer_size; /* of what describes the tensors */
     struct TensorFile *shards;
     size_t shard_count;
+    struct TileCache *tiles;
+    bool nested;     /* its names are keys from several levels of a pickle, joined */
     Tensor *tensors; /* sorted by name */
     size_t count;
     cJSON *metadata; /* an object of strings */

@@ -85,12 +85,24 @@ static bool lay_out(const Recipe *recipe, Plan *plan, Error *error)
     return ok;
 }
 
+/* An input may be replaced, but the rest of a sharded one would be left in ruins. */
+static bool check_not_a_shard(const Plan *plan, const char *path, Error *error)
+{
+    for (const Input *input = plan->inputs; input < plan->inputs + plan->input_count; input++)
+        for (size_t i = 0; i < input->model->file.shard_count; i++)
+            if (path_is_same_file(path, input->model->file.shards[i].path))
+                return fail(error, "%s is a shard of the input %s; choose another name", path,
+                            input->model->file.path);
+    return true;
+}
+
 static bool check_outputs(const Plan *plan, bool replace, Error *error)
 {
     if (plan->new_folder && !path_exists(plan->new_folder))
         return true; /* reserving the files will find a full disk */
     for (size_t i = 0; i < plan->stream.sink_count; i++)
-        if (!output_check(plan->stream.sinks[i].path, stream_output_bytes(&plan->stream), replace, error))
+        if (!check_not_a_shard(plan, plan->stream.sinks[i].path, error) ||
+            !output_check(plan->stream.sinks[i].path, stream_output_bytes(&plan->stream), replace, error))
             return false;
     for (size_t i = 0; i < plan->companion_count; i++)
         if (!output_check(plan->companions[i].path, plan->companions[i].size, replace, error))

@@ -81,7 +81,7 @@ static void count_bundles(UnitGroup *group, Bundling bundling, bool eight_heads)
         group->misfit =
             bundling == BUNDLE_HEADS ? "its width is not whole heads" : "its width is not 32 equal groups";
     if (group->units > MAX_UNITS)
-        group->misfit = "it is over the limit of 16,384 units";
+        group->misfit = "it is over the limit of 8,192 units";
 }
 
 bool units_find(const Model *model, Family family, const Entry *entry, UnitGroup *group)

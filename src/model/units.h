@@ -7,7 +7,7 @@
 enum {
     MAX_MEMBERS = 8,
     MAX_ORDERS = 2, /* in attention, one for queries with keys and one for values with the output */
-    MAX_UNITS = 16384
+    MAX_UNITS = 8192
 };
 
 typedef struct {

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-const Operation *const operations[] = {&merge_operation, &rescale_operation, &convert_operation,
+const Operation *const operations[] = {&merge_operation, &convert_operation, &rescale_operation,
                                        &demo_operation, NULL};
 
 const Operation *operation_find(const char *name)

@@ -1,11 +1,5 @@
 #include "stream/room.h"
 
-#include "compute/device.h"
-
-enum {
-    GPU_LIMIT = 1500 << 20 /* the card is usually shared with a renderer */
-};
-
 typedef struct {
     size_t buffer, scratch, total;
 } Need;
@@ -19,7 +13,7 @@ static Need need_of(const Workspace *workspace, const Flow *flow)
             const Stage *stage = route->stages[i];
             size_t scratch = stage->scratch ? stage->scratch(stage, workspace->backend) : 0;
             need.scratch = GREATER(need.scratch, scratch);
-            hidden = GREATER(hidden, stage->library_bytes * flow->count);
+            hidden = GREATER(hidden, stage->filters * workspace->backend->filter_bytes * flow->count);
         }
     }
     need.total = need.buffer + need.scratch + hidden;
@@ -32,6 +26,7 @@ static void vacate(Room *room)
         return;
     room->backend->buffer_free(room->lane, &room->buffer);
     room->backend->buffer_free(room->lane, &room->scratch);
+    room->backend->lane_trim(room->lane);
     budget_return(room->budget, room->taken);
     room->taken = 0;
 }
@@ -47,7 +42,7 @@ static bool still_suits(const Room *room, const Backend *backend, Need need)
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error)
 {
     Need need = need_of(workspace, flow);
-    if (need.total > GPU_LIMIT && device_is_gpu(&(Device){.backend = workspace->backend})) {
+    if (need.total > WHOLE_FLOWS_BUDGET && workspace->backend != &portable_backend) {
         if (!room->cpu_lane && !(room->cpu_lane = cpu_backend.lane_open(0, error)))
             return false;
         workspace->backend = &cpu_backend;

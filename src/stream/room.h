@@ -14,7 +14,7 @@ typedef struct {
     Buffer buffer, scratch;
 } Room;
 
-/* Waits for the budget, and points the workspace at enough memory for the flow. One that would crowd a GPU
- * is turned over to the CPU. */
+/* Waits for the budget, and points the workspace at enough memory for the flow. One that is over any budget
+ * runs on the CPU, since a GPU is usually shared with a renderer. */
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error);
 void room_close(Room *room);

@@ -43,7 +43,7 @@ struct Stage {
     bool (*survey)(const Stage *stage, const Chunk *chunk, Error *error);
     size_t state_size;
 
-    /* Optional, for REACH_WHOLE: the bytes that it needs, and those that a library takes for each element. */
+    /* Optional, for REACH_WHOLE: the bytes that it needs, and whether it filters. */
     size_t (*scratch)(const Stage *stage, const Backend *backend);
-    size_t library_bytes;
+    bool filters;
 };

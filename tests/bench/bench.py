@@ -1,24 +1,19 @@
-"""Times merges and LoRA work beside cat and, where installed, PyTorch. Run it with `make bench`.
-
-Each round runs every contender once, in a seeded random order, on warm inputs and with no output present.
-"""
+"""Times merges and LoRA work beside cat and, where installed, PyTorch. Run it with `make bench`."""
 
 import argparse
 import json
 import os
-import random
 import shlex
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
+from methods import bench_methods
 from preview import bench_workbench
+from race import OUT, has_gpu, measure, race, succeeds
 
-OUT = "out.safetensors"
 TORCH = """
 import sys
 from safetensors.torch import load_file, save_file
@@ -55,43 +50,6 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
     print(path, len(header), len(json.loads(header["__metadata__"]["ss_tag_frequency"])))
 """
-
-
-def succeeds(*command):
-    return subprocess.run(command, capture_output=True).returncode == 0
-
-
-def measure(command, folder):
-    """Seconds and peak MB of a shell command."""
-    (folder / OUT).unlink(missing_ok=True)
-    started = time.perf_counter()
-    timed = ["/usr/bin/time", "-f", "%M", "sh", "-c", command]
-    result = subprocess.run(timed, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    seconds = time.perf_counter() - started
-    if result.returncode:
-        sys.exit(f"{command}\n{result.stderr}")
-    return seconds, int(result.stderr.split()[-1]) * 1024 / 1e6
-
-
-def race(title, contenders, rounds, folder):
-    """The first contender is the yardstick."""
-    runs, order = {name: [] for name in contenders}, random.Random(0)
-    measure(next(iter(contenders.values())), folder)
-    for _ in range(rounds):
-        for name in order.sample(list(contenders), len(contenders)):
-            runs[name].append(measure(contenders[name], folder))
-    print(f"\n| {title}, {rounds} rounds | Median | Fastest | Slowest | Ratio of medians | Peak memory |")
-    print("|---|--:|--:|--:|--:|--:|")
-    yardstick = None
-    for name, results in runs.items():
-        times = [seconds for seconds, _ in results]
-        median = statistics.median(times)
-        yardstick = yardstick or median
-        peak = max(megabytes for _, megabytes in results)
-        spread = " | ".join(
-            f"{t:.2f} s" if t >= 0.1 else f"{1000 * t:.1f} ms" for t in (median, min(times), max(times))
-        )
-        print(f"| {name} | {spread} | {median / yardstick:.2f} | {peak:.0f} MB |", flush=True)
 
 
 def bench_family(program, family, folder, options):
@@ -162,7 +120,7 @@ def bench_lora(program, _, folder, options):
     make_lora_folder(lora, folder / "many")
     os.sync()
     sdbench, few = shlex.quote(program), max(options.rounds // 3, 1)
-    gpu = json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"]
+    gpu = has_gpu(program)
     torch = succeeds(options.peer_python, "-c", "import torch, safetensors")
 
     def with_peers(name, command, peer, script):
@@ -196,14 +154,20 @@ def bench_preview(program, _, folder, options):
     bench_workbench(program, folder, a, b, options.rounds)
     compare = f'rm -rf "$XDG_CACHE_HOME"; {shlex.quote(program)} compare {a} {b}'
     contenders = {"`cat A B > /dev/null`": f"cat {a} {b}", "`sdbench compare`, not cached": compare}
-    if json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"]:
+    if has_gpu(program):
         contenders["the same, `--device cuda`"] = f"{compare} --device cuda"
     if succeeds(options.peer_python, "-c", "import torch, safetensors"):
         contenders["PyTorch, distances only"] = shlex.join([options.peer_python, "-c", TORCH_DISTANCES, a, b])
     race("Compare", contenders, max(options.rounds // 5, 1), folder)
 
 
-SUITES = {"sd1": bench_family, "sdxl": bench_family, "lora": bench_lora, "preview": bench_preview}
+SUITES = {
+    "sd1": bench_family,
+    "sdxl": bench_family,
+    "methods": bench_methods,
+    "lora": bench_lora,
+    "preview": bench_preview,
+}
 
 
 def main():
@@ -212,7 +176,7 @@ def main():
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure, with 28 GB free")
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--suite", "--family", action="append", choices=SUITES)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and safetensors")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch, safetensors and sd-meh")
     options = parser.parse_args()
     program = str(Path(options.program).resolve())
     subprocess.run([program, "doctor"], check=True)

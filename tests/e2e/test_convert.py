@@ -122,6 +122,7 @@ def test_shards_are_one_model(sdbench, abc):
     assert_same(sdbench.merge(A, index), sdbench.merge(A, B))
     report = sdbench.json("inspect", index)
     assert (report["family"], report["size"]) == ("sd1", sum(path.stat().st_size for path in Path("parts").iterdir()))
+    sdbench.fails("convert", index, "-o", "parts/model-00002-of-00003.safetensors", "--force", saying="is a shard")
     sdbench.convert("parts/model-00002-of-00003.safetensors")
     assert f"one shard of several; {INDEX}" in sdbench.said
 

@@ -26,11 +26,21 @@ def test_defaults_write_a_half_checkpoint_over_any_other(sdbench, abc):
 
 def test_short_and_long_flags_mean_the_same(sdbench, abc):
     flags = {
-        "-c --model_c": C, "-m --merging_method": "sum_twice", "-p --precision": 32, "-wa --weights_alpha": as_text(LIST),
-        "-ba --base_alpha": -0.5, "-bwpb --block_weights_preset_beta": "grad_v", "-bb --base_beta": 9,
-        "-bwpbb --block_weights_preset_beta_b": "WRAP08", "-pbl --presets_beta_lambda": 0.25, "-rbi --re_basin_iterations": 3,
-        "-d --device": "cuda", "-wd --work_device": "cpu", "-j --threads": 2, "-ll --logging_level": "debug",
-    }  # fmt: skip
+        "-c --model_c": C,
+        "-m --merging_method": "sum_twice",
+        "-p --precision": 32,
+        "-wa --weights_alpha": as_text(LIST),
+        "-ba --base_alpha": -0.5,
+        "-bwpb --block_weights_preset_beta": "grad_v",
+        "-bb --base_beta": 9,
+        "-bwpbb --block_weights_preset_beta_b": "WRAP08",
+        "-pbl --presets_beta_lambda": 0.25,
+        "-rbi --re_basin_iterations": 3,
+        "-d --device": "cuda",
+        "-wd --work_device": "cpu",
+        "-j --threads": 2,
+        "-ll --logging_level": "debug",
+    }
     short = options_of(
         sdbench, "-wc", "-rb", "-pr", *(word for names, value in flags.items() for word in (names.split()[0], value))
     )

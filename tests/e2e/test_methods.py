@@ -44,7 +44,15 @@ def test_method_with_block_weights(sdbench, abc, method):
 def test_any_dtypes_shapes_and_weights(sdbench, method):
     rng = np.random.default_rng(len(method))
     wild = method not in ("euclidean_add_difference", "multiply_difference")
-    weights = [(0, 0.25), (1, 1), (0.5, 0), (0.375, 0.75), (1, 0), (0.125, 0.5), *[(-0.25, 0.125), (1.5, 1.25)] * wild]
+    weights = [
+        (0, 0.25),
+        (1, 1),
+        (0.5, 0),
+        (0.375, 0.75),
+        (1, 0),
+        (0.125, 0.5),
+        *[(-0.25, 0.125), (1.5, 1.25), (0, 1.25)] * wild,
+    ]
     for seed, (alpha, beta) in enumerate(weights):
         trio = tunes(seed, rng.choice([np.float16, np.float16, np.float32, np.float64, models.bfloat, models.e4m3], 3))
         paths, clip = paths_for(method), seed % 3 == 2
@@ -229,3 +237,7 @@ def test_rules_rescale_a_loras_modules_by_either_name(sdbench):
     )
     got = sdbench.rescale(A, "--current", 4, "--rule", "M00:attn2_to:4, :ff.net.2:0")
     assert {name[len(stem) :][:5]: tensor[0, 0] for name, tensor in got.items()} == {"attn1": 2, "attn2": 4}
+
+
+def test_a_negative_power_is_warned_of(sdbench, abc):
+    assert "NaN or Inf wherever" in sdbench.plan(A, B, C, "-m", "multiply_difference", "--alpha", 1.2)["warnings"][0]

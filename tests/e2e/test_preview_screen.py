@@ -140,7 +140,7 @@ def test_a_sweep_and_its_commands_output(sdbench, window, abc):
 def test_tools_runs_an_operation_from_its_options(sdbench, window, abc):
     window.open(A, B, size=(100, 40))
     window.press("4")
-    window.expect("merge +lora rescale +demo", "A is needed", "no-sync", "set-meta")
+    window.expect("merge +convert +lora", "A is needed", "no-sync", "set-meta")
     window.press(
         "a", "Home", "j", "j", "j", "Enter", "C-u", OUT, "Enter", "j", "j", "Enter", "C-u", "0.3", "Enter", "r"
     )

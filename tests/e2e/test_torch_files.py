@@ -70,6 +70,15 @@ def test_nested_tensors_and_whole_modules_get_dotted_names(sdbench):
     }
     root["itself"] = root
     assert sdbench.convert(pickles.save(IN, root)).keys() == {"state.0.h", "list.0", "net.fc.weight"}
+    assert "joined by dots" in sdbench.said
+    sdbench.fails("convert", IN, "-o", IN, "--force", saying="is nested")
+    assert sdbench.convert(pickles.save(IN, {"state_dict": {}, "w": whole(ONES)})).keys() == {"w"}
+
+
+def test_a_transposed_matrix_of_several_tiles(sdbench):
+    pool = np.arange(2100 * 2300, dtype=np.float32)
+    pickles.save(IN, {"w": view(Storage(pool), 0, (2100, 2300), (1, 2100))})
+    assert_same(sdbench.convert(IN), {"w": pool.reshape(2300, 2100).T})
 
 
 def test_nothing_is_run_and_unknown_globals_are_named(sdbench):

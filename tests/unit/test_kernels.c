@@ -81,9 +81,9 @@ TEST(the_geometric_mean_is_as_good_as_pow)
               y = float_of_bits((uint32_t)(random_bits(2, i) % 0x7F000000) + 1);
         y = i % 2 ? y : x * (1 + (float)(i % 100) / 99);
         Formula step = {.kind = FORMULA_MULTIPLY, .alpha = (float)(i % 17) / 19};
-        double wanted = pow(x, 1 - (double)step.alpha) * pow(y, step.alpha);
+        double wanted = pow(x, 1 - (double)step.alpha) * pow(y, (double)step.alpha);
         double got = formula_value(&step, x, y, 0, formula_start(&step, x, y, 0), 0);
-        assert_true(fabs(got - wanted) <= 1.5e-7 * (2 + fabs(log2(x) - log2(y))) * wanted + 0x1p-148);
+        assert_true(fabs(got - wanted) <= 1.5e-7 * (2 + fabs(log2((double)x / y))) * wanted + 0x1p-148);
     }
 }
 

@@ -114,6 +114,8 @@ TEST(a_simulated_gpu_ranks_as_qsort_does)
     check_device(DEVICE_CUDA);
 }
 
+static _Atomic bool carry_on = false, stop = true;
+
 /* The best total for each set of columns, given to the first rows. */
 static double best_total(const float *scores, size_t size)
 {
@@ -138,7 +140,7 @@ TEST(an_assignment_is_the_best_one)
             scores[i] = (float)(random_bits(round, i) % (round % 2 ? 3 : 1000)) - 400;
         uint32_t columns[MAX_SIDE], taken = 0;
         double total, sum = 0;
-        assert_true(assign_best((Scores){scores, size, MAX_SIDE}, &(_Atomic bool){false}, columns, &total));
+        assert_true(assign_best((Scores){scores, size, MAX_SIDE}, &carry_on, columns, &total));
         for (size_t row = 0; row < size; row++) {
             taken |= 1U << columns[row];
             sum += scores[row * MAX_SIDE + columns[row]];
@@ -159,10 +161,10 @@ TEST(a_large_contested_assignment_pairs_by_order)
     for (size_t i = 0; i < COUNT_OF(scores); i++)
         scores[i] = (float)(size_t)(i / SIDE * (i % SIDE * 7 % SIDE));
     uint32_t columns[SIDE];
-    assert_true(assign_best((Scores){scores, SIDE, SIDE}, &(_Atomic bool){false}, columns, &(double){0}));
+    assert_true(assign_best((Scores){scores, SIDE, SIDE}, &carry_on, columns, &(double){0}));
     for (size_t row = 0; row < SIDE; row++)
         assert_int_equal(columns[row] * 7 % SIDE, row);
-    assert_false(assign_best((Scores){scores, SIDE, SIDE}, &(_Atomic bool){true}, columns, &(double){0}));
+    assert_false(assign_best((Scores){scores, SIDE, SIDE}, &stop, columns, &(double){0}));
 }
 
 RUN_TESTS(cmocka_unit_test(the_cpu_ranks_as_qsort_does), cmocka_unit_test(a_real_gpu_ranks_as_qsort_does),

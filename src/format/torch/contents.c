@@ -29,7 +29,8 @@ typedef struct {
     Tensor *tensors;
     size_t count, visits, text_bytes;
     uint64_t bytes;
-    int depth;
+    int depth, keys;
+    bool in_module;
     char name[MAX_NAME + 1]; /* the keys that lead here, between dots */
     size_t length;
     Error *error;
@@ -65,18 +66,23 @@ static bool add_tensor(Walk *walk, Value call)
     if (!torch_read_view(call, walk->storages, &walk->file->arena, &tensor, walk->error))
         return fail_within(walk->error, "tensor %.200s", tensor.name);
     walk->tensors[walk->count++] = tensor;
+    walk->file->nested |= walk->keys != 1 && !walk->in_module;
     return (walk->bytes += tensor.bytes) / MAX_SHARING <= walk->file->size + MAX_TEXT / MAX_SHARING ||
            fail(walk->error, "its views are over the limit of %d times the file's size", MAX_SHARING);
 }
 
+/* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it */
+
 /* A whole module's names come out as its state_dict() has them. */
-static bool visit_under(Walk *walk, Value key,
-                        Value value) /* NOLINT(misc-no-recursion): MAX_DEPTH bounds it */
+static bool visit_under(Walk *walk, Value key, Value value)
 {
     if (value.kind != VALUE_OBJECT && value.kind != VALUE_TUPLE)
         return true;
-    if (value_is_text(key, "_parameters") || value_is_text(key, "_buffers") || value_is_text(key, "_modules"))
+    if (value_is_text(key, "_parameters") || value_is_text(key, "_buffers") ||
+        value_is_text(key, "_modules")) {
+        walk->in_module |= walk->keys == 0;
         return visit(walk, value);
+    }
     Label number = {"?"};
     if (key.kind == VALUE_INTEGER)
         snprintf(number.text, sizeof number.text, "%" PRId64, key.integer);
@@ -88,7 +94,9 @@ static bool visit_under(Walk *walk, Value key,
     walk->name[before] = '.';
     walk->length =
         (size_t)((char *)mempcpy(walk->name + before + (before > 0), key.text, key.length) - walk->name);
+    walk->keys++;
     bool ok = visit(walk, value);
+    walk->keys--;
     walk->length = before;
     return ok;
 }
@@ -99,8 +107,7 @@ static bool spend(Walk *walk, size_t visits)
            fail(walk->error, "its pickle is over the limit of 16 million values");
 }
 
-static bool visit_items(Walk *walk, const Value *items, uint32_t count,
-                        bool pairs) /* NOLINT(misc-no-recursion) */
+static bool visit_items(Walk *walk, const Value *items, uint32_t count, bool pairs)
 {
     bool ok = spend(walk, count);
     for (uint32_t i = 0; ok && i < count; i += 1 + pairs)
@@ -115,7 +122,7 @@ static Value argument(Value call, uint32_t index)
 }
 
 /* Python 2 gives an OrderedDict its items as a list of pairs. */
-static bool visit_pairs(Walk *walk, Value list) /* NOLINT(misc-no-recursion) */
+static bool visit_pairs(Walk *walk, Value list)
 {
     bool ok = list.kind != VALUE_OBJECT || spend(walk, list.object->count);
     for (uint32_t i = 0; ok && list.kind == VALUE_OBJECT && i < list.object->count; i++) {
@@ -127,7 +134,7 @@ static bool visit_pairs(Walk *walk, Value list) /* NOLINT(misc-no-recursion) */
     return ok;
 }
 
-static bool visit_object(Walk *walk, Value value) /* NOLINT(misc-no-recursion) */
+static bool visit_object(Walk *walk, Value value)
 {
     const Object *object = value.object;
     const char *maker = value_maker(value);
@@ -144,7 +151,7 @@ static bool visit_object(Walk *walk, Value value) /* NOLINT(misc-no-recursion) *
            visit_items(walk, object->items, object->count, object->mapping) && visit(walk, object->state);
 }
 
-static bool visit(Walk *walk, Value value) /* NOLINT(misc-no-recursion) */
+static bool visit(Walk *walk, Value value)
 {
     if (value.kind != VALUE_TUPLE && (value.kind != VALUE_OBJECT || value.object->entered))
         return true;
@@ -161,6 +168,8 @@ static bool visit(Walk *walk, Value value) /* NOLINT(misc-no-recursion) */
     walk->depth--;
     return ok;
 }
+
+/* NOLINTEND(misc-no-recursion) */
 
 /* Text and numbers, such as a trainer's epoch. */
 static bool read_metadata(Walk *walk, Value mapping)
@@ -226,7 +235,8 @@ bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, con
 {
     Walk walk = {.file = file, .storages = storages, .error = error};
     Value state_dict = value_get(root, STATE_DICT_KEY);
-    bool wrapped = state_dict.kind == VALUE_OBJECT;
+    bool wrapped =
+        state_dict.kind == VALUE_OBJECT && (state_dict.object->count || state_dict.object->arguments.length);
     bool ok = visit(&walk, wrapped ? state_dict : root) && read_metadata(&walk, root) &&
               (root.kind != VALUE_OBJECT ||
                read_metadata(&walk, value_get(root.object->state, METADATA_ATTRIBUTE))) &&

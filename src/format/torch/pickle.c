@@ -32,7 +32,7 @@ static void *allocate(const Machine *machine, size_t bytes)
 
 static bool reserve(const Machine *machine, Object *list, size_t count)
 {
-    if (count <= list->room)
+    if (list->items && count <= list->room)
         return true;
     size_t room = GREATER(count, (size_t)2 * list->room);
     Value *items = allocate(machine, room * sizeof *items);

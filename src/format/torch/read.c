@@ -1,5 +1,6 @@
 /* The two containers of a pickle and its storages. */
 #include "base/text.h"
+#include "format/strided.h"
 #include "format/torch/contents.h"
 #include "format/torch/names.h"
 #include "format/torch/torch.h"
@@ -199,7 +200,8 @@ bool torch_read_header(TensorFile *file, const char *start, Error *error)
 {
     Pickle pickle = {0};
     file->format = FORMAT_TORCH;
-    bool ok = (starts_with(start, ZIP_MAGIC) ? read_archive : read_legacy)(file, &pickle, error);
+    bool ok = ((file->tiles = tile_cache_new()) || fail_memory(error)) &&
+              (starts_with(start, ZIP_MAGIC) ? read_archive : read_legacy)(file, &pickle, error);
     arena_free(&pickle.arena);
     return ok || fail_within(error, "%s", file->path);
 }

@@ -67,7 +67,7 @@ bool torch_read_view(Value call, const Storages *storages, Arena *arena, Tensor 
     if (!torch_dtype_of(type, &tensor->dtype))
         return fail(error, "its type, %.80s, cannot be read", type);
 
-    uint64_t first, strides[MAX_RANK], size;
+    uint64_t first, strides[MAX_RANK] = {0}, size;
     tensor->rank = arguments[ARGUMENT_STRIDES].length;
     if (tensor->rank > MAX_RANK)
         return fail(error, "%u dimensions, over the limit of %d", tensor->rank, MAX_RANK);

@@ -33,6 +33,9 @@ void describe_notes(const Model *model, char *text, size_t size)
         {channels == PIX2PIX_CHANNELS, "pix2pix"},
         {model_find(model, "v_pred"), "v-prediction"},
         {model_count_part(model, PART_EMA), "EMA"},
+        {model->unreadable, "quantised"},
+        {!model->unreadable && model_count_part(model, PART_SCALE), "scaled FP8"},
+        {model->file.shard_count, "sharded"},
         {checkpoint && !model_count_part(model, PART_VAE), "no VAE"},
         {checkpoint && !model_count_part(model, PART_TEXT_ENCODER), "no text encoder"},
     };

@@ -59,7 +59,7 @@ static const Option options[] = {
      .type = OPTION_FLAG,
      .flags = OPTION_STORED,
      .help = "start from empty metadata"},
-    RULE_OPTION("weights for parts of blocks, as in :attn2:0.5"),
+    RULE_OPTION("weight for part of a block: M00:attn2:0.5"),
     {0},
 };
 

@@ -64,7 +64,7 @@ bool a_or_b_at_the_ends(const Merging *merging, Blend *blend)
 bool tensor_sum_shortcut(const Merging *merging, Blend *blend)
 {
     return choose(blend, merging->rows == 0 || merging->count == 0, blend_weighted_sum(0, 0)) ||
-           a_at_zero(merging, blend);
+           (merging->beta <= 1 && a_at_zero(merging, blend));
 }
 
 bool multiply_shortcut(const Merging *merging, Blend *blend)

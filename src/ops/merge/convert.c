@@ -39,6 +39,14 @@ static bool finish_lora(Plan *plan, const Model *model, Error *error)
 {
     Sink *sink = plan->stream.sinks;
     plan->refuses_overflow = true;
+    bool narrowed = !DTYPE_IS_FP8(model_main_dtype(model));
+    for (size_t i = 0; narrowed && i < sink->count; i++) {
+        if (sink->tensors[i].dtype == DTYPE_F8_E4M3) {
+            lines_add(&plan->warnings,
+                      "E4M3 rounds what is below 0.001 to 0, which in many LoRAs is most of the up factors");
+            break;
+        }
+    }
     return lora_copy_peft_config(plan, model->lora, error) &&
            ((lora_keep_essentials(sink, model->lora) &&
              seal_request(sink, json_get(model->file.metadata, MODELSPEC_HASH_KEY))) ||
@@ -52,6 +60,15 @@ static bool plan_convert(const Settings *settings, Plan *plan, Error *error)
         return false;
     if (model->lora && !settings_choice(settings, "vae"))
         return fail(error, "--vae: %s is a LoRA, which has no VAE", model->file.path);
+    if (model->file.nested && format_of_output(settings_text(settings, "output")) == FORMAT_TORCH)
+        return fail(
+            error,
+            "%s is nested, as embeddings and hypernetworks are, and its loader would not know a flat copy",
+            model->file.path);
+    if (model->file.nested)
+        lines_add(&plan->warnings,
+                  "%s is nested: its keys are joined by dots, and nothing but its tensors is kept",
+                  model->file.path);
     Merger merger = {.settings = settings,
                      .plan = plan,
                      .models = {model},

@@ -45,7 +45,7 @@ static const Stage *stage_of_method(Merger *merger, const Merging *merging)
     const Method *method = merger->mix.method;
     Plan *plan = merger->plan;
     if (method->stage->reach == REACH_WHOLE) {
-        plan->needs |= method->transforms ? NEEDS_RANKS | NEEDS_TRANSFORMS : NEEDS_RANKS;
+        plan->needs |= method->stage->filters ? NEEDS_RANKS | NEEDS_TRANSFORMS : NEEDS_RANKS;
         plan->stream.memory_budget = WHOLE_FLOWS_BUDGET;
     }
     return arena_copy(&plan->stream.arena, &(MethodStage){*method->stage, *merging}, sizeof(MethodStage));
@@ -72,7 +72,7 @@ static bool blend_windows(Merger *merger, const Entry *const *entries, const Win
     bool copied = lone >= 0 && (lone < 2 || !mix->clip);
     for (int i = 0; i < merger->count; i++)
         if (!copied || i == lone)
-            merger_note_reading(&flow.sources[i]);
+            merger_note_reading(merger, i, entries[i]);
     if (copied)
         return stream_add_copy(stream, flow.sources[lone], count, route, error);
     if (!(route.stages[route.stage_count++] =

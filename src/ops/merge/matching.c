@@ -31,6 +31,12 @@ uint64_t match_cost(const Match *match)
     return cost;
 }
 
+size_t match_bytes(const Match *match)
+{
+    size_t units = match->groups->units;
+    return units * ((size_t)2 * PANEL_DEPTH + (size_t)match->groups->order_count * units) * sizeof(float);
+}
+
 static bool read_panel(const Scorer *scorer, int side, int member, Window window, size_t count, float *out)
 {
     const Match *match = scorer->match;

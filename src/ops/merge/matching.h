@@ -14,6 +14,7 @@ typedef struct {
 
 /* Multiplications, as which progress is counted. */
 uint64_t match_cost(const Match *match);
+size_t match_bytes(const Match *match);
 
 /* Finds the orders of the highest summed inner products. */
 bool match_units(Match *match, const Backend *backend, Lane *lane, Progress *progress, Error *error);

@@ -47,7 +47,7 @@ const Option merge_options[] = {
      .type = OPTION_FLAG,
      .flags = OPTION_STORED,
      .help = "drop EMA weights and optimizer state"},
-    RULE_OPTION("alpha for parts of blocks, as in IN04-IN08:attn2:0.5"),
+    RULE_OPTION("alpha for part of a block: IN04:attn2:0.5"),
     {0},
 };
 
@@ -58,7 +58,7 @@ static const Option writing_options[] = {
      .flags = OPTION_STORED,
      .value_name = "N",
      .fallback = "0",
-     .help = "if not 0, first reorder B's hidden units to match A's",
+     .help = "1 first puts B's hidden units in A's order",
      .highest = 1000000},
     {.name = "networks-only",
      .type = OPTION_FLAG,
@@ -110,6 +110,13 @@ static bool weigh_blocks(Merger *merger, const Method *method, Error *error)
         beta = plan_resolve_weights(plan, merger->settings, "beta", USE_MERGE, error);
     else if (settings_given(merger->settings, "beta"))
         lines_add(&plan->warnings, "--beta is ignored: %s has no beta", method->choice.name);
+    for (int i = 0; alpha && method->beyond_range && i < plan->blocks.count; i++) {
+        if (alpha[i] < 0 || alpha[i] > 1) {
+            lines_add(&plan->warnings, "%s with alpha outside 0 to 1, as in %s, %s", method->choice.name,
+                      plan->blocks.items[i].name, method->beyond_range);
+            break;
+        }
+    }
     return beta && mix_init(&merger->mix, merger->settings, &plan->blocks, alpha, beta, error);
 }
 

@@ -40,4 +40,4 @@ bool merger_compare_markers(const Merger *merger, Error *error);
  * is noted. */
 bool merger_plan_rebasin(Merger *merger, Error *error);
 Source merger_source(const Merger *merger, int input, const Entry *entry, Window window);
-void merger_note_reading(const Source *source);
+void merger_note_reading(const Merger *merger, int input, const Entry *entry);

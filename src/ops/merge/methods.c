@@ -57,6 +57,7 @@ const Method merge_methods[] = {
      .inputs = 3,
      .uses_beta = true,
      .from_base = true,
+     .beyond_range = "gives NaN or Inf wherever a tune equals C",
      .stage = &stage_multiply,
      .shortcut = multiply_shortcut},
     {.choice = {"similarity_add_difference", " similarity-add-difference ",
@@ -90,7 +91,7 @@ const Method merge_methods[] = {
      .purpose = "Takes A's broad shape and B's detail; β softens the cut.",
      .inputs = 3,
      .uses_beta = true,
-     .transforms = true,
+
      .stage = &stage_crossover,
      .shortcut = crossover_shortcut},
     {.choice = {"slerp", NULL, "alpha of the way along the arc from A to B"},

@@ -25,9 +25,9 @@ typedef struct {
     int inputs;
     bool uses_beta;
     bool from_base; /* it acts on how the models differ from C */
-    bool transforms;
     const char *(*object)(double alpha,
                           double beta); /* says what is wrong with them, if anything; optional */
+    const char *beyond_range;           /* what an alpha outside 0 to 1 does, if that deserves a warning */
 
     Blend (*blend)(double alpha, double beta); /* for a linear method; the rest is for the others */
     const Stage *stage;

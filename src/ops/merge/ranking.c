@@ -4,10 +4,6 @@
 
 #include <math.h>
 
-enum {
-    FFT_BYTES = 6 /* for each value: FFTW's tables, as measured */
-};
-
 static bool run_ties(const Stage *stage, const Chunk *chunk, Error *error)
 {
     double count = (double)chunk->count, rank = floor((1 - merging_of(stage)->beta) * count);
@@ -148,4 +144,4 @@ static bool run_crossover(const Stage *stage, const Chunk *chunk, Error *error)
 const Stage stage_ties = {.run = run_ties, .reach = REACH_WHOLE};
 const Stage stage_top_k = {.run = run_top_k, .reach = REACH_WHOLE, .scratch = top_k_bytes};
 const Stage stage_crossover = {
-    .run = run_crossover, .reach = REACH_WHOLE, .scratch = crossover_bytes, .library_bytes = FFT_BYTES};
+    .run = run_crossover, .reach = REACH_WHOLE, .scratch = crossover_bytes, .filters = true};

@@ -4,14 +4,11 @@
 #include "compute/crew.h"
 #include "ops/merge/matching.h"
 #include "ops/merge/merger.h"
+#include "stream/budget.h"
 #include "stream/reorder.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    MAX_MATCHERS = 8 /* each takes up to 150 MB */
-};
 
 typedef struct {
     Match *match; /* NULL for a tensor in no group */
@@ -81,6 +78,7 @@ typedef struct {
     const Alignment *alignment;
     Progress *progress;
     atomic_size_t next;
+    Budget budget;
 } Work;
 
 static bool match_in_turn(void *context, Crew *crew, Lane *lane, Error *error)
@@ -88,7 +86,10 @@ static bool match_in_turn(void *context, Crew *crew, Lane *lane, Error *error)
     Work *work = context;
     for (size_t i; !crew->failed && (i = work->next++) < work->alignment->count;) {
         Match *match = work->alignment->matches[i];
-        if (match->needed && !match_units(match, crew->device->backend, lane, work->progress, error))
+        budget_take(&work->budget, match_bytes(match));
+        bool ok = !match->needed || match_units(match, crew->device->backend, lane, work->progress, error);
+        budget_return(&work->budget, match_bytes(match));
+        if (!ok)
             return false;
     }
     return true;
@@ -126,14 +127,14 @@ static void report(const Alignment *alignment, int input, Lines *notes, Lines *w
 static bool align(Analysis *analysis, const Device *device, unsigned threads, Progress *progress,
                   Error *error)
 {
-    Work work = {(Alignment *)analysis, progress, 0};
+    Work work = {(Alignment *)analysis, progress, 0, BUDGET_OF(WHOLE_FLOWS_BUDGET)};
     uint64_t total = 0;
     for (size_t i = 0; i < work.alignment->count; i++)
         total += work.alignment->matches[i]->needed ? match_cost(work.alignment->matches[i]) : 0;
     progress->done = 0;
     progress->total = total;
-    unsigned workers = device_default_workers(device);
-    if (!crew_run(device, threads ? LESSER(threads, MAX_MATCHERS) : workers, match_in_turn, &work, error))
+
+    if (!crew_run(device, threads ? threads : device_default_workers(device), match_in_turn, &work, error))
         return false;
     for (int input = 1; input < MAX_TERMS && work.alignment->models[input]; input++)
         report(work.alignment, input, &analysis->notes, &analysis->warnings);
@@ -176,17 +177,25 @@ bool merger_plan_rebasin(Merger *merger, Error *error)
     return true;
 }
 
-Source merger_source(const Merger *merger, int input, const Entry *entry, Window window)
+static const Placed *placed_of(const Merger *merger, int input, const Entry *entry)
 {
-    const Model *model = merger->models[input];
-    const Placed *placed =
-        merger->alignment && input ? &merger->alignment->placed[input][entry - model->entries] : NULL;
-    return placed && placed->match ? source_reordered(&model->file, entry->tensor, &placed->reorder)
-                                   : source_from_file(&model->file, entry->tensor, window);
+    const Placed *placed = merger->alignment && input
+                               ? &merger->alignment->placed[input][entry - merger->models[input]->entries]
+                               : NULL;
+    return placed && placed->match ? placed : NULL;
 }
 
-void merger_note_reading(const Source *source)
+Source merger_source(const Merger *merger, int input, const Entry *entry, Window window)
 {
-    if (source->reorder)
-        ((const Placed *)((const char *)source->reorder - offsetof(Placed, reorder)))->match->needed = true;
+    const TensorFile *file = &merger->models[input]->file;
+    const Placed *placed = placed_of(merger, input, entry);
+    return placed ? source_reordered(file, entry->tensor, &placed->reorder)
+                  : source_from_file(file, entry->tensor, window);
+}
+
+void merger_note_reading(const Merger *merger, int input, const Entry *entry)
+{
+    const Placed *placed = placed_of(merger, input, entry);
+    if (placed)
+        placed->match->needed = true;
 }

@@ -1,0 +1,53 @@
+"""Each round runs every contender once, in a seeded random order, on warm inputs and with no output present."""
+
+import json
+import random
+import statistics
+import subprocess
+import sys
+import time
+
+OUT = "out.safetensors"
+
+
+def has_gpu(program):
+    return bool(json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"])
+
+
+def succeeds(*command):
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def measure(command, folder):
+    """Seconds and peak MB of a shell command."""
+    for output in folder.glob("out.*"):
+        output.unlink()
+    started = time.perf_counter()
+    timed = ["/usr/bin/time", "-f", "%M", "sh", "-c", command]
+    result = subprocess.run(timed, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    seconds = time.perf_counter() - started
+    if result.returncode:
+        sys.exit(f"{command}\n{result.stderr}")
+    return seconds, int(result.stderr.split()[-1]) * 1024 / 1e6
+
+
+def race(title, contenders, rounds, folder, once=()):
+    """The first contender is the yardstick. Those named in `once` are too slow for more than a round."""
+    runs, order = {name: [] for name in contenders}, random.Random(0)
+    measure(next(iter(contenders.values())), folder)
+    for number in range(rounds):
+        for name in order.sample(list(contenders), len(contenders)):
+            if number == 0 or name not in once:
+                runs[name].append(measure(contenders[name], folder))
+    print(f"\n| {title}, {rounds} rounds | Median | Fastest | Slowest | Ratio of medians | Peak memory |")
+    print("|---|--:|--:|--:|--:|--:|")
+    yardstick = None
+    for name, results in runs.items():
+        times = [seconds for seconds, _ in results]
+        median = statistics.median(times)
+        yardstick = yardstick or median
+        peak = max(megabytes for _, megabytes in results)
+        spread = " | ".join(
+            f"{t:.2f} s" if t >= 0.1 else f"{1000 * t:.1f} ms" for t in (median, min(times), max(times))
+        )
+        print(f"| {name} | {spread} | {median / yardstick:.2f} | {peak:.0f} MB |", flush=True)
