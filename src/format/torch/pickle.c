@@ -38,7 +38,9 @@ static bool reserve(const Machine *machine, Object *list, size_t count)
     Value *items = allocate(machine, room * sizeof *items);
     if (!items)
         return false;
-    list->items = list->count ? memcpy(items, list->items, list->count * sizeof *items) : items;
+    if (list->count)
+        memcpy(items, list->items, list->count * sizeof *items);
+    list->items = items;
     list->room = (uint32_t)room;
     return true;
 }
