@@ -96,6 +96,7 @@ libengine_a_SOURCES = \
 	src/job/recipe_read.c src/job/recipe_read.h \
 	src/job/recipe_web_ui.c \
 	src/job/record.c src/job/record.h \
+	src/job/stacking.c src/job/stacking.h \
 	src/job/sweep.c src/job/sweep.h \
 	src/job/toolkit_job.c src/job/toolkit_job.h \
 	src/model/alias.c src/model/alias.h \
@@ -108,8 +109,10 @@ libengine_a_SOURCES = \
 	src/model/lora/keys.c src/model/lora/keys.h \
 	src/model/lora/lora.c src/model/lora/lora.h \
 	src/model/lora/module.c src/model/lora/module.h \
+	src/model/lora/naming.c src/model/lora/naming.h \
 	src/model/lora/peft.c \
 	src/model/lora/reading.h \
+	src/model/lora/tag.c src/model/lora/tag.h \
 	src/model/lora/targets.c \
 	src/model/lora/warnings.c \
 	src/model/model.c src/model/model.h \
@@ -123,6 +126,7 @@ libengine_a_SOURCES = \
 	src/model/units.c src/model/units.h \
 	src/model/weight_list.c src/model/weight_list.h \
 	src/model/weights.c src/model/weights.h \
+	src/ops/analysis.c src/ops/analysis.h \
 	src/ops/demo/checkpoints.c \
 	src/ops/demo/demo.c src/ops/demo/demo.h \
 	src/ops/demo/loras.c \
@@ -132,12 +136,23 @@ libengine_a_SOURCES = \
 	src/ops/inspect/inspection.c src/ops/inspect/inspection.h \
 	src/ops/inspect/report.c src/ops/inspect/report.h \
 	src/ops/inspect/tables.c src/ops/inspect/tables.h \
+	src/ops/lora/bake.c src/ops/lora/bake.h \
+	src/ops/lora/bake_stage.c \
+	src/ops/lora/delta.c src/ops/lora/delta.h \
 	src/ops/lora/factors.c src/ops/lora/factors.h \
 	src/ops/lora/header.c src/ops/lora/header.h \
+	src/ops/lora/late.c src/ops/lora/late.h \
+	src/ops/lora/match.c src/ops/lora/match.h \
 	src/ops/lora/measure.c src/ops/lora/measure.h \
+	src/ops/lora/normalize.c \
+	src/ops/lora/patch.c src/ops/lora/patch.h \
 	src/ops/lora/rescale.c \
+	src/ops/lora/rescaler.c src/ops/lora/rescaler.h \
 	src/ops/lora/scaling.c src/ops/lora/scaling.h \
+	src/ops/lora/stack.c src/ops/lora/stack.h \
 	src/ops/lora/strength.c src/ops/lora/strength.h \
+	src/ops/lora/walk.c src/ops/lora/walk.h \
+	src/ops/merge/apply.c \
 	src/ops/merge/blends.c \
 	src/ops/merge/convert.c \
 	src/ops/merge/elementwise.c \
@@ -157,6 +172,18 @@ libengine_a_SOURCES = \
 	src/ops/operation.c src/ops/operation.h \
 	src/ops/option.c src/ops/option.h \
 	src/ops/plan.c src/ops/plan.h \
+	src/ops/rewrite/arrange.c src/ops/rewrite/arrange.h \
+	src/ops/rewrite/draft.c src/ops/rewrite/draft.h \
+	src/ops/rewrite/extract.c \
+	src/ops/rewrite/gather.c src/ops/rewrite/gather.h \
+	src/ops/rewrite/join.c src/ops/rewrite/join.h \
+	src/ops/rewrite/operations.c \
+	src/ops/rewrite/outlook.c src/ops/rewrite/outlook.h \
+	src/ops/rewrite/pieces.c src/ops/rewrite/pieces.h \
+	src/ops/rewrite/ranks.c src/ops/rewrite/ranks.h \
+	src/ops/rewrite/refit.c src/ops/rewrite/refit.h \
+	src/ops/rewrite/tensors.c \
+	src/ops/rewrite/writer.c src/ops/rewrite/writer.h \
 	src/ops/rule_option.c src/ops/rule_option.h \
 	src/ops/settings.c src/ops/settings.h \
 	src/ops/shell_line.c src/ops/shell_line.h \
@@ -199,10 +226,12 @@ libui_a_SOURCES = \
 	ui/list.c ui/list.h \
 	ui/lora/module_table.c \
 	ui/lora/module_view.c \
+	ui/lora/resize_dialog.c \
 	ui/lora/screen.c ui/lora/screen.h \
 	ui/lora/subject.c ui/lora/subject.h \
 	ui/lora/view.c \
 	ui/menu.c \
+	ui/merge/loras.c \
 	ui/merge/preview.c ui/merge/preview.h \
 	ui/merge/preview_view.c \
 	ui/merge/screen.c ui/merge/screen.h \
@@ -217,6 +246,7 @@ libui_a_SOURCES = \
 	ui/panel.h \
 	ui/picks.c ui/picks.h \
 	ui/picks_view.c ui/picks_view.h \
+	ui/plot.c ui/plot.h \
 	ui/preset_picker.c \
 	ui/preset_saver.c \
 	ui/prompt.c \

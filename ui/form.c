@@ -156,7 +156,9 @@ void form_draw(Form *form, Rect area)
         const char *path = operand_text(form, i);
         pen_cell(&pen, STYLE_BOLD, NAME_COLUMNS, " %s", form->operands[i].name);
         draw_value(&pen, *path, *path ? path : "none",
-                   form->operands[i].optional ? "a path; optional" : "a path");
+                   strcmp(form->operands[i].name, "LORA") == 0 ? "a path, or a prompt's tags"
+                   : form->operands[i].optional                ? "a path; optional"
+                                                               : "a path");
     }
 }
 
@@ -170,7 +172,8 @@ const Binding form_keys[] = {
 static void name_operands(Form *form, const Operation *operation)
 {
     const char *word = operation->operands;
-    for (size_t i = 0; i < LESSER(operation->max_operands, MAX_OPERAND_FIELDS); i++) {
+    size_t wanted = GREATER(form->settings->operands.count + 1, operation->min_operands + 2);
+    for (size_t i = 0; i < LESSER(LESSER(operation->max_operands, wanted), MAX_OPERAND_FIELDS); i++) {
         word += strspn(word, " [");
         form->fields[i] = NULL;
         form->operands[i].optional = i >= operation->min_operands;

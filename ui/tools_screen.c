@@ -40,10 +40,10 @@ static bool add_operands(const ToolsScreen *screen, Settings *settings, Error *e
     const Form *form = &screen->form;
     const Lines *typed = &form->settings->operands;
     lines_free(&settings->operands);
-    for (int i = 0; i < form->operand_count; i++) {
-        const char *path = (size_t)i < typed->count ? typed->items[i] : "";
+    for (size_t i = 0; i < GREATER((size_t)form->operand_count, typed->count); i++) {
+        const char *path = i < typed->count ? typed->items[i] : "";
         if (*path ? !settings_add_operand(settings, path, error)
-                  : !form->operands[i].optional &&
+                  : i < operations[screen->current]->min_operands &&
                         !fail(error, "%s is needed: press Enter on it", form->operands[i].name))
             return false;
     }
@@ -120,17 +120,19 @@ static void ask_for_operation(Panel *panel, int unused)
     menu_open(panel, &menu);
 }
 
-/* An operation on LoRAs starts from the one that is open, and any other from the picks. */
+/* Checkpoints are the picks in turn, and the first LoRA is the one that is open. */
 static void take_picks(Panel *panel, int unused)
 {
     (void)unused;
     ToolsScreen *screen = (ToolsScreen *)panel;
     const App *app = panel->app;
-    bool lora = starts_with(operations[screen->current]->name, "lora ");
-    int count = LESSER(lora ? 1 : PICK_COUNT, screen->form.operand_count) *
-                (operations[screen->current]->min_operands > 0);
+    const Operation *operation = operations[screen->current];
+    bool lora = false;
     Error ignored;
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; operation->min_operands && !lora && i < LESSER(PICK_COUNT, screen->form.operand_count);
+         i++) {
+        lora = starts_with(operation->name, "lora ") &&
+               equals_any(screen->form.operands[i].name, LIST("IN", "LORA"));
         const char *path = lora ? lora_screen_path(app) : app->picks.slots[i].path;
         settings_set_operand(screen->form.settings, (size_t)i, path ? path : "", &ignored);
     }
@@ -213,6 +215,7 @@ bool tools_screen_load(App *app, const Recipe *recipe, Error *error)
     while (operations[index] != recipe->operation)
         index++;
     settings_free(&screen->settings[index]);
+    bool ok = settings_copy(&screen->settings[index], &recipe->settings, error);
     choose(&screen->form.panel, index);
-    return settings_copy(&screen->settings[index], &recipe->settings, error);
+    return ok;
 }

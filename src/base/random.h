@@ -1,6 +1,7 @@
 /* A counter-based generator: a value depends on its key and index alone, never on threads or chunks. */
 #pragma once
 
+#include <math.h>
 #include <stdint.h>
 
 /* SplitMix64's output function (Steele, Lea and Flood, 2014). */
@@ -18,4 +19,12 @@ static inline uint64_t random_key(uint64_t seed, const char *name)
     for (; *name; name++)
         key = random_bits(key, (unsigned char)*name);
     return key;
+}
+
+/* By Box and Muller's transform. */
+static inline double random_normal(uint64_t key, uint64_t index)
+{
+    uint64_t bits = random_bits(key, index);
+    return sqrt(-2 * log(((double)(bits >> 24) + 1) * 0x1p-40)) *
+           cos(2 * M_PI * (double)(bits & 0xFFFFFF) * 0x1p-24);
 }

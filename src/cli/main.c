@@ -71,9 +71,9 @@ static void print_overview(void)
          "       sdbench COMMAND ...                see `sdbench COMMAND --help`\n\n"
          "A terminal workbench for Stable Diffusion weights.\n\nCommands:");
     for (const Operation *const *operation = operations; *operation; operation++)
-        print_line(stdout, "  %-14s%s", (*operation)->name, (*operation)->summary);
+        print_line(stdout, "  %-16s%s", (*operation)->name, (*operation)->summary);
     for (const Command *const *command = commands; *command; command++)
-        print_line(stdout, "  %-14s%s", (*command)->name, (*command)->summary);
+        print_line(stdout, "  %-16s%s", (*command)->name, (*command)->summary);
 }
 
 static void print_help(const Command *command)

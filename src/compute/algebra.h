@@ -1,13 +1,12 @@
-/* One worker's matrices of doubles, on any back end. After a failure every call does nothing, so a formula
- * can be written out whole and checked once, where its result is fetched. */
+/* One worker's matrices, on any back end. After a failure every call does nothing, so a formula can be
+ * written out whole and checked once, where its result is fetched. */
 #pragma once
 
 #include "compute/device.h"
-#include "format/tensor_file.h"
 
 enum {
-    MAX_MATRICES = 16,
-    ALGEBRA_LIMIT = 512 << 20 /* bytes of matrices at once */
+    ALGEBRA_PAGES = 64,
+    ALGEBRA_LIMIT = 2000 << 20 /* bytes of matrices at once, which keeps every size within BLAS's 32 bits */
 };
 
 /* A view of memory that the Algebra owns. */
@@ -15,46 +14,79 @@ typedef struct {
     size_t rows, columns;
     size_t offset, stride; /* in elements, as stored */
     bool transposed;
+    Dtype dtype;
     const Buffer *buffer;
 } Matrix;
 
 typedef struct {
+    Matrix left, right;
+} Pair;
+
+/* Matrices form a stack. Setting `top` back to an earlier value forgets those made since. */
+typedef struct {
+    int page;
+    size_t offset, bytes;
+} Mark;
+
+typedef struct Algebra {
     const Backend *backend;
     Lane *lane;
-    Buffer staging;
-    Buffer buffers[MAX_MATRICES]; /* kept from one formula to the next, since allocating on a GPU is slow */
-    int count;
-    size_t bytes;
+    Buffer pages[ALGEBRA_PAGES]; /* kept from one formula to the next, since fresh memory is slow */
+    Mark top;
+    size_t limit;
+    Tally tally; /* of the lane's steps that it has waited for */
     bool failed;
     bool too_large; /* it failed at the limit, which is no fault */
     Error error;
 } Algebra;
 
-/* Stays on the thread that opened it. Call algebra_close() whether or not this succeeds. */
+/* On a lane that outlives it. */
+void algebra_init(Algebra *algebra, const Backend *backend, Lane *lane);
+void algebra_free(Algebra *algebra);
+
+/* The same with a lane of its own. Call algebra_close() whether or not this succeeds. */
 bool algebra_open(Algebra *algebra, const Device *device);
 void algebra_close(Algebra *algebra);
 
-/* Forgets every matrix, and a failure at the limit. */
+/* Forgets every matrix, the tally, and a failure at the limit. */
 void algebra_reset(Algebra *algebra);
 
-/* Its content is undefined. */
-Matrix matrix_new(Algebra *algebra, size_t rows, size_t columns);
+/* Does nothing after an earlier failure. */
+void algebra_fail(Algebra *algebra, const char *message);
 
-/* Fills a whole matrix from a tensor of a computed dtype, starting at element `first`. */
-void matrix_read(Algebra *algebra, Matrix into, const TensorFile *file, const Tensor *tensor, uint64_t first);
+/* Its content is undefined. */
+Matrix matrix_new(Algebra *algebra, Dtype dtype, size_t rows, size_t columns);
 
 Matrix matrix_transposed(Matrix matrix);
 Matrix matrix_rows(Matrix matrix, size_t first, size_t count);
 
-/* The same elements in another shape. Only for a matrix whose rows follow each other. */
+/* What follows takes only matrices whose elements follow each other, but for the operands of products. */
 Matrix matrix_reshaped(Matrix matrix, size_t rows, size_t columns);
+View matrix_view(Matrix matrix);
 
-/* `out` has the product's shape, and its rows follow each other. */
-void matrix_multiply_into(Algebra *algebra, Matrix out, Matrix a, Matrix b);
+/* out = weight times `in`, rounded to out's dtype; and out += the same. */
+void matrix_scale_into(Algebra *algebra, Matrix out, double weight, Matrix in);
+void matrix_add_into(Algebra *algebra, Matrix out, double weight, Matrix in);
+
+/* The matrix itself if it has that dtype. */
+Matrix matrix_as(Algebra *algebra, Dtype dtype, Matrix matrix);
+
+/* All three are F32, or all F64. */
+void matrix_multiply_into(Algebra *algebra, Matrix out, Matrix a, Matrix b, bool accumulate);
 Matrix matrix_multiply(Algebra *algebra, Matrix a, Matrix b);
 
+/* The products of its rows with each other, fetched. Only for F64. */
+double *matrix_gram(Algebra *algebra, Matrix matrix);
+
+/* NaN unless every element is finite. */
+double matrix_squares(Algebra *algebra, Matrix matrix);
+
 /* Waits for the matrix, and returns its elements as stored, or NULL after a failure. */
-double *matrix_fetch(Algebra *algebra, Matrix matrix);
+void *matrix_fetch(Algebra *algebra, Matrix matrix);
+
+/* The same for one that is about to be filled; and then with zeros. */
+void *matrix_blank(Algebra *algebra, Matrix matrix);
+void *matrix_zeroed(Algebra *algebra, Matrix matrix);
 
 /* Where an element is among the fetched ones. */
 static inline size_t matrix_index(Matrix matrix, size_t row, size_t column)

@@ -7,6 +7,8 @@
 #include "compute/avx2.h"
 
 #include <cpuid.h>
+#include <float.h>
+#include <math.h>
 
 VECTOR static ALWAYS_INLINE bool combine_run(const Combine *step, size_t first)
 {
@@ -78,17 +80,36 @@ VECTOR static size_t combine_finite(const Combine *step, size_t first)
     return combine_runs(*step, first);
 }
 
-/* The cast that feeds matrix products. */
+/* The casts into and out of products in F64. */
 VECTOR static size_t widen_finite(Combine step, size_t first)
 {
+    __m256d weight = _mm256_set1_pd(step.weight[0]);
     for (; first + RUN <= step.count; first += RUN) {
         __m256i peak = _mm256_setzero_si256();
         for (size_t i = first; i < first + RUN; i += LANES) {
             __m256 value = load(step.in[0], i);
             peak = track_peak(peak, value);
-            _mm256_storeu_pd((double *)step.out.data + i, _mm256_cvtps_pd(_mm256_castps256_ps128(value)));
+            _mm256_storeu_pd((double *)step.out.data + i,
+                             weight * _mm256_cvtps_pd(_mm256_castps256_ps128(value)));
             _mm256_storeu_pd((double *)step.out.data + i + 4,
-                             _mm256_cvtps_pd(_mm256_extractf128_ps(value, 1)));
+                             weight * _mm256_cvtps_pd(_mm256_extractf128_ps(value, 1)));
+        }
+        if (!stays_finite(peak, DTYPE_F32))
+            break;
+    }
+    return first;
+}
+
+VECTOR static size_t narrow_finite(Combine step, size_t first)
+{
+    __m256d weight = _mm256_set1_pd(step.weight[0]);
+    for (const double *in = step.in[0].data; first + RUN <= step.count; first += RUN) {
+        __m256i peak = _mm256_setzero_si256();
+        for (size_t i = first; i < first + RUN; i += LANES) {
+            __m256 value = _mm256_set_m128(_mm256_cvtpd_ps(weight * _mm256_loadu_pd(in + i + 4)),
+                                           _mm256_cvtpd_ps(weight * _mm256_loadu_pd(in + i)));
+            peak = track_peak(peak, value);
+            _mm256_storeu_ps((float *)step.out.data + i, value);
         }
         if (!stays_finite(peak, DTYPE_F32))
             break;
@@ -98,9 +119,11 @@ VECTOR static size_t widen_finite(Combine step, size_t first)
 
 static void combine(const Combine *step, size_t first, Tally *tally)
 {
-    bool wide = combine_is_wide(step);
-    if (wide && step->terms == 1 && step->weight[0] == 1 && step->in[0].dtype != DTYPE_F64)
+    bool wide = combine_is_wide(step), cast = wide && step->terms == 1;
+    if (cast && step->in[0].dtype != DTYPE_F64 && fabs(step->weight[0]) <= FLT_MAX)
         first = widen_finite(*step, first);
+    else if (cast && step->out.dtype == DTYPE_F32)
+        first = narrow_finite(*step, first);
     for (Combine rest = *step; first < step->count; first = rest.count) {
         first = wide ? first : combine_finite(step, first);
         rest.count = wide ? step->count : LESSER(first + RUN, step->count);

@@ -16,7 +16,9 @@ static void open_library(void)
         if (library && library_find(library, "sgemm_", &blas.sgemm) &&
             library_find(library, "dgemm_", &blas.dgemm) && library_find(library, "dsyrk_", &blas.dsyrk) &&
             library_find(library, "dpstrf_", &blas.dpstrf) &&
-            library_find(library, "dsygst_", &blas.dsygst) && library_find(library, "dsyev_", &blas.dsyev))
+            library_find(library, "dsygst_", &blas.dsygst) && library_find(library, "dsyev_", &blas.dsyev) &&
+            library_find(library, "dsyevd_", &blas.dsyevd) && library_find(library, "dtrmm_", &blas.dtrmm) &&
+            library_find(library, "dtrsm_", &blas.dtrsm))
             blas.library = names[i];
     }
 }

@@ -6,6 +6,10 @@
 #include <stddef.h>
 
 /* Fortran's interface: matrices by columns, everything by address, and each string's length at the end. */
+typedef void Triangular(const char *side, const char *triangle, const char *transpose, const char *diagonal,
+                        const int *m, const int *n, const double *alpha, const double *a, const int *lda,
+                        double *b, const int *ldb, size_t, size_t, size_t, size_t);
+
 typedef struct {
     const char *library;
     void (*dgemm)(const char *transpose_a, const char *transpose_b, const int *m, const int *n, const int *k,
@@ -23,6 +27,10 @@ typedef struct {
                    const double *b, const int *ldb, int *info, size_t);
     void (*dsyev)(const char *job, const char *triangle, const int *n, double *a, const int *lda,
                   double *values, double *work, const int *work_size, int *info, size_t, size_t);
+    void (*dsyevd)(const char *job, const char *triangle, const int *n, double *a, const int *lda,
+                   double *values, double *work, const int *work_size, int *integer_work,
+                   const int *integer_work_size, int *info, size_t, size_t);
+    Triangular *dtrmm, *dtrsm;
 } Blas;
 
 /* Its routines run on the calling thread, and many threads may call them. */

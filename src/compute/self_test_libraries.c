@@ -8,24 +8,28 @@
 #include <math.h>
 
 /* Small whole numbers, whose products are exact in any order. */
-static Matrix random_matrix(Algebra *algebra, size_t rows, size_t columns, bool transposed)
+static Matrix random_matrix(Algebra *algebra, Dtype dtype, size_t rows, size_t columns, bool transposed)
 {
-    Matrix matrix = matrix_new(algebra, transposed ? columns : rows, transposed ? rows : columns);
-    double *values = matrix_fetch(algebra, matrix);
+    Matrix matrix = matrix_new(algebra, DTYPE_F64, transposed ? columns : rows, transposed ? rows : columns);
+    double *values = matrix_blank(algebra, matrix);
     for (size_t i = 0; values && i < rows * columns; i++)
         values[i] = (double)(random_bits(columns, i) % 100);
     matrix_send(algebra, matrix);
-    return transposed ? matrix_transposed(matrix) : matrix;
+    return matrix_as(algebra, dtype, transposed ? matrix_transposed(matrix) : matrix);
 }
 
-/* Bits 0 and 1 of the form transpose the operands, and bit 2 multiplies the first by its own transpose. */
+/* Bits 0 and 1 of the form transpose the operands, bit 2 multiplies the first by its own transpose,
+ * and bit 3 works in F32. */
 static const double *trial_product(Algebra *algebra, int form, size_t *count)
 {
     algebra_reset(algebra);
-    Matrix a = matrix_rows(random_matrix(algebra, 41, 67, form & 1), 3, 37);
-    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, 67, 29, form & 2);
+    Dtype dtype = form & 8 ? DTYPE_F32 : DTYPE_F64;
+    Matrix a = matrix_rows(random_matrix(algebra, dtype, 41, 67, form & 1), 3, 37);
+    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, dtype, 67, 29, form & 2);
     *count = a.rows * b.columns;
-    return matrix_fetch(algebra, matrix_multiply(algebra, a, b));
+    Matrix product = matrix_multiply(algebra, a, b);
+    matrix_multiply_into(algebra, product, a, b, true);
+    return matrix_fetch(algebra, matrix_as(algebra, DTYPE_F64, product));
 }
 
 bool self_test_products(const Device *device, Error *error)
@@ -34,7 +38,7 @@ bool self_test_products(const Device *device, Error *error)
     algebra_open(&tested, device);
     algebra_open(&reference, &(Device){.backend = &portable_backend});
     bool ok = true;
-    for (int form = 0; ok && form < 6; form++) {
+    for (int form = 0; ok && form < 12; form++) {
         size_t count;
         const double *got = trial_product(&tested, form, &count),
                      *wanted = trial_product(&reference, form, &count);

@@ -12,3 +12,11 @@ bool spectrum_of_matrix(double *gram, size_t n, double *values, Error *error);
 
 /* The same for the product LR, from L'L and RR'. */
 bool spectrum_of_product(double *left, double *right, size_t n, double *values, Error *error);
+
+/* Also finds the singular vectors. Row i of `left` then mixes L's columns into the ith left vector times its
+ * value, and row i of `right` mixes R's rows into the ith right vector. What is mere rounding becomes 0. */
+bool spectrum_with_vectors(double *left, double *right, size_t n, double *values, Error *error);
+
+/* From M'M, which is overwritten: the first `rank` rows of `mixes` make an orthonormal basis of M's columns.
+ */
+bool spectrum_basis(double *gram, size_t n, double *mixes, size_t *rank, Error *error);

@@ -4,9 +4,11 @@
 #include "base/text.h"
 #include "format/fingerprint.h"
 #include "format/model_files.h"
+#include "model/model.h"
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 static bool has_content(const char *path, Wanted wanted)
 {
@@ -104,6 +106,58 @@ const char *finder_find(Finder *finder, Wanted wanted, Error *error)
               wanted.name);
     lines_add(finder->lenient ? finder->warnings : NULL, "%.200s is not found", wanted.name);
     return finder->lenient ? "" : NULL;
+}
+
+static bool answers_to(const char *path, const char *name)
+{
+    const char *end = path + strlen(path), *stem_end = path_extension(path);
+    size_t length = strlen(name);
+    for (int bare = 0; bare < 2; bare++, end = stem_end)
+        if ((size_t)(end - path) >= length && strncasecmp(end - length, name, length) == 0 &&
+            (end - length == path || *(end - length - 1) == '/'))
+            return true;
+    return false;
+}
+
+static bool are_copies(const char *path, const char *other)
+{
+    TensorFile file;
+    Fingerprint fingerprint;
+    Error ignored;
+    if (!tensor_file_open(&file, path, &ignored))
+        return false;
+    bool same = fingerprint_file(&file, &fingerprint, &ignored) &&
+                has_content(other, (Wanted){"", file.size, fingerprint.text});
+    tensor_file_close(&file);
+    return same;
+}
+
+const char *finder_find_lora(Finder *finder, const char *name, Error *error)
+{
+    char *beside = path_folder(finder->recipe_path);
+    list_files(finder, beside ? beside : ".");
+    free(beside);
+    const char *found = NULL, *other_kind = NULL;
+    for (size_t i = 0; i < finder->files.count; i++) {
+        const char *path = finder->files.items[i];
+        if (!answers_to(path, name) || (found && are_copies(found, path)))
+            continue;
+        if (!file_is_lora(path)) {
+            other_kind = path; /* opening it will say what it is */
+        } else if (found) {
+            error_set(error, ERROR_FAILED, "two LoRAs are called %.200s: %s and %s; give the path of one",
+                      name, found, path);
+            return NULL;
+        } else {
+            found = path;
+        }
+    }
+    if (!found && !other_kind)
+        error_set(error, ERROR_FAILED,
+                  "no LoRA called %.200s is beside the model, here or in the model folders; `sdbench "
+                  "settings add-folder DIR` adds one",
+                  name);
+    return found ? found : other_kind;
 }
 
 void finder_free(Finder *finder)

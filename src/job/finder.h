@@ -27,4 +27,7 @@ typedef struct {
 /* The file with that content under any name, or else with a warning one of that name. It lives as long as the
  * finder. */
 const char *finder_find(Finder *finder, Wanted wanted, Error *error);
+/* The one LoRA of that name, with or without its extension and in any letter case. */
+const char *finder_find_lora(Finder *finder, const char *name, Error *error);
+
 void finder_free(Finder *finder);

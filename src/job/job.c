@@ -53,15 +53,40 @@ static OutputPolicy policy_of(const Settings *settings)
                           .sync = !settings_given(settings, "no-sync")};
 }
 
-static bool analyse(Job *job, Analysis *analysis, const Device *device, Error *error)
+static Workplace workplace_of(Job *job, Plan *plan, size_t sink)
 {
-    if (!analysis || analysis->done)
-        return true;
-    job->state = JOB_ANALYSING;
-    if (!(analysis->done = analysis->run(analysis, device, job->threads, &job->progress, error)))
-        return false;
-    lines_extend(&job->summary, &analysis->notes);
-    lines_extend(&job->warnings, &analysis->warnings);
+    return (Workplace){&plan->stream, sink,          &plan->blocks, &job->attempts[job->attempt],
+                       job->threads,  &job->progress};
+}
+
+/* Those of the outputs come after the one that they share. */
+static Analysis *analysis_at(const Plan *plan, size_t index)
+{
+    return index ? plan->stream.sinks[index - 1].analysis : plan->analysis;
+}
+
+static bool analyse(Job *job, Plan *plan, Error *error)
+{
+    for (size_t i = 0; i <= plan->stream.sink_count; i++) {
+        Analysis *analysis = analysis_at(plan, i);
+        if (!analysis || !analysis->run || analysis->done)
+            continue;
+        job->state = JOB_ANALYSING;
+        Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
+        analysis->done = analysis->run(analysis, &place, error) &&
+                         (!analysis->reshapes || job_lay_out_again(&job->recipe, plan, place.sink, error));
+        if (!analysis->done)
+            return false;
+    }
+    return true;
+}
+
+static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
+{
+    for (Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + plan->stream.sink_count; sink++)
+        if (!sink->output.path &&
+            !output_open(&sink->output, sink->path, sink->layout.file_size, policy, error))
+            return false;
     return true;
 }
 
@@ -72,7 +97,7 @@ static bool write_on(Job *job, Plan *plan, const Device *device, Error *error)
     job->threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
     if ((plan->needs & NEEDS_PRODUCTS && !self_test_products(device, error)) ||
         (plan->needs & NEEDS_TRANSFORMS && !self_test_transforms(device, error)) ||
-        !analyse(job, plan->analysis, device, error))
+        !analyse(job, plan, error) || !open_outputs(plan, policy_of(&job->recipe.settings), error))
         return false;
     job->progress.done = 0;
     job->writing_since = clock_seconds();
@@ -137,14 +162,25 @@ static void warn_of_non_finite(Job *job, const Sink *sink)
     tally_add(&job->tally, &total);
 }
 
-static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
+/* What an output's analysis found goes with that output. */
+static bool report(Job *job, Plan *plan, bool written)
 {
-    bool ok = !plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error);
-    for (size_t i = 0; ok && i < plan->stream.sink_count; i++) {
-        Sink *sink = &plan->stream.sinks[i];
-        ok = output_open(&sink->output, sink->path, sink->layout.file_size, policy, error);
+    plan_report_brief(plan, &job->summary);
+    job->report = plan_report_json(&job->recipe, plan);
+    for (size_t i = 0; written && job->report && i <= plan->stream.sink_count; i++) {
+        Analysis *analysis = analysis_at(plan, i);
+        if (!analysis)
+            continue;
+        Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
+        cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
+        if (analysis->conclude && !analysis->conclude(analysis, &place, findings))
+            return false;
+        if (i && plan->stream.sink_count > 1 && analysis->notes.count)
+            lines_add(&job->summary, "%-8s %s", "in", plan->stream.sinks[place.sink].path);
+        lines_extend(&job->summary, &analysis->notes);
+        lines_extend_unique(&job->warnings, &analysis->warnings);
     }
-    return ok;
+    return job->report != NULL;
 }
 
 static bool check_overflow(const Plan *plan, Error *error)
@@ -242,15 +278,16 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     lines_extend(&job->plan_warnings, &plan->warnings);
     lines_extend(&job->warnings, &plan->warnings);
     lines_extend(&job->pruned, &plan->pruned);
-    plan_report_brief(plan, &job->summary);
-    if (!(job->report = plan_report_json(&job->recipe, plan)))
-        return fail_memory(error);
-    OutputPolicy policy = policy_of(&job->recipe.settings);
-    if (open_outputs(plan, policy, error) && write_somewhere(job, plan, error) &&
-        check_overflow(plan, error) && commit(job, plan, policy, error))
+    bool written = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
+                   write_somewhere(job, plan, error) && check_overflow(plan, error);
+    bool reported = report(job, plan, written);
+    if (written && (reported || fail_memory(error)) &&
+        commit(job, plan, policy_of(&job->recipe.settings), error))
         return true;
-    for (size_t i = 0; i < plan->stream.sink_count; i++)
+    for (size_t i = 0; i < plan->stream.sink_count; i++) {
         output_close(&plan->stream.sinks[i].output);
+        analysis_free(plan->stream.sinks[i].analysis); /* which may have a file in the folder */
+    }
     if (plan->folders_made)
         path_remove_folders(plan->new_folder, plan->folders_made);
     return false;

@@ -18,6 +18,9 @@ static const struct {
     [FATE_LEFT_OUT] = {"left_out", "left out"},
     [FATE_PRUNED] = {"pruned", "pruned"},
     [FATE_COPIED] = {"copied", "copied"},
+    [FATE_PATCHED] = {"patched", "changed by LoRAs"},
+    [FATE_COMPUTED] = {"computed", "computed"},
+
 };
 
 void plan_report_counts(const Plan *plan, char *text, size_t size)
@@ -36,10 +39,11 @@ static void report_inputs(const Plan *plan, Lines *lines)
     for (size_t i = 0; i < plan->input_count; i++) {
         const Model *model = plan->inputs[i].model;
         char letter[] = {(char)('A' + i), '\0'};
+        bool lettered = plan->input_count > 1 && !model->lora;
         lines_add(lines, "%-8s %s (%s %s, %s)",
-                  plan->inputs[i].option  ? plan->inputs[i].option
-                  : plan->input_count > 1 ? letter
-                                          : "input",
+                  plan->inputs[i].option ? plan->inputs[i].option
+                  : lettered             ? letter
+                                         : "input",
                   model->file.path, family_label(family_first(model->families)),
                   dtype_name(model_main_dtype(model)),
                   format_size(tensor_file_total_size(&model->file)).text);
@@ -81,7 +85,8 @@ static void report_settings(const Recipe *recipe, Lines *lines)
         if (!(option->flags & OPTION_STORED) || option->type == OPTION_WEIGHTS)
             continue;
         const char *text;
-        if (option->type == OPTION_NUMBER)
+        if (option->type == OPTION_NUMBER && !(option->flags & OPTION_REPEATED) &&
+            settings_text(settings, option->name))
             lines_add(lines, "%-8s %s", option->name, settings_text(settings, option->name));
         else if (option->type == OPTION_CHOICE)
             lines_add(lines, "%-8s %s: %s", option->name, settings_text(settings, option->name),
@@ -96,7 +101,7 @@ static void report_weights(const Plan *plan, Lines *lines)
 {
     char row[256] = "block   ";
     for (size_t w = 0; w < plan->weights_count; w++)
-        append(row, sizeof row, " %-10s", plan->weights[w].option);
+        append(row, sizeof row, " %-10s", plan_weights_name(&plan->weights[w]).text);
     lines_add(lines, "%s", "");
     lines_add(lines, "%s tensors  values%s", row,
               plan->stream.sinks[0].label ? "  (of the first output)" : "");
@@ -168,7 +173,9 @@ cJSON *plan_report_json(const Recipe *recipe, const Plan *plan)
               json_put(json, "tensors", fates_to_json(plan)) &&
               json_put(json, "pruned", json_from_lines(&plan->pruned));
     for (size_t i = 0; ok && i < plan->weights_count; i++)
-        ok = json_put(json, plan->weights[i].option,
+        ok = json_put(json, plan_weights_name(&plan->weights[i]).text,
                       recipe_weights_to_json(&plan->blocks, plan->weights[i].values));
+    for (const cJSON *item = plan->details ? plan->details->child : NULL; ok && item; item = item->next)
+        ok = json_put(json, item->string, cJSON_Duplicate(item, true));
     return json_finish(json, ok);
 }

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "format/metadata.h"
 #include "format/torch/torch.h"
+#include "job/stacking.h"
 #include "job/sweep.h"
 #include "stream/fuse.h"
 
@@ -63,7 +64,7 @@ static bool lay_out_sink(Plan *plan, Sink *sink, Error *error)
             break;
         }
     }
-    bool wrapped = ends_with_any_case(sink->path, CHECKPOINT_EXTENSION) && !plan->inputs[0].model->lora;
+    bool wrapped = ends_with_any_case(sink->path, CHECKPOINT_EXTENSION) && !sink->is_lora;
     return torch_lay_out(sink->tensors, sink->count, sink->metadata, wrapped, arena, &sink->layout, error);
 }
 
@@ -83,6 +84,15 @@ static bool lay_out(const Recipe *recipe, Plan *plan, Error *error)
     }
     free(text);
     return ok;
+}
+
+bool job_lay_out_again(const Recipe *recipe, Plan *plan, size_t index, Error *error)
+{
+    Sink *sink = &plan->stream.sinks[index];
+    const char *stored = cJSON_GetStringValue(json_get(sink->metadata, RECIPE_METADATA_KEY));
+    const char *text = arena_printf(&plan->stream.arena, "%s", stored ? stored : "");
+    return ((text && edit_metadata(sink, &recipe->settings, text)) || fail_memory(error)) &&
+           lay_out_sink(plan, sink, error);
 }
 
 /* An input may be replaced, but the rest of a sharded one would be left in ruins. */
@@ -137,6 +147,8 @@ static bool absorb(Plan *plan, Plan *part, const char *label, Error *error)
         plan->weights = part->weights;
         plan->weights_count = part->weights_count;
         part->weights = NULL;
+        plan->details = part->details;
+        part->details = NULL;
     }
     plan->needs |= part->needs;
     lines_extend_unique(&plan->warnings, &part->warnings);
@@ -166,11 +178,16 @@ static bool plan_sweep(const Recipe *recipe, Plan *plan, Error *error)
     return ok && stream_fuse(&plan->stream, error);
 }
 
-bool job_prepare(const Recipe *recipe, Plan *plan, Error *error)
+bool job_prepare(const Recipe *given, Plan *plan, Error *error)
 {
     *plan = (Plan){0};
-    return check_usage(recipe, error) &&
-           (settings_given(&recipe->settings, "sweep") ? plan_sweep : plan_one)(recipe, plan, error) &&
-           note_new_folder(&recipe->settings, plan, error) &&
-           check_outputs(plan, settings_given(&recipe->settings, "force"), error);
+    Recipe recipe = recipe_for(given->operation);
+    const Settings *settings = &recipe.settings;
+    bool ok = check_usage(given, error) && settings_copy(&recipe.settings, &given->settings, error) &&
+              stacking_settle(&recipe, &plan->warnings, error) &&
+              (settings_given(settings, "sweep") ? plan_sweep : plan_one)(&recipe, plan, error) &&
+              note_new_folder(settings, plan, error) &&
+              check_outputs(plan, settings_given(settings, "force"), error);
+    settings_free(&recipe.settings);
+    return ok;
 }

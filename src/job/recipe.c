@@ -47,13 +47,24 @@ static cJSON *describe_input(const TensorFile *file, const Fingerprint *fingerpr
                                  json_put(json, "fingerprint", cJSON_CreateString(fingerprint->text)));
 }
 
-static bool put_repeated(cJSON *options, const Settings *settings, const char *name)
+/* A stack's options are left out where there is none, and its files are among the plan's inputs. */
+static bool put_repeated(cJSON *options, const Option *option, const Settings *settings, const Plan *plan)
 {
+    if (option->type != OPTION_TEXT && !settings_given(settings, option->name))
+        return true;
     cJSON *list = cJSON_CreateArray();
-    bool ok = json_put(options, name, list);
+    bool ok = json_put(options, option->name, list);
+    for (size_t i = 0; ok && i < plan->weights_count; i++)
+        if (strcmp(plan->weights[i].option, option->name) == 0)
+            ok = json_push(list, recipe_weights_to_json(&plan->blocks, plan->weights[i].values));
+    bool literal = option->type != OPTION_WEIGHTS && option->type != OPTION_MODEL;
     const char *text;
-    for (size_t i = 0; ok && (text = settings_nth(settings, name, i)); i++)
-        ok = json_push(list, cJSON_CreateString(text));
+    for (size_t i = 0; ok && literal && (text = settings_nth(settings, option->name, i)); i++) {
+        double number;
+        ok = json_push(list, option->type == OPTION_NUMBER && parse_number(text, &number)
+                                 ? json_exact_number(number)
+                                 : cJSON_CreateString(text));
+    }
     return ok;
 }
 
@@ -62,7 +73,9 @@ static bool put_option(cJSON *options, const Option *option, const Settings *set
 {
     const char *name = option->name;
     if (option->flags & OPTION_REPEATED)
-        return put_repeated(options, settings, name);
+        return put_repeated(options, option, settings, plan);
+    if (option->type != OPTION_FLAG && !settings_text(settings, name))
+        return true;
     switch (option->type) {
     case OPTION_FLAG:
         return json_put(options, name, cJSON_CreateBool(settings_given(settings, name)));
@@ -84,8 +97,7 @@ static bool put_option(cJSON *options, const Option *option, const Settings *set
     case OPTION_TEXT:
         break;
     }
-    const char *text = settings_text(settings, name);
-    return !text || json_put(options, name, cJSON_CreateString(text));
+    return json_put(options, name, cJSON_CreateString(settings_text(settings, name)));
 }
 
 static bool fill(cJSON *json, const Recipe *recipe, const Plan *plan, Error *error)
@@ -105,7 +117,8 @@ static bool fill(cJSON *json, const Recipe *recipe, const Plan *plan, Error *err
         if (!fingerprint_file(&input->model->file, &fingerprint, error))
             return false;
         cJSON *description = describe_input(&input->model->file, &fingerprint);
-        ok = input->option ? json_put(options, input->option, description) : json_push(inputs, description);
+        cJSON *list = input->option ? cJSON_GetObjectItemCaseSensitive(options, input->option) : inputs;
+        ok = list ? json_push(list, description) : json_put(options, input->option, description);
     }
     return ok || fail_memory(error);
 }

@@ -32,19 +32,19 @@ static const char *find_input(const cJSON *input, Finder *finder, Error *error)
 }
 
 /* A map becomes "BASE=0,IN00=1" and a list "0,1". */
-static bool set_weights(Settings *settings, const cJSON *weights, Error *error)
+static bool set_weights(Settings *settings, const char *name, const cJSON *weights, Error *error)
 {
     char text[MAX_BLOCKS * 48] = "";
     if (cJSON_GetArraySize(weights) > MAX_BLOCKS)
-        return fail(error, "%s has over %d weights", weights->string, MAX_BLOCKS);
+        return fail(error, "%s has over %d weights", name, MAX_BLOCKS);
     for (const cJSON *item = weights->child; item; item = item->next) {
         if (!cJSON_IsNumber(item))
-            return fail(error, "%s: the weight %.16s is not a JSON number, which has no quotes",
-                        weights->string, item->string ? item->string : "in its list");
+            return fail(error, "%s: the weight %.16s is not a JSON number, which has no quotes", name,
+                        item->string ? item->string : "in its list");
         append(text, sizeof text, "%s%.16s%s%s", *text ? "," : "", item->string ? item->string : "",
                item->string ? "=" : "", format_exact(item->valuedouble).text);
     }
-    return settings_set(settings, weights->string, text, error);
+    return settings_set(settings, name, text, error);
 }
 
 static bool set_value(Settings *settings, const Option *option, const cJSON *value, Error *error)
@@ -60,6 +60,18 @@ static bool set_value(Settings *settings, const Option *option, const cJSON *val
                                                 error);
 }
 
+static bool read_value(const cJSON *item, const Option *option, Finder *finder, Settings *settings,
+                       Error *error)
+{
+    if (option->type == OPTION_WEIGHTS && (cJSON_IsObject(item) || cJSON_IsArray(item)))
+        return set_weights(settings, option->name, item, error);
+    if (option->type != OPTION_MODEL ||
+        (cJSON_IsString(item) && option_find_choice(option, item->valuestring)))
+        return set_value(settings, option, item, error);
+    const char *path = find_input(item, finder, error);
+    return path && (!*path || settings_set(settings, option->name, path, error));
+}
+
 static bool read_option(const cJSON *item, Finder *finder, Settings *settings, Error *error)
 {
     const Option *option = option_find(settings->tables, item->string);
@@ -72,17 +84,10 @@ static bool read_option(const cJSON *item, Finder *finder, Settings *settings, E
     }
     if (settings_given(settings, option->name))
         return fail(error, "%s is given twice", option->name);
-    if (option->type == OPTION_WEIGHTS && (cJSON_IsObject(item) || cJSON_IsArray(item)))
-        return set_weights(settings, item, error);
-    if (option->type == OPTION_MODEL &&
-        !(cJSON_IsString(item) && option_find_choice(option, item->valuestring))) {
-        const char *path = find_input(item, finder, error);
-        return path && (!*path || settings_set(settings, option->name, path, error));
-    }
     if (!(option->flags & OPTION_REPEATED) || !cJSON_IsArray(item))
-        return cJSON_IsNull(item) || set_value(settings, option, item, error);
+        return cJSON_IsNull(item) || read_value(item, option, finder, settings, error);
     for (const cJSON *value = item->child; value; value = value->next)
-        if (!set_value(settings, option, value, error))
+        if (!read_value(value, option, finder, settings, error))
             return false;
     return true;
 }

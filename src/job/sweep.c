@@ -13,6 +13,7 @@ typedef struct {
     Sweep *sweep;
     const char *values[MAX_SWEEP];
     size_t value_count;
+    size_t index; /* among the values of a repeated option */
 } Expander;
 
 static bool refuse_size(Error *error)
@@ -97,14 +98,14 @@ static bool add_variant(const Expander *expander, const char *option, const char
     variant->operation = expander->recipe->operation;
     bool ok = settings_copy(&variant->settings, &expander->recipe->settings, error);
     settings_unset(&variant->settings, "sweep");
-    return ok && settings_set(&variant->settings, option, value, error) &&
+    return ok && settings_set_nth(&variant->settings, option, expander->index, value, error) &&
            settings_set(&variant->settings, "output", output, error);
 }
 
 static bool is_sweepable(const Option *option)
 {
-    return option->flags & OPTION_STORED && !(option->flags & OPTION_REPEATED) &&
-           option->type != OPTION_FLAG && option->type != OPTION_TEXT;
+    return option->flags & OPTION_STORED && option->type != OPTION_FLAG && option->type != OPTION_TEXT &&
+           !(option->flags & OPTION_REPEATED && option->type == OPTION_MODEL);
 }
 
 static bool refuse_name(const Expander *expander, const char *name, const Blocks *blocks, Error *error)
@@ -112,7 +113,8 @@ static bool refuse_name(const Expander *expander, const char *name, const Blocks
     error_set(error, ERROR_USAGE, "\"%.40s\" cannot be swept; these can:", name);
     const Option *option;
     for (size_t i = 0; (option = option_at(expander->recipe->settings.tables, i)); i++)
-        if (is_sweepable(option))
+        if (is_sweepable(option) &&
+            (!(option->flags & OPTION_REPEATED) || settings_given(&expander->recipe->settings, option->name)))
             append(error->message, sizeof error->message, " %s,", option->name);
     append(error->message, sizeof error->message, " the blocks ");
     blocks_describe(blocks, error->message, sizeof error->message);
@@ -148,14 +150,16 @@ static bool vary_blocks(const Expander *expander, const Plan *probe, const PlanW
 }
 
 /* "IN04" is of the first weights that the operation has, and "beta:IN04" of those named. */
-static bool sweep_blocks(const Expander *expander, Plan *plan, char *name, Error *error)
+static bool sweep_blocks(Expander *expander, Plan *plan, char *name, Error *error)
 {
     const char *option = strchr(name, ':') ? trim(strsep(&name, ":")) : NULL;
     Plan probe = {.lender = plan};
     bool ok = expander->recipe->operation->plan(&expander->recipe->settings, &probe, error);
     size_t index = 0;
-    while (option && index < probe.weights_count && strcmp(probe.weights[index].option, option) != 0)
+    while (option && index < probe.weights_count &&
+           strcmp(plan_weights_name(&probe.weights[index]).text, option) != 0)
         index++;
+    expander->index = index < probe.weights_count ? probe.weights[index].index : 0;
     ok = ok &&
          (index < probe.weights_count ||
           fail_usage(error, "this job has no block weights named %.40s", option ? option : name)) &&
@@ -163,6 +167,23 @@ static bool sweep_blocks(const Expander *expander, Plan *plan, char *name, Error
     lines_extend_unique(&plan->warnings, &probe.warnings);
     plan_free(&probe);
     return ok;
+}
+
+/* "strength2" is the second LoRA's. */
+static const Option *find_swept(Expander *expander, const char *name)
+{
+    const Settings *settings = &expander->recipe->settings;
+    const Option *option;
+    for (size_t i = 0; (option = option_at(settings->tables, i)); i++) {
+        const char *number = is_sweepable(option) ? after_prefix(name, option->name) : NULL;
+        if (!number || number[strspn(number, "0123456789")])
+            continue;
+        expander->index = *number ? strtoul(number, NULL, 10) - 1 : 0;
+        if (option->flags & OPTION_REPEATED ? expander->index < settings_count(settings, "strength")
+                                            : !*number)
+            break;
+    }
+    return option;
 }
 
 static bool expand(Expander *expander, Plan *plan, Error *error)
@@ -181,11 +202,11 @@ static bool expand(Expander *expander, Plan *plan, Error *error)
     char *name = trim(strsep(&values, "="));
     if (!read_values(expander, values, error))
         return false;
-    const Option *option = option_find(settings->tables, name);
-    if (!option || !is_sweepable(option))
+    const Option *option = find_swept(expander, name);
+    if (!option)
         return sweep_blocks(expander, plan, name, error);
     for (size_t i = 0; i < expander->value_count; i++)
-        if (!add_variant(expander, name, expander->values[i], expander->values[i], error))
+        if (!add_variant(expander, option->name, expander->values[i], expander->values[i], error))
             return false;
     return true;
 }

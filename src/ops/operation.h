@@ -8,13 +8,16 @@ typedef struct {
     const char *name, *summary;
     const char *operands; /* as the usage line shows them */
     size_t min_operands, max_operands;
+    size_t first_lora; /* the operand, counted from 1, with which a stack of LoRAs starts; or 0 */
     const Option *const *tables;
 
     /* Reads headers only, writes nothing, and makes every refusal that it can. */
     bool (*plan)(const Settings *settings, Plan *plan, Error *error);
 } Operation;
 
-extern const Operation merge_operation, convert_operation, rescale_operation, demo_operation;
+extern const Operation merge_operation, convert_operation, rescale_operation, apply_operation,
+    lora_merge_operation, resize_operation, extract_operation, lora_convert_operation, normalize_operation,
+    demo_operation;
 
 /* Ends with NULL. */
 extern const Operation *const operations[];

@@ -48,15 +48,21 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
 const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
                                    Error *error)
 {
+    return plan_resolve_nth_weights(plan, settings, option, 0, &plan->blocks, use, error);
+}
+
+const double *plan_resolve_nth_weights(Plan *plan, const Settings *settings, const char *option, size_t index,
+                                       const Blocks *blocks, WeightUse use, Error *error)
+{
     double *values = arena_alloc(&plan->stream.arena, (size_t)plan->blocks.count, sizeof *values);
     Presets presets;
     if (!(values && ARRAY_GROW(plan->weights, plan->weights_count) ? presets_load(&presets, error)
                                                                    : fail_memory(error)))
         return NULL;
-    plan->weights[plan->weights_count++] = (PlanWeights){option, values};
+    plan->weights[plan->weights_count++] = (PlanWeights){option, values, index};
     Lines warnings = {0};
-    WeightContext context = {.blocks = &plan->blocks, .presets = &presets, .use = use, .warnings = &warnings};
-    bool ok = weights_parse(settings_text(settings, option), &context, values, error) ||
+    WeightContext context = {.blocks = blocks, .presets = &presets, .use = use, .warnings = &warnings};
+    bool ok = weights_parse(settings_nth_or_fallback(settings, option, index), &context, values, error) ||
               fail_within(error, "--%s", option);
     for (int i = 0; ok && i < plan->blocks.count; i++) {
         if (fabs(values[i]) >= SUSPICIOUS_WEIGHT) {
@@ -70,6 +76,20 @@ const double *plan_resolve_weights(Plan *plan, const Settings *settings, const c
     lines_free(&warnings);
     presets_free(&presets);
     return ok ? values : NULL;
+}
+
+Label plan_weights_name(const PlanWeights *weights)
+{
+    Label name = {""};
+    append(name.text, sizeof name.text, "%s%.0zu", weights->option, weights->index ? weights->index + 1 : 0);
+    return name;
+}
+
+bool plan_add_detail(Plan *plan, const char *key, cJSON *item, Error *error)
+{
+    if (!plan->details)
+        plan->details = cJSON_CreateObject();
+    return json_put(plan->details, key, item) || fail_memory(error);
 }
 
 static bool already_there(const Companion *config)
@@ -128,10 +148,10 @@ void plan_free(Plan *plan)
     free(plan->weights);
     lines_free(&plan->pruned);
     lines_free(&plan->notes);
-    if (plan->analysis) {
-        lines_free(&plan->analysis->notes);
-        lines_free(&plan->analysis->warnings);
-    }
+    cJSON_Delete(plan->details);
+    analysis_free(plan->analysis);
+    for (size_t i = 0; i < plan->stream.sink_count; i++)
+        analysis_free(plan->stream.sinks[i].analysis);
     lines_free(&plan->warnings);
     for (size_t i = 0; i < plan->companion_count; i++) {
         free(plan->companions[i].path);

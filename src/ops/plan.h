@@ -1,8 +1,10 @@
 /* Everything that an operation decided from the headers: what to write, and what to tell the user. */
 #pragma once
 
+#include "base/text.h"
 #include "model/model.h"
 #include "model/weight_list.h"
+#include "ops/analysis.h"
 #include "ops/settings.h"
 #include "stream/write.h"
 
@@ -19,6 +21,8 @@ typedef enum {
     FATE_LEFT_OUT,
     FATE_PRUNED,
     FATE_COPIED,
+    FATE_PATCHED,
+    FATE_COMPUTED,
     FATE_COUNT,
 } Fate;
 
@@ -30,6 +34,7 @@ typedef struct {
 typedef struct {
     const char *option;
     const double *values; /* one per block */
+    size_t index;         /* among those of a repeated option */
 } PlanWeights;
 
 /* A small file that is written beside an output. */
@@ -37,14 +42,6 @@ typedef struct {
     char *path, *data;
     size_t size;
 } Companion;
-
-/* Work on the weights that must come before the write. It is the first member of a struct in the arena. */
-typedef struct Analysis {
-    bool (*run)(struct Analysis *analysis, const Device *device, unsigned threads, Progress *progress,
-                Error *error);
-    bool done;
-    Lines notes, warnings; /* what it found */
-} Analysis;
 
 /* What a job needs besides the usual kernels. A GPU is faster at each, even after its start-up. */
 enum {
@@ -64,7 +61,8 @@ typedef struct Plan {
     size_t fates[FATE_COUNT][PART_COUNT];
     Lines pruned, warnings;
     Lines notes;        /* more lines for the report, each after its label */
-    Analysis *analysis; /* may be NULL; a lender holds the one for all its plans */
+    cJSON *details;     /* more fields for its JSON; may be NULL */
+    Analysis *analysis; /* that all outputs share; may be NULL. A lender holds it for its plans */
     unsigned needs;
     Companion *companions;
     size_t companion_count;
@@ -81,6 +79,17 @@ const Model *plan_open_input(Plan *plan, const char *path, const char *option, E
 /* Resolves a weights option against the plan's blocks. */
 const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
                                    Error *error);
+
+/* The same for the nth of a repeated option. `blocks` are the plan's, but may
+ * count other tensors. */
+const double *plan_resolve_nth_weights(Plan *plan, const Settings *settings, const char *option, size_t index,
+                                       const Blocks *blocks, WeightUse use, Error *error);
+
+/* "blocks", then "blocks2". */
+Label plan_weights_name(const PlanWeights *weights);
+
+/* Takes over the item, which may be NULL from a failed allocation. */
+bool plan_add_detail(Plan *plan, const char *key, cJSON *item, Error *error);
 
 /* Takes over its path and data. One that lacks either, or is there already, is dropped. */
 void plan_add_companion(Plan *plan, Companion companion);

@@ -69,10 +69,42 @@ bool settings_given(const Settings *settings, const char *name)
     return settings_nth(settings, name, 0) != NULL;
 }
 
+const char *settings_nth_or_fallback(const Settings *settings, const char *name, size_t index)
+{
+    const char *text = settings_nth(settings, name, index);
+    return text ? text : option_find(settings->tables, name)->fallback;
+}
+
+size_t settings_count(const Settings *settings, const char *name)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < settings->count; i++)
+        count += strcmp(settings->items[i].option->name, name) == 0;
+    return count;
+}
+
+bool settings_set_nth(Settings *settings, const char *name, size_t index, const char *text, Error *error)
+{
+    const Option *option = option_find(settings->tables, name);
+    bool repeated = option && option->flags & OPTION_REPEATED;
+    while (repeated && settings_count(settings, name) < index)
+        if (!settings_set(settings, name, option->fallback, error))
+            return false;
+    if (!settings_set(settings, name, text, error))
+        return false;
+    for (Setting *old = settings->items; repeated && old + 1 < settings->items + settings->count; old++) {
+        if (old->option == option && index-- == 0) {
+            free(old->text);
+            old->text = settings->items[--settings->count].text;
+            break;
+        }
+    }
+    return true;
+}
+
 const char *settings_text(const Settings *settings, const char *name)
 {
-    const char *text = settings_nth(settings, name, 0);
-    return text ? text : option_find(settings->tables, name)->fallback;
+    return settings_nth_or_fallback(settings, name, 0);
 }
 
 int64_t settings_integer(const Settings *settings, const char *name)

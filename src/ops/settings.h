@@ -36,6 +36,11 @@ const Choice *settings_choice(const Settings *settings, const char *name);
 
 /* The nth value of a repeated option; NULL past the last. */
 const char *settings_nth(const Settings *settings, const char *name, size_t index);
+const char *settings_nth_or_fallback(const Settings *settings, const char *name, size_t index);
+size_t settings_count(const Settings *settings, const char *name);
+
+/* Any that are missing before it get the option's fallback. */
+bool settings_set_nth(Settings *settings, const char *name, size_t index, const char *text, Error *error);
 
 /* Call settings_free() on the copy whether or not this succeeds. */
 bool settings_copy(Settings *copy, const Settings *settings, Error *error);

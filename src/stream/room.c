@@ -45,6 +45,9 @@ bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error
     if (need.total > WHOLE_FLOWS_BUDGET && workspace->backend != &portable_backend) {
         if (!room->cpu_lane && !(room->cpu_lane = cpu_backend.lane_open(0, error)))
             return false;
+        if (!room->cpu_algebra.lane)
+            algebra_init(&room->cpu_algebra, &cpu_backend, room->cpu_lane);
+        workspace->algebra = &room->cpu_algebra;
         workspace->backend = &cpu_backend;
         workspace->lane = room->cpu_lane;
         need = need_of(workspace, flow);
@@ -67,6 +70,7 @@ bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error
 void room_close(Room *room)
 {
     vacate(room);
+    algebra_free(&room->cpu_algebra);
     cpu_backend.lane_close(room->cpu_lane);
     room->cpu_lane = NULL;
 }

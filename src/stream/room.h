@@ -12,6 +12,7 @@ typedef struct {
     const Backend *backend; /* whose memory this is */
     Lane *lane, *cpu_lane;
     Buffer buffer, scratch;
+    Algebra cpu_algebra;
 } Room;
 
 /* Waits for the budget, and points the workspace at enough memory for the flow. One that is over any budget

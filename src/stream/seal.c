@@ -16,6 +16,7 @@ enum {
 
 bool seal_request(Sink *sink, bool modelspec)
 {
+    sink->is_lora = true;
     if (format_of_output(sink->path) != FORMAT_SAFETENSORS)
         return true;
     sink->sealed = true;

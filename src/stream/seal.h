@@ -6,8 +6,8 @@
 
 #include <pthread.h>
 
-/* Asks for kohya's two hashes, and for ModelSpec's too if wanted, where the format has a place for them.
- * False when memory runs out. */
+/* Marks the output as a LoRA, and asks for kohya's two hashes, and for ModelSpec's too if wanted, where the
+ * format has a place for them. False when memory runs out. */
 bool seal_request(Sink *sink, bool modelspec);
 
 /* A zeroed Seal does nothing. */

@@ -81,6 +81,35 @@ Source source_from_file(const TensorFile *file, const Tensor *tensor, Window win
     return (Source){read_file, stream_unit(tensor->dtype), file, tensor, window, .reorder = NULL};
 }
 
+static bool read_multiplied(const Source *source, uint64_t first, size_t count, void *out, Error *error)
+{
+    const Multipliers *by = source->origin;
+    double stored[SCALED_PIECE];
+    size_t size = dtype_size(source->tensor->dtype);
+    for (size_t done = 0, piece; done < count; done += piece) {
+        piece = LESSER(count - done, SCALED_PIECE);
+        if (!tensor_read(by->file, source->tensor, (first + done) * size, stored, piece * size, error))
+            return false;
+        for (size_t at = 0, run; at < piece; at += run) {
+            uint64_t index = first + done + at;
+            run = LESSER(piece - at, by->run - index % by->run);
+            Combine step = {run, 1, .in = {{(char *)stored + at * size, source->tensor->dtype}},
+                            .out = {(char *)out + (done + at) * dtype_size(source->dtype), source->dtype},
+                            .weight = {by->values[index / by->run % by->count]}};
+            cpu_fastest_kernels()->combine(&step, 0, &(Tally){0});
+        }
+    }
+    return true;
+}
+
+Source source_multiplied(const Tensor *tensor, const Multipliers *multipliers)
+{
+    return (Source){.read = read_multiplied,
+                    .dtype = tensor->dtype == DTYPE_F64 ? DTYPE_F64 : DTYPE_F32,
+                    .origin = multipliers,
+                    .tensor = tensor};
+}
+
 static bool read_memory(const Source *source, uint64_t first, size_t count, void *out, Error *error)
 {
     (void)error;

@@ -31,6 +31,17 @@ Source source_from_file(const TensorFile *file, const Tensor *tensor, Window win
 /* For any dtype that dtype_decode() knows: those that are not computed on come as F64. */
 Source source_of_numbers(const TensorFile *file, const Tensor *tensor);
 
+/* Each value multiplies a run of a tensor's elements, in turn and then from the first again. They may be
+ * filled in after the plan is made. */
+typedef struct {
+    const TensorFile *file;
+    const double *values;
+    uint64_t count, run;
+} Multipliers;
+
+/* For a computed dtype. Delivers F32, or F64 for F64. */
+Source source_multiplied(const Tensor *tensor, const Multipliers *multipliers);
+
 /* Elements that outlive the job. */
 Source source_from_memory(const void *elements, Dtype dtype);
 Source source_of_zeros(Dtype dtype);

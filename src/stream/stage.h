@@ -10,6 +10,20 @@ typedef enum {
     REACH_WHOLE,      /* all of it as one chunk, which may have to wait for memory */
 } Reach;
 
+/* What a stage measured of its own work on a tensor. But for the zeros, these are sums of squares. */
+typedef struct {
+    double before, change, rounding;
+    uint64_t zeros;
+} Effect;
+
+static inline void effect_add(Effect *sum, const Effect *more)
+{
+    sum->before += more->before;
+    sum->change += more->change;
+    sum->rounding += more->rounding;
+    sum->zeros += more->zeros;
+}
+
 /* The range of a flow that one worker has in hand. */
 typedef struct {
     const Backend *backend;
@@ -21,6 +35,8 @@ typedef struct {
     bool last;     /* and so its step is tallied */
     void *state;   /* the stage's own `state_size` bytes, zeroed before the survey */
     char *scratch; /* in the back end's memory, as much as the stage asks for */
+    struct Algebra *algebra; /* the worker's, on the same lane */
+    Effect *effect;          /* to be added to */
     struct Workspace *workspace;
     const int *source_shift;
     const View *given; /* the sources, where there is no workspace */

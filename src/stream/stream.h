@@ -18,12 +18,15 @@ typedef struct {
     const char *label; /* its value in a sweep; NULL outside one */
     cJSON *metadata;
     cJSON *essential; /* more metadata, which a broad --drop-meta does not reach */
-    bool sealed;      /* its header holds its own hashes */
+    bool is_lora;
+    bool sealed; /* its header holds its own hashes */
     Tensor *tensors;
     size_t count;
     Layout layout;  /* set when the plan is complete */
     Output output;  /* open while the job runs */
-    Tally *tallies; /* one per tensor, filled in by the write */
+    Tally *tallies; /* this and the next have one per tensor, and are filled in by the write */
+    Effect *effects;
+    struct Analysis *analysis; /* its own; may be NULL */
 } Sink;
 
 /* A flow's way into one tensor of one sink. With no stages the first source's bits are copied. */

@@ -98,6 +98,8 @@ static Chunk chunk_for(Workspace *workspace, const Route *route, void *const *st
         .last = stage == route->stage_count - 1,
         .state = states ? states[stage] : NULL,
         .scratch = workspace->scratch,
+        .algebra = workspace->algebra,
+        .effect = &workspace->effect,
         .workspace = workspace,
         .source_shift = route->source_shift,
     };
@@ -138,6 +140,8 @@ static bool copy_source(Workspace *workspace, int index, const void **bytes, Tal
 bool workspace_run(Workspace *workspace, const Route *route, void *const *states, const void **bytes,
                    Tally *tally, Error *error)
 {
+    workspace->effect = (Effect){0};
+    workspace->algebra->tally = (Tally){0};
     if (route->stage_count == 0)
         return copy_source(workspace, route->source_shift[0], bytes, tally, error);
     if (!run_stages(workspace, route, states, route->stage_count, error))
@@ -145,5 +149,6 @@ bool workspace_run(Workspace *workspace, const Route *route, void *const *states
     size_t size = workspace->count * dtype_size(stream_target(workspace->stream, route)->dtype);
     workspace->backend->download(workspace->lane, workspace->buffer, workspace->slots.out, size);
     *bytes = workspace->buffer->host + workspace->slots.out;
+    tally_add(tally, &workspace->algebra->tally);
     return workspace->backend->finish(workspace->lane, tally, error);
 }

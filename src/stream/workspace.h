@@ -1,6 +1,7 @@
 /* One worker's part of the write loop: a chunk's way from its sources, through a route's stages, to bytes. */
 #pragma once
 
+#include "compute/algebra.h"
 #include "compute/cpu.h"
 #include "stream/stream.h"
 
@@ -20,6 +21,8 @@ typedef struct Workspace {
     Lane *lane;
     const Buffer *buffer;
     char *scratch;
+    Algebra *algebra;
+    Effect effect; /* of the last run */
 
     const Flow *flow;
     uint64_t first;

@@ -65,9 +65,12 @@ static bool write_route(Writer *writer, Workspace *workspace, const Route *route
     Tally tally = {0};
     if (!workspace_run(workspace, route, states, &bytes, &tally, error))
         return false;
-    if (tally.nan || tally.inf || tally.overflow) {
+    const Effect *effect = &workspace->effect;
+    if (tally.nan || tally.inf || tally.overflow || effect->before != 0 || effect->change != 0 ||
+        effect->zeros) {
         pthread_mutex_lock(&writer->tallying);
         tally_add(&writer->stream->sinks[route->sink].tallies[route->tensor], &tally);
+        effect_add(&writer->stream->sinks[route->sink].effects[route->tensor], effect);
         pthread_mutex_unlock(&writer->tallying);
     }
     const Layout *layout = &writer->stream->sinks[route->sink].layout;
@@ -175,7 +178,10 @@ static void *work(void *argument)
     Buffer buffer = {0};
     Room room = {.budget = &writer->spare};
     Lane *lane = backend->lane_open(writer->device->index, &error);
-    Workspace workspace = {.stream = writer->stream,
+    Algebra algebra;
+    algebra_init(&algebra, backend, lane);
+    Workspace workspace = {.algebra = &algebra,
+                           .stream = writer->stream,
                            .backend = backend,
                            .host_kernels = writer->host_kernels,
                            .lane = lane,
@@ -186,6 +192,7 @@ static void *work(void *argument)
         *writer->error = error;
     if (lane) {
         room_close(&room);
+        algebra_free(&algebra);
         backend->buffer_free(lane, &buffer);
         backend->lane_close(lane);
     }
@@ -207,7 +214,8 @@ static bool start_sinks(Writer *writer, Error *error)
     writer->progress->total = stream_output_bytes(stream);
     for (size_t i = 0; i < stream->sink_count; i++) {
         Sink *sink = &stream->sinks[i];
-        if (!(sink->tallies = arena_alloc(&stream->arena, sink->count, sizeof *sink->tallies)))
+        if (!(sink->tallies = arena_alloc(&stream->arena, sink->count, sizeof *sink->tallies)) ||
+            !(sink->effects = arena_alloc(&stream->arena, sink->count, sizeof *sink->effects)))
             return fail_memory(error);
         torch_forget_pieces(&sink->layout);
         if (!write_bytes(writer, i, 0, sink->layout.header, sink->layout.header_size, error) ||

@@ -199,6 +199,13 @@ static void show_modules(Panel *panel, int unused)
         module_table_open((LoraScreen *)panel);
 }
 
+static void show_ranks(Panel *panel, int unused)
+{
+    (void)unused;
+    if (require_subject(panel))
+        resize_dialog_open((LoraScreen *)panel);
+}
+
 static void ask_for_lora(Panel *panel, int unused)
 {
     (void)unused;
@@ -220,10 +227,11 @@ static const Binding keys[] = {
     {{'c'}, ask_for_weight, 0, "set the current weight; the target weight", "weights"},
     {{'t'}, ask_for_weight, 1, NULL, NULL},
     {{'\n'}, show_modules, 0, "the modules, and each one's singular values", "modules"},
+    {{'z'}, show_ranks, 0, "resize: file size and error against rank", "resize"},
     {{'m'}, show_metadata, 0, "all the trigger words and metadata", "metadata"},
     {{'a'}, ask_for_lora, 0, "open another LoRA; the sliders stay", NULL},
     {{'o'}, composer_ask_for_output, 0, "set the output's path", NULL},
-    {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, dtype, device", NULL},
+    {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, a DoRA's base, dtype", NULL},
     {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", NULL},
     {{':'}, composer_ask_for_rules, 0, "rules: weights for parts of blocks", NULL},
     {{'C'}, composer_show_command, 0, "show it as a command line", NULL},

@@ -22,6 +22,9 @@ void lora_draw(Panel *panel, Rect area);
 /* module_table.c: a dialog, with its cursor on the first module of the sliders' block. */
 void module_table_open(LoraScreen *screen);
 
+/* resize_dialog.c */
+void resize_dialog_open(LoraScreen *screen);
+
 /* module_view.c. A negative `index` draws the heading. */
 void module_draw_row(Pen *pen, const LoraScreen *screen, int index);
 void module_draw_spectrum(Rect area, const LoraScreen *screen, size_t index, bool awaited);

@@ -48,8 +48,10 @@ static void work(void *data)
     else if (subject->work.task == TASK_PROBE)
         subject->work.ok = probe(subject, &device, error);
     else
-        subject->work.ok = strength_measure(&subject->work.strength, subject->inspection.model.lora,
-                                            &(Effort){.device = &device, .cancel = &subject->cancel}, error);
+        subject->work.ok = strength_measure(
+            &subject->work.strength, subject->inspection.model.lora,
+            &(Effort){.device = &device, .thorough = subject->thorough, .progress = &subject->progress},
+            error);
 }
 
 Subject *subject_new(const char *path, DeviceChoice device, int wake_fd)
@@ -75,9 +77,11 @@ static void take_in(Subject *subject)
     if (subject->work.task == TASK_OPEN) {
         subject->state = subject->work.ok ? SUBJECT_OPEN : SUBJECT_FAILED;
     } else if (subject->work.task == TASK_MEASURE && subject->work.ok) {
+        strength_free(strength);
         *strength = subject->work.strength;
         subject->work.strength = (Strength){0};
-        strength_remarks(strength, subject->inspection.model.lora, &subject->inspection.warnings);
+        if (!subject->thorough)
+            strength_remarks(strength, subject->inspection.model.lora, &subject->inspection.warnings);
     } else if (subject->work.ok) {
         strength->modules[subject->work.module] = subject->work.measure;
         subject->work.measure = (Measure){0};
@@ -119,9 +123,19 @@ bool subject_probe(Subject *subject, size_t module)
     return !subject->probed[module] || (subject->errand.busy && subject->work.module == module);
 }
 
+bool subject_find_spectra(Subject *subject)
+{
+    if (!subject->thorough && !subject->errand.busy) {
+        subject->thorough = true;
+        subject->work.task = TASK_MEASURE;
+        errand_start(&subject->errand, work, subject, subject->wake_fd);
+    }
+    return subject->errand.busy;
+}
+
 bool subject_free(Subject *subject, bool wait)
 {
-    subject->cancel = true;
+    subject->progress.cancel = true;
     subject_update(subject, wait ? -1 : 0);
     if (subject->errand.busy)
         return false;

@@ -18,11 +18,12 @@ typedef struct Subject {
     Census census;
     char *problem;    /* why it could not be opened or measured */
     bool *probed;     /* for each module: whether its spectrum has been asked for */
+    bool thorough;    /* all the spectra have been asked for */
     unsigned version; /* goes up when measures arrive */
     struct Subject *next;
 
     Errand errand;
-    atomic_bool cancel;
+    Progress progress;
     struct {
         enum {
             TASK_OPEN,
@@ -48,6 +49,9 @@ void subject_start_measuring(Subject *subject);
 
 /* Starts on a spectrum that was too slow to find with the rest. True while it is awaited. */
 bool subject_probe(Subject *subject, size_t module);
+
+/* The same for all of them. */
+bool subject_find_spectra(Subject *subject);
 
 /* NULL until the modules are measured. */
 const Measure *subject_measure(const Subject *subject, size_t module);

@@ -142,6 +142,7 @@ static const Binding keys[] = {
     {{'e'}, composer_ask_for_options, 0, "edit the options: dtype, clip, VAE, re-basin, device", NULL},
     {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", "sweep"},
     {{':'}, composer_ask_for_rules, 0, "rules: weights for parts of blocks", NULL},
+    {{'<'}, merge_ask_for_loras, 0, "add LoRAs, by path or as a prompt's tags", NULL},
     {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},

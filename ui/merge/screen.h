@@ -14,3 +14,6 @@ const Method *merge_method(const MergeScreen *screen);
 const char *merge_formula(const Method *method);
 
 void merge_draw(Panel *panel, Rect area);
+
+/* loras.c: has a binding's signature. */
+void merge_ask_for_loras(Panel *panel, int unused);

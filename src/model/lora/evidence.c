@@ -98,10 +98,10 @@ static bool is_another_transformer(const Lora *lora)
     return 4 * strange > lora->count;
 }
 
-Family lora_choose_family(const Lora *lora, const char *const *names, FamilySet candidates)
+FamilySet lora_narrow_families(const Lora *lora, const char *const *names, FamilySet candidates)
 {
     if (!(candidates & FITS_UNET) && is_another_transformer(lora))
-        return FAMILY_UNKNOWN;
+        return FITS_UNKNOWN;
     size_t votes[EVIDENCE_KINDS][FAMILY_COUNT] = {{0}};
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
@@ -118,8 +118,5 @@ Family lora_choose_family(const Lora *lora, const char *const *names, FamilySet 
     for (Evidence kind = 0; kind < EVIDENCE_KINDS; kind++)
         candidates = family_most_voted(votes[kind], candidates);
     Family declared = card_declared_family(lora->file->metadata);
-    if (candidates & FAMILY_BIT(declared))
-        return declared;
-    /* An SD3 LoRA nearly always reaches the blocks that Flux lacks. */
-    return candidates == (FITS_SD3 | FITS_FLUX) ? FAMILY_FLUX : family_first(candidates);
+    return candidates & FAMILY_BIT(declared) ? FAMILY_BIT(declared) : candidates;
 }

@@ -115,6 +115,13 @@ static const Suffix suffixes[] = {
     SUFFIX(".b2", OTHER, GLORA, KOHYA),
 };
 
+char *lora_flatten(char *path)
+{
+    for (char *dot = path; dot && (dot = strchr(dot, '.'));)
+        *dot = '_';
+    return path;
+}
+
 /* Some suffixes also end the names of ordinary layers. */
 static bool is_in_place(const Suffix *suffix, const char *name)
 {

@@ -23,5 +23,8 @@ typedef struct {
 /* Never NULL: the last prefix is empty. `path` receives the rest of the name. */
 const LoraPrefix *lora_prefix_find(const char *name, const char **path);
 
+/* In place: dots become underscores, as kohya writes paths. */
+char *lora_flatten(char *path);
+
 /* Whether the name starts with "lora_unet_" or the like, and so has underscores for dots. */
 bool lora_name_is_flat(const char *name);

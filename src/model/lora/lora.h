@@ -25,7 +25,9 @@ typedef struct {
     LoraModule *modules; /* sorted by name */
     size_t count;
     LoraMember *members; /* one for each of the file's tensors */
+    const char **spelt;  /* each module's name, with any index replaced by the layer that it counts */
     Family family;
+    FamilySet possible; /* that it may be for, if its own is only the likeliest */
     Blocks blocks;
     const char *naming;                   /* the tool whose names it has */
     bool indexed;                         /* it has names like "unet:12" */
@@ -35,6 +37,12 @@ typedef struct {
 /* Reads the header's names and the scalar tensors. `lora` receives NULL if the file is no LoRA. A damaged
  * module is no failure: it gets a `problem`, and the file a warning. */
 bool lora_read(TensorFile *file, const Lora **lora, Error *error);
+
+/* The same LoRA, placed in another of its possible families. NULL when memory runs out. */
+const Lora *lora_in_family(const Lora *lora, Family family, Arena *arena);
+
+/* Whether PEFT wrote it, and so kept its alpha in a config. */
+bool lora_expects_peft_config(const Lora *lora);
 
 /* Fails, naming the first damaged module, if there is one. */
 bool lora_check(const Lora *lora, Error *error);

@@ -154,9 +154,8 @@ bool peft_names_file(const char *path)
     return starts_with(path_name(path), "adapter_model");
 }
 
-/* Whether PEFT wrote it, and so kept its alpha in a config. Pipelines and other trainers name the component.
- */
-static bool expects_config(const Lora *lora)
+/* Pipelines and other trainers name the component. */
+bool lora_expects_peft_config(const Lora *lora)
 {
     for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
         const char *path;
@@ -207,7 +206,7 @@ bool lora_apply_peft(Lora *lora, TensorFile *file)
 {
     lora->peft_key = json_get(file->metadata, PEFT_METADATA_KEY) ? PEFT_METADATA_KEY : PEFT_CONFIG_KEY;
     const char *embedded = cJSON_GetStringValue(json_get(file->metadata, lora->peft_key));
-    char *path = !embedded && expects_config(lora) ? config_beside(file) : NULL;
+    char *path = !embedded && lora_expects_peft_config(lora) ? config_beside(file) : NULL;
     if (!embedded && !path)
         return true;
     Error error;

@@ -12,9 +12,9 @@ bool lora_spell_indices(const Lora *lora, TensorFile *file, const char **names);
 /* targets.c: finds the family, and each module's target and block. */
 bool lora_place_modules(Lora *lora, TensorFile *file);
 
-/* evidence.c: of the families that share an architecture, the one that the modules point to. `names` are
+/* evidence.c: of the families that share an architecture, those that the modules point to. `names` are
  * theirs with any indices spelt out, and they are placed as in the first of `candidates`. */
-Family lora_choose_family(const Lora *lora, const char *const *names, FamilySet candidates);
+FamilySet lora_narrow_families(const Lora *lora, const char *const *names, FamilySet candidates);
 
 /* warnings.c */
 void lora_warn(const Lora *lora, TensorFile *file);

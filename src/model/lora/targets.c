@@ -168,7 +168,10 @@ bool lora_place_modules(Lora *lora, TensorFile *file)
     if ((lora->indexed && !lora_spell_indices(lora, file, placing.names)) ||
         !find_candidates(&placing, &candidates))
         return false;
-    lora->family = lora_choose_family(lora, placing.names, candidates);
+    lora->spelt = placing.names;
+    lora->possible = lora_narrow_families(lora, placing.names, candidates);
+    /* An SD3 LoRA nearly always reaches the blocks that Flux lacks. */
+    lora->family = lora->possible == (FITS_SD3 | FITS_FLUX) ? FAMILY_FLUX : family_first(lora->possible);
     if (lora->family != placing.family && !place_all(&placing, lora->family))
         return false;
     size_t typical = 0;
@@ -176,4 +179,24 @@ bool lora_place_modules(Lora *lora, TensorFile *file)
         typical++;
     lora->naming = naming_of(&lora->modules[typical]);
     return assign_blocks(&placing);
+}
+
+const Lora *lora_in_family(const Lora *lora, Family family, Arena *arena)
+{
+    if (family == lora->family)
+        return lora;
+    Lora *copy = arena_copy(arena, lora, sizeof *lora);
+    Placing placing = {.lora = copy,
+                       .arena = arena,
+                       .names = lora->spelt,
+                       .entries = arena_alloc(arena, lora->count + 1, sizeof(Entry))};
+    if (!copy || !placing.entries ||
+        !(copy->modules = arena_copy(arena, lora->modules, lora->count * sizeof(LoraModule))) ||
+        !(copy->members = arena_copy(arena, lora->members, lora->file->count * sizeof(LoraMember))))
+        return NULL;
+    for (size_t i = 0; i < lora->file->count; i++)
+        if (lora->members[i].module)
+            copy->members[i].module = copy->modules + (lora->members[i].module - lora->modules);
+    copy->family = family;
+    return place_all(&placing, family) && assign_blocks(&placing) ? copy : NULL;
 }

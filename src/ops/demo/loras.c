@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "format/metadata.h"
+#include "model/lora/naming.h"
 #include "ops/lora/header.h"
 #include "ops/operation.h"
 #include "stream/linear.h"
@@ -104,24 +105,12 @@ static bool add_factors(const Author *author, const Tensor *layer, Error *error)
                      error));
 }
 
-/* kohya's name for the layer, or NULL if it trains no such layer. Its SDXL names are the checkpoint's. */
-static const char *module_name(const Author *author, const Tensor *layer, const Alias *alias)
+/* Whether kohya trains the layer. */
+static bool is_trained(const Author *author, const Tensor *layer, const Alias *alias)
 {
-    bool xl = author->maker->plan->blocks.family == FAMILY_SDXL, unet = starts_with(alias->name, "unet.");
-    bool trained = strstr(alias->name, unet ? ".attentions." : "text_model.encoder.layers.") ||
-                   (unet && author->style->convolutions && strstr(alias->name, ".resnets."));
-    if (layer->rank < 2 || !trained)
-        return NULL;
-    const char *prefix = unet                                         ? "unet"
-                         : !xl                                        ? "te"
-                         : starts_with(alias->name, "text_encoder_2") ? "te2"
-                                                                      : "te1";
-    const char *path = unet && xl ? layer->name + strlen(DENOISER_PREFIX) : strchr(alias->name, '.') + 1;
-    char *name = arena_printf(&author->stream->arena, "lora_%s_%.*s", prefix,
-                              (int)(strlen(path) - strlen(".weight")), path);
-    for (char *dot = name; dot && (dot = strchr(dot, '.'));)
-        *dot = '_';
-    return name;
+    bool unet = starts_with(alias->name, "unet.");
+    return layer->rank >= 2 && (strstr(alias->name, unet ? ".attentions." : "text_model.encoder.layers.") ||
+                                (unet && author->style->convolutions && strstr(alias->name, ".resnets.")));
 }
 
 static bool add_modules(Author *author, const Tensor *tensor, Error *error)
@@ -134,13 +123,16 @@ static bool add_modules(Author *author, const Tensor *tensor, Error *error)
         return fail_memory(error);
     double distance = ((double)block / family->count - author->style->focus) * 4;
     author->size = (author->style->type == LORA_PLAIN ? 0.02 : 0.1) * (0.5 + exp(-distance * distance));
-    Alias alias;
+    Naming naming = naming_standard(NAMING_KOHYA, family->family);
+    Alias alias, module;
     for (int piece = 0; alias_in_diffusers(family->family, tensor->name, piece, &alias); piece++) {
         Tensor layer = *tensor;
         layer.shape[0] /= alias.portion == PORTION_WHOLE ? 1 : 3;
         tensor_measure(&layer);
-        author->module = module_name(author, &layer, &alias);
-        if (author->module && !(add_factors(author, &layer, error) && add_alpha(author, error)))
+        if (!is_trained(author, &layer, &alias) || !naming_module(&naming, tensor->name, piece, &module))
+            continue;
+        author->module = module.name;
+        if (!(add_factors(author, &layer, error) && add_alpha(author, error)))
             return false;
     }
     return true;

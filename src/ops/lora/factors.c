@@ -1,38 +1,130 @@
 #include "ops/lora/factors.h"
 
-Matrix factors_read_whole(Algebra *algebra, const TensorFile *file, const Tensor *tensor)
+#include <math.h>
+#include <string.h>
+
+/* Changes to weights are often below F16's normal numbers, so the identity takes some of their smallness. */
+#define IDENTITY_SCALE 0x1p-6
+
+void matrix_read_stored(Algebra *algebra, Matrix into, const Source *source, uint64_t first)
 {
-    size_t rows = tensor->rank ? tensor->shape[0] : 1;
-    Matrix matrix = matrix_new(algebra, rows, tensor->elements / rows);
-    matrix_read(algebra, matrix, file, tensor, 0);
+    void *stored = matrix_blank(algebra, into);
+    algebra->failed =
+        !stored || !source->read(source, first, into.rows * into.columns, stored, &algebra->error);
+    matrix_send(algebra, into);
+}
+
+void matrix_read(Algebra *algebra, Matrix into, const Source *source, uint64_t first, double weight)
+{
+    Mark mark = algebra->top;
+    size_t total = into.rows * into.columns, step = algebra->backend->chunk_bytes / dtype_size(source->dtype);
+    Matrix staging = matrix_new(algebra, source->dtype, LESSER(total, step), 1);
+    for (size_t done = 0; !algebra->failed && done < total; done += step) {
+        staging.rows = LESSER(total - done, step);
+        matrix_read_stored(algebra, staging, source, first + done);
+        matrix_scale_into(algebra, matrix_rows(matrix_reshaped(into, total, 1), done, staging.rows), weight,
+                          staging);
+    }
+    algebra->top = mark;
+}
+
+void factors_read_into(Algebra *algebra, Matrix into, const TensorFile *file, const Tensor *tensor,
+                       uint64_t first, double weight)
+{
+    Source source = source_from_file(file, tensor, (Window){0});
+    matrix_read(algebra, into, &source, first, weight);
+}
+
+static Matrix read_rows(Algebra *algebra, const TensorFile *file, const Tensor *tensor, Slice slice)
+{
+    Matrix matrix = matrix_new(algebra, slice.dtype, slice.count,
+                               tensor->elements / (tensor->rank ? tensor->shape[0] : 1));
+    factors_read_into(algebra, matrix, file, tensor, slice.first * matrix.columns, slice.weight);
     return matrix;
 }
 
+static Matrix read_all(Algebra *algebra, const TensorFile *file, const Tensor *tensor, Dtype dtype,
+                       double weight)
+{
+    return read_rows(algebra, file, tensor, (Slice){0, tensor->rank ? tensor->shape[0] : 1, dtype, weight});
+}
+
+Matrix factors_read_whole(Algebra *algebra, const TensorFile *file, const Tensor *tensor)
+{
+    return read_all(algebra, file, tensor, DTYPE_F64, 1);
+}
+
+Pair factors_of_matrix(Algebra *algebra, Matrix matrix)
+{
+    size_t side = LESSER(matrix.rows, matrix.columns);
+    Matrix scaled = matrix_new(algebra, matrix.dtype, matrix.rows, matrix.columns),
+           identity = matrix_new(algebra, DTYPE_F32, side, side);
+    matrix_scale_into(algebra, scaled, 1 / IDENTITY_SCALE, matrix);
+    float *elements = matrix_zeroed(algebra, identity);
+    for (size_t i = 0; elements && i < side; i++)
+        elements[i * side + i] = IDENTITY_SCALE;
+    matrix_send(algebra, identity);
+    identity = matrix_as(algebra, matrix.dtype, identity);
+    return side == matrix.columns ? (Pair){scaled, identity} : (Pair){identity, scaled};
+}
+
 /* A Tucker core [p, q, kernel] is folded into the right factor, whose row p is then [inputs, kernel]. */
+static Matrix fold_core(Algebra *algebra, const TensorFile *file, const LoraTerm *term, Matrix right)
+{
+    Matrix folded = matrix_new(algebra, right.dtype, term->rank, term->columns),
+           core = read_all(algebra, file, term->core, right.dtype, 1);
+    size_t kernel = core.columns / right.rows;
+    for (size_t p = 0; p < term->rank && !algebra->failed; p++)
+        matrix_multiply_into(algebra, matrix_reshaped(matrix_rows(folded, p, 1), right.columns, kernel),
+                             matrix_transposed(right),
+                             matrix_reshaped(matrix_rows(core, p, 1), right.rows, kernel), false);
+    return folded;
+}
+
+/* The factors share the weight, so that neither leaves F16's range. The right one's part is a power of two,
+ * which rounds nothing. */
+Pair factors_read_slice(Algebra *algebra, const TensorFile *file, const LoraTerm *term, Slice slice)
+{
+    if (term->whole)
+        return factors_of_matrix(algebra, read_rows(algebra, file, term->whole, slice));
+    double share = slice.weight == 0 ? 1 : ldexp(1, ilogb(slice.weight) / 2);
+    slice.weight /= share;
+    Matrix left =
+        term->left_transposed
+            ? matrix_rows(matrix_transposed(read_all(algebra, file, term->left, slice.dtype, slice.weight)),
+                          slice.first, slice.count)
+            : read_rows(algebra, file, term->left, slice);
+    Matrix right = read_all(algebra, file, term->right, slice.dtype, share);
+    return (Pair){left, term->core ? fold_core(algebra, file, term, right) : right};
+}
+
 Pair factors_read(Algebra *algebra, const TensorFile *file, const LoraTerm *term)
 {
-    Pair pair = {factors_read_whole(algebra, file, term->left),
-                 factors_read_whole(algebra, file, term->right)};
-    if (term->left_transposed)
-        pair.left = matrix_transposed(pair.left);
-    if (!term->core)
-        return pair;
-    Matrix core = factors_read_whole(algebra, file, term->core),
-           folded = matrix_new(algebra, term->rank, term->columns);
-    size_t kernel = core.columns / pair.right.rows;
-    for (size_t p = 0; p < term->rank && !algebra->failed; p++)
-        matrix_multiply_into(algebra, matrix_reshaped(matrix_rows(folded, p, 1), pair.right.columns, kernel),
-                             matrix_transposed(pair.right),
-                             matrix_reshaped(matrix_rows(core, p, 1), pair.right.rows, kernel));
-    return (Pair){pair.left, folded};
+    return factors_read_slice(algebra, file, term, (Slice){0, term->rows, DTYPE_F64, 1});
+}
+
+Matrix factors_kronecker(Algebra *algebra, Matrix a, Matrix b)
+{
+    Matrix product = matrix_new(algebra, DTYPE_F64, a.rows * b.rows, a.columns * b.columns);
+    const double *first = matrix_fetch(algebra, a), *second = matrix_fetch(algebra, b);
+    double *out = matrix_blank(algebra, product);
+    for (size_t row = 0; first && second && out && row < product.rows; row++) {
+        for (size_t p = 0; p < a.columns; p++) {
+            double outer = first[matrix_index(a, row / b.rows, p)];
+            for (size_t q = 0; q < b.columns; q++)
+                *out++ = outer * second[matrix_index(b, row % b.rows, q)];
+        }
+    }
+    matrix_send(algebra, product);
+    return product;
 }
 
 /* Each column of one matrix times each of the other's, element by element. */
 static Matrix column_products(Algebra *algebra, Matrix a, Matrix b)
 {
-    Matrix products = matrix_new(algebra, a.rows, a.columns * b.columns);
+    Matrix products = matrix_new(algebra, DTYPE_F64, a.rows, a.columns * b.columns);
     const double *first = matrix_fetch(algebra, a), *second = matrix_fetch(algebra, b);
-    double *out = matrix_fetch(algebra, products);
+    double *out = matrix_blank(algebra, products);
     for (size_t row = 0; first && second && out && row < a.rows; row++)
         for (size_t p = 0; p < a.columns; p++)
             for (size_t q = 0; q < b.columns; q++)
@@ -53,7 +145,7 @@ double factors_form_hadamard(Algebra *algebra, const Pair pairs[2], size_t first
 {
     for (int i = 0; i < 2; i++)
         matrix_multiply_into(algebra, halves[i], matrix_rows(pairs[i].left, first, halves[i].rows),
-                             pairs[i].right);
+                             pairs[i].right, false);
     double *x = matrix_fetch(algebra, halves[0]), squares[4] = {0};
     const double *y = matrix_fetch(algebra, halves[1]);
     for (size_t i = 0; x && y && i < halves[0].rows * halves[0].columns; i++) {

@@ -3,19 +3,37 @@
 
 #include "compute/algebra.h"
 #include "model/lora/module.h"
+#include "stream/source.h"
 
-typedef struct {
-    Matrix left, right;
-} Pair;
+/* Fills a matrix with a source's elements from `first` on: one of the same dtype, or any, times a weight. */
+void matrix_read_stored(Algebra *algebra, Matrix into, const Source *source, uint64_t first);
+void matrix_read(Algebra *algebra, Matrix into, const Source *source, uint64_t first, double weight);
 
-/* With all but the first axis as its columns. */
+/* The same from a tensor of a computed dtype. */
+void factors_read_into(Algebra *algebra, Matrix into, const TensorFile *file, const Tensor *tensor,
+                       uint64_t first, double weight);
+
+/* In F64, with all but the first axis as its columns. */
 Matrix factors_read_whole(Algebra *algebra, const TensorFile *file, const Tensor *tensor);
 
-/* For a term that is a product, with any Tucker core folded in. */
-Pair factors_read(Algebra *algebra, const TensorFile *file, const LoraTerm *term);
+/* Some rows of a term, times a weight. */
+typedef struct {
+    uint64_t first, count;
+    Dtype dtype; /* F32 or F64 */
+    double weight;
+} Slice;
 
-/* The element-wise product of two products is itself a product, whose rank is that of theirs multiplied. */
+/* As a product, with any Tucker core folded in. A whole matrix is paired with an identity. */
+Pair factors_read_slice(Algebra *algebra, const TensorFile *file, const LoraTerm *term, Slice slice);
+Pair factors_read(Algebra *algebra, const TensorFile *file, const LoraTerm *term); /* all of it, in F64 */
+
+/* A matrix as the product of itself and the smaller identity. */
+Pair factors_of_matrix(Algebra *algebra, Matrix matrix);
+
+/* These work in F64. The element-wise product of two products is itself a product, whose rank is that of
+ * theirs multiplied. */
 Pair factors_of_hadamard(Algebra *algebra, const Pair pairs[2]);
+Matrix factors_kronecker(Algebra *algebra, Matrix a, Matrix b);
 
 /* Forms its rows from `first` on in the first of two matrices, as fetched, and returns their sum of squares.
  */

@@ -8,7 +8,8 @@
 
 enum {
     QUICK_SIDE = 256, /* the eigenvalues of such a matrix take a few milliseconds */
-    TILE_ELEMENTS = 1 << 17
+    TILE_ELEMENTS = 1 << 17,
+    MEASURE_LIMIT = 512 << 20
 };
 
 const char *outcome_remark(Outcome outcome)
@@ -31,27 +32,19 @@ typedef struct {
     bool thorough;
 } Reader;
 
-/* The products of its rows with each other. */
-static double *gram_of_rows(Algebra *algebra, Matrix matrix)
-{
-    return matrix_fetch(algebra, matrix_multiply(algebra, matrix, matrix_transposed(matrix)));
-}
-
 static double *new_spectrum(Algebra *algebra, Measure *measure, size_t count)
 {
     measure->spectrum_count = count;
     measure->spectrum = calloc(count, sizeof *measure->spectrum);
-    if (!measure->spectrum) {
-        error_set_memory(&algebra->error);
-        algebra->failed = true;
-    }
+    if (!measure->spectrum)
+        algebra_fail(algebra, "out of memory");
     return measure->spectrum;
 }
 
 static void measure_matrix(Algebra *algebra, Matrix matrix, Measure *measure)
 {
     size_t side = LESSER(matrix.rows, matrix.columns);
-    double *gram = gram_of_rows(algebra, matrix.rows == side ? matrix : matrix_transposed(matrix));
+    double *gram = matrix_gram(algebra, matrix.rows == side ? matrix : matrix_transposed(matrix));
     if (!gram)
         return;
     double squares = 0;
@@ -69,8 +62,8 @@ static void measure_pair(Algebra *algebra, Pair pair, Measure *measure)
         measure_matrix(algebra, matrix_multiply(algebra, pair.left, pair.right), measure);
         return;
     }
-    double *left = gram_of_rows(algebra, matrix_transposed(pair.left)),
-           *right = gram_of_rows(algebra, pair.right);
+    double *left = matrix_gram(algebra, matrix_transposed(pair.left)),
+           *right = matrix_gram(algebra, pair.right);
     if (!left || !right)
         return;
     double squares = 0;
@@ -84,15 +77,15 @@ static void measure_pair(Algebra *algebra, Pair pair, Measure *measure)
 static double norm_of_tensor(const Reader *reader, const Tensor *tensor)
 {
     Algebra *algebra = reader->algebra;
-    Matrix room = matrix_new(algebra, 1, CLAMP(tensor->elements, 1, TILE_ELEMENTS)),
-           sum = matrix_new(algebra, 1, 1);
+    Matrix room = matrix_new(algebra, DTYPE_F64, 1, CLAMP(tensor->elements, 1, TILE_ELEMENTS));
     double squares = 0;
     for (uint64_t first = 0; first < tensor->elements && !algebra->failed; first += room.columns) {
         Matrix tile = matrix_reshaped(room, 1, LESSER(room.columns, tensor->elements - first));
-        matrix_read(algebra, tile, reader->file, tensor, first);
-        matrix_multiply_into(algebra, sum, tile, matrix_transposed(tile));
-        const double *value = matrix_fetch(algebra, sum);
+        factors_read_into(algebra, tile, reader->file, tensor, first, 1);
+        Mark mark = algebra->top;
+        const double *value = matrix_gram(algebra, tile);
         squares += value ? *value : 0;
+        algebra->top = mark;
     }
     return sqrt(squares);
 }
@@ -121,8 +114,8 @@ static void measure_loha(const Reader *reader, const LoraModule *module, Measure
         return;
     }
     size_t rows = wanted ? module->rows : LESSER(module->rows, GREATER(TILE_ELEMENTS / module->columns, 64));
-    Matrix halves[] = {matrix_new(algebra, rows, module->columns),
-                       matrix_new(algebra, rows, module->columns)};
+    Matrix halves[] = {matrix_new(algebra, DTYPE_F64, rows, module->columns),
+                       matrix_new(algebra, DTYPE_F64, rows, module->columns)};
     double squares = 0;
     for (size_t first = 0; first < module->rows && !algebra->failed; first += rows) {
         halves[0].rows = halves[1].rows = LESSER(rows, module->rows - first);
@@ -216,6 +209,7 @@ bool measure_module(Algebra *algebra, const Lora *lora, const LoraModule *module
                     Measure *measure)
 {
     *measure = (Measure){0};
+    algebra->limit = MEASURE_LIMIT;
     attempt(&(Reader){algebra, lora->file, thorough}, module, measure);
     if (thorough && measure->outcome == TOO_LARGE)
         attempt(&(Reader){algebra, lora->file, false}, module, measure); /* the norm may still fit */

@@ -7,15 +7,20 @@
 /* Far enough inside float32's range for any F16 value to be multiplied. */
 #define LARGEST_FACTOR 1e30
 
+double scaling_block_weight(const Blocks *blocks, const double *weights, int block)
+{
+    for (int i = 1; block == NO_BLOCK && i < blocks->count; i++)
+        if (weights[i] != weights[0])
+            return 1;
+    return weights[block == NO_BLOCK ? 0 : block];
+}
+
 double scaling_factor(double overall, const Blocks *blocks, const double *weights, const Rules *rules,
                       const LoraModule *module)
 {
-    int block = module->block, rule = scaling_rule(rules, module);
-    double weight = weights[block == NO_BLOCK ? 0 : block];
-    for (int i = 1; block == NO_BLOCK && i < blocks->count; i++)
-        if (weights[i] != weights[0])
-            weight = 1;
-    weight = rule == NO_RULE ? weight : rules->items[rule].value;
+    int rule = scaling_rule(rules, module);
+    double weight =
+        rule == NO_RULE ? scaling_block_weight(blocks, weights, module->block) : rules->items[rule].value;
     return weight == 0 ? 0 : overall * weight;
 }
 
@@ -32,9 +37,9 @@ static bool check_scalable(const LoraModule *module, double factor, Error *error
         return fail(error, "its type, %s, is not understood, so it cannot be rescaled",
                     lora_type_label(module));
     if (module->tensors[ROLE_MAGNITUDE])
-        return fail(error,
-                    "DoRA's change depends on the base model, so no factor scales it exactly; that needs "
-                    "--base, which this version does not have");
+        return fail(
+            error,
+            "DoRA's change depends on the model that it is for, so no factor scales it; --base names that");
     return (fabs(factor) <= LARGEST_FACTOR && fabs(factor) >= 1 / LARGEST_FACTOR) ||
            fail(error, "the factor %g is outside the limits of 1e-30 to 1e30", factor);
 }

@@ -3,8 +3,12 @@
 
 #include "model/lora/lora.h"
 #include "model/rules.h"
+#include "stream/source.h"
 
-/* The overall factor times a block's weight. NO_BLOCK follows the blocks only if they all agree. */
+/* NO_BLOCK follows the blocks only if they all agree. */
+double scaling_block_weight(const Blocks *blocks, const double *weights, int block);
+
+/* The overall factor times that weight, or a rule's. */
 double scaling_factor(double overall, const Blocks *blocks, const double *weights, const Rules *rules,
                       const LoraModule *module);
 
@@ -14,7 +18,8 @@ int scaling_rule(const Rules *rules, const LoraModule *module);
 typedef struct {
     bool left_out;
     double factors[ROLE_OTHER + 1];
-    double alpha; /* to be written, in a new tensor if there is none; NaN where nothing changes */
+    double alpha;          /* to be written, in a new tensor if there is none; NaN where nothing changes */
+    const Source *sources; /* if not NULL, for each role: one with a `read` delivers the tensor instead */
 } Scaling;
 
 /* With `by_alpha` the factors stay as they are wherever every loader heeds an alpha. Fails for a module that

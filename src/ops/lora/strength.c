@@ -1,46 +1,21 @@
 #include "ops/lora/strength.h"
 
-#include "base/parallel.h"
-#include "base/thread.h"
+#include "ops/analysis.h"
 
 #include <math.h>
 #include <stdlib.h>
-
-enum {
-    DEFAULT_MAX_THREADS = 16,
-    MAX_GPU_LANES = 3 /* which keeps their matrices within 2 GB */
-};
 
 typedef struct {
     Strength *strength;
     const Lora *lora;
     const Effort *effort;
-    atomic_size_t next;
-    atomic_bool failed;
-    Error *error;
 } Survey;
 
-/* A lane stays on its thread, so each piece of work is a whole worker. */
-static bool work(void *context, size_t index)
+static void measure_one(void *context, Algebra *algebra, size_t index)
 {
-    (void)index;
-    Survey *survey = context;
-    const Effort *effort = survey->effort;
-    Algebra algebra;
-    bool ok = algebra_open(&algebra, effort->device);
-    for (size_t i; ok && !survey->failed && (i = survey->next++) < survey->lora->count;) {
-        if (effort->cancel && *effort->cancel) {
-            error_set(&algebra.error, ERROR_CANCELLED, "cancelled");
-            ok = false;
-        } else {
-            ok = measure_module(&algebra, survey->lora, &survey->lora->modules[i], effort->thorough,
-                                &survey->strength->modules[i]);
-        }
-    }
-    if (!ok && !atomic_exchange(&survey->failed, true))
-        *survey->error = algebra.error;
-    algebra_close(&algebra);
-    return ok;
+    const Survey *survey = context;
+    measure_module(algebra, survey->lora, &survey->lora->modules[index], survey->effort->thorough,
+                   &survey->strength->modules[index]);
 }
 
 static void add_to(Total *total, const Measure *measure)
@@ -63,11 +38,12 @@ bool strength_measure(Strength *strength, const Lora *lora, const Effort *effort
     if (!strength->modules)
         return fail_memory(error);
     strength->count = lora->count;
-    unsigned workers = effort->threads ? effort->threads : LESSER(thread_processors(), DEFAULT_MAX_THREADS);
-    if (device_is_gpu(effort->device))
-        workers = LESSER(workers, MAX_GPU_LANES);
-    Survey survey = {.strength = strength, .lora = lora, .effort = effort, .error = error};
-    if (!parallel_for(LESSER(workers, lora->count), workers, work, &survey) ||
+    Progress unwatched = {0};
+    Workplace place = {.device = effort->device,
+                       .threads = effort->threads,
+                       .progress = effort->progress ? effort->progress : &unwatched};
+    if (!analysis_share(&place, &(Pieces){lora->count, measure_one, &(Survey){strength, lora, effort}, 0},
+                        error) ||
         !tensor_file_check_unchanged(lora->file, error))
         return false;
     for (size_t i = 0; i < lora->count; i++) {

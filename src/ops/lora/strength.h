@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/lora/measure.h"
+#include "stream/write.h"
 
 #include <stdatomic.h>
 
@@ -23,7 +24,7 @@ typedef struct {
     const Device *device;
     unsigned threads; /* 0 chooses */
     bool thorough;
-    const atomic_bool *cancel; /* may be NULL */
+    Progress *progress; /* may be NULL */
 } Effort;
 
 /* Call strength_free() whatever the result. */

@@ -5,6 +5,22 @@
 
 #include <string.h>
 
+/* LoRAs come last, since --clip would take back what they add. */
+static bool add_flow(Merger *merger, const Layer *layer, Flow *flow, Error *error)
+{
+    return (!layer || bake_add_stage(merger->plan, layer, flow, flow->routes, error)) &&
+           stream_add_flow(&merger->plan->stream, flow, error);
+}
+
+static bool add_lone(Merger *merger, const char *key, Source source, uint64_t count, Route route,
+                     Error *error)
+{
+    const Layer *layer = bake_find(&merger->bake, key);
+    Flow flow = {.count = count, .sources = {source}, .source_count = 1, .routes = &route, .route_count = 1};
+    return layer ? add_flow(merger, layer, &flow, error)
+                 : stream_add_copy(&merger->plan->stream, source, count, route, error);
+}
+
 bool merger_add_copy(Merger *merger, const char *name, const Model *from, const Entry *entry, Dtype kept,
                      Error *error)
 {
@@ -17,8 +33,8 @@ bool merger_add_copy(Merger *merger, const char *name, const Model *from, const 
                                                                         castable ? kept : tensor->dtype);
     Route route;
     return stream_add_tensor(stream, 0, name, tensor, dtype, &route, error) &&
-           stream_add_copy(stream, source_from_file(&from->file, tensor, (Window){0}), stream_length(tensor),
-                           route, error);
+           add_lone(merger, name, source_from_file(&from->file, tensor, (Window){0}), stream_length(tensor),
+                    route, error);
 }
 
 bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *entry, Error *error)
@@ -74,13 +90,13 @@ static bool blend_windows(Merger *merger, const Entry *const *entries, const Win
         if (!copied || i == lone)
             merger_note_reading(merger, i, entries[i]);
     if (copied)
-        return stream_add_copy(stream, flow.sources[lone], count, route, error);
+        return add_lone(merger, entries[0]->key, flow.sources[lone], count, route, error);
     if (!(route.stages[route.stage_count++] =
               linear ? stage_blend(&stream->arena, &blend) : stage_of_method(merger, &merging)))
         return fail_memory(error);
     if (mix->clip)
         route.stages[route.stage_count++] = &stage_clip;
-    return stream_add_flow(stream, &flow, error);
+    return add_flow(merger, bake_find(&merger->bake, entries[0]->key), &flow, error);
 }
 
 /* In each row the channels that all inputs have are blended, and the rest come from the wide input. */

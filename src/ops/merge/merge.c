@@ -1,5 +1,6 @@
 /* merge: its options, and the checks on whole models and weights. */
 #include "format/metadata.h"
+#include "ops/lora/stack.h"
 #include "ops/merge/merger.h"
 #include "ops/rule_option.h"
 
@@ -129,7 +130,8 @@ static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
         .networks_only = settings_given(settings, "networks-only"),
     };
     if (!open_models(&merger, method, error) || !find_blocks(&merger, error) ||
-        !weigh_blocks(&merger, method, error) || !merger_plan_rebasin(&merger, error))
+        !weigh_blocks(&merger, method, error) || !merger_plan_rebasin(&merger, error) ||
+        !bake_plan(&merger.bake, merger.models[0], merger.block_of, settings, plan, 0, error))
         return false;
     const Model *a = merger.models[0];
     if (!stream_add_sink(&plan->stream, settings_text(settings, "output"), metadata_inherit(a->file.metadata),
@@ -153,6 +155,6 @@ const Operation merge_operation = {
     .min_operands = 2,
     .max_operands = 3,
     .tables = (const Option *const[]){output_options, merge_options, writing_options, sweep_options,
-                                      device_options, common_options, NULL},
+                                      device_options, common_options, lora_option, stack_options, NULL},
     .plan = plan_merge,
 };

@@ -1,6 +1,7 @@
 /* The state that the parts of merge's planning share. Private to this folder. */
 #pragma once
 
+#include "ops/lora/bake.h"
 #include "ops/merge/inputs.h"
 #include "ops/merge/mix.h"
 #include "ops/operation.h"
@@ -15,6 +16,7 @@ typedef struct {
     bool networks_only;
     const int *block_of;         /* for each of A's entries */
     struct Alignment *alignment; /* NULL without --rebasin */
+    Bake bake;                   /* the LoRAs, matched to A */
     size_t rule_uses[MAX_RULES];
     bool widened;      /* the output's first convolution has more channels than A's */
     bool gained_parts; /* the output has a text encoder or VAE that A lacks */

@@ -124,9 +124,9 @@ static void report(const Alignment *alignment, int input, Lines *notes, Lines *w
                   not_finite, PLURAL(not_finite), 'A' + input);
 }
 
-static bool align(Analysis *analysis, const Device *device, unsigned threads, Progress *progress,
-                  Error *error)
+static bool align(Analysis *analysis, const Workplace *place, Error *error)
 {
+    Progress *progress = place->progress;
     Work work = {(Alignment *)analysis, progress, 0, BUDGET_OF(WHOLE_FLOWS_BUDGET)};
     uint64_t total = 0;
     for (size_t i = 0; i < work.alignment->count; i++)
@@ -134,7 +134,8 @@ static bool align(Analysis *analysis, const Device *device, unsigned threads, Pr
     progress->done = 0;
     progress->total = total;
 
-    if (!crew_run(device, threads ? threads : device_default_workers(device), match_in_turn, &work, error))
+    if (!crew_run(place->device, place->threads ? place->threads : device_default_workers(place->device),
+                  match_in_turn, &work, error))
         return false;
     for (int input = 1; input < MAX_TERMS && work.alignment->models[input]; input++)
         report(work.alignment, input, &analysis->notes, &analysis->warnings);

@@ -150,7 +150,7 @@ static bool add_from_one(Merger *merger, Error *error)
     const Model *model = merger->models[0];
     for (const Entry *entry = model->entries; entry < model->entries + model->count; entry++)
         if (!(entry->part == PART_VAE && merger->vae) && !dropped(merger, entry) &&
-            !copy(merger, 0, entry, FATE_COPIED, error))
+            !copy(merger, 0, entry, bake_find(&merger->bake, entry->key) ? FATE_PATCHED : FATE_COPIED, error))
             return false;
     return true;
 }
@@ -178,7 +178,7 @@ static void warn_of_fp8(const Merger *merger)
                   "%s's FP8 scales are multiplied out, and its weights written as %s%s",
                   path_name(a->file.path), dtype_name(dtype),
                   kept ? "" : ", which without scales loses the small ones");
-    else if (kept && DTYPE_IS_FP8(dtype) && merger->count > 1)
+    else if (kept && DTYPE_IS_FP8(dtype) && (merger->count > 1 || merger->bake.layers))
         lines_add(&merger->plan->warnings, "the output is FP8 as A is, which rounds most small changes away; "
                                            "--dtype bf16 or f16 keeps them");
 }
@@ -191,5 +191,5 @@ bool merger_fill_sink(Merger *merger, Error *error)
         return false;
     restore_bare_names(merger);
     warn_of_fp8(merger);
-    return true;
+    return !merger->bake.layers || bake_request_report(merger->plan, error);
 }

@@ -1,0 +1,94 @@
+#include "ops/lora/stack.h"
+
+#include "ops/lora/scaling.h"
+
+#include <math.h>
+
+enum {
+    SUSPICIOUS_STRENGTH = 10
+};
+
+const Option lora_option[] = {
+    {.name = "lora",
+     .type = OPTION_MODEL,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "FILE",
+     .help = "add a LoRA, or the tags of a prompt"},
+    {0},
+};
+
+static const Choice same_strength[] = {{"same", NULL, "as --strength"}, {0}};
+
+const Option stack_options[] = {
+    {.name = "strength",
+     .type = OPTION_NUMBER,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "X",
+     .fallback = "1",
+     .help = "of each LoRA in turn"},
+    {.name = "blocks",
+     .type = OPTION_WEIGHTS,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "W",
+     .fallback = "1",
+     .help = "block weights of each in turn"},
+    {.name = "text-strength",
+     .type = OPTION_NUMBER,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "X",
+     .fallback = "same",
+     .help = "in text encoders",
+     .choices = same_strength},
+    {0},
+};
+
+bool stack_open(Stack *stack, const Settings *settings, Plan *plan, size_t first_lora, Error *error)
+{
+    stack->count = first_lora ? settings->operands.count + 1 - first_lora : settings_count(settings, "lora");
+    if (!(stack->items = arena_alloc(&plan->stream.arena, stack->count, sizeof(Stacked))))
+        return fail_memory(error);
+    for (size_t i = 0; i < stack->count; i++) {
+        Stacked *stacked = &stack->items[i];
+        const char *path =
+            first_lora ? settings->operands.items[first_lora - 1 + i] : settings_nth(settings, "lora", i);
+        const Model *model = plan_open_input(plan, path, first_lora ? NULL : "lora", error);
+        if (!model || !(stacked->lora = model_as_lora(model, error)))
+            return false;
+        parse_number(settings_nth_or_fallback(settings, "strength", i), &stacked->strength);
+        if (!parse_number(settings_nth_or_fallback(settings, "text-strength", i), &stacked->text_strength))
+            stacked->text_strength = stacked->strength;
+        if (fabs(stacked->strength) >= SUSPICIOUS_STRENGTH)
+            lines_add(&plan->warnings, "%s: a strength of %g is far beyond the usual; is it a percentage?",
+                      path, stacked->strength);
+    }
+    return true;
+}
+
+int stack_block(const Plan *plan, const Lora *lora, const LoraModule *module)
+{
+    return module->block == NO_BLOCK ? NO_BLOCK
+                                     : blocks_find(&plan->blocks, lora->blocks.items[module->block].name);
+}
+
+bool stack_weigh(Stack *stack, const Settings *settings, Plan *plan, Error *error)
+{
+    for (size_t i = 0; i < stack->count; i++) {
+        /* A short list draws a warning only where this LoRA has modules. */
+        const Blocks *own = &stack->items[i].lora->blocks;
+        Blocks blocks = plan->blocks;
+        for (Block *block = blocks.items; block < blocks.items + blocks.count; block++) {
+            int index = blocks_find(own, block->name);
+            block->tensors = index == NO_BLOCK ? 0 : own->items[index].tensors;
+        }
+        if (!(stack->items[i].weights =
+                  plan_resolve_nth_weights(plan, settings, "blocks", i, &blocks, USE_LORA, error)))
+            return false;
+    }
+    return true;
+}
+
+double stack_factor(const Stacked *stacked, const Plan *plan, int block, Part part)
+{
+    return (part == PART_TEXT_ENCODER ? stacked->text_strength : stacked->strength) *
+           scaling_block_weight(&plan->blocks, stacked->weights, block);
+}

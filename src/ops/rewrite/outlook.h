@@ -1,0 +1,18 @@
+/* What a resize would give at each rank, from the singular values alone. */
+#pragma once
+
+#include "ops/lora/strength.h"
+
+enum {
+    OUTLOOK_RANKS = 1024
+};
+
+/* Item i is for rank i + 1. The error is relative, and of all the modules that would be cut. */
+typedef struct {
+    int count;
+    double bytes[OUTLOOK_RANKS], errors[OUTLOOK_RANKS];
+    size_t unknown; /* modules whose singular values are missing, and which the errors leave out */
+} Outlook;
+
+/* With a `value_size` of 0 each module keeps its own. */
+void outlook_of(Outlook *outlook, const Lora *lora, const Strength *strength, size_t value_size);
