@@ -1,6 +1,7 @@
 /* Draws a composer's output and options. */
 #include "base/path.h"
 #include "base/text.h"
+#include "model/lora/tag.h"
 #include "ui/composer.h"
 
 void composer_draw_output(const Composer *composer, Rect output, Rect options)
@@ -11,7 +12,9 @@ void composer_draw_output(const Composer *composer, Rect output, Rect options)
         if (!equals_any(setting->option->name, composer->type->own_options))
             append(chosen, sizeof chosen, "%s%s%s%s", *chosen ? ", " : "", setting->option->name,
                    *setting->text ? " " : "",
-                   setting->option->type == OPTION_MODEL ? path_name(setting->text) : setting->text);
+                   setting->option->type == OPTION_MODEL && !tag_find(setting->text)
+                       ? path_name(setting->text)
+                       : setting->text);
     }
     Pen pen = pen_at(output, 0);
     const char *path = composer->next_output ? composer->next_output : "", *name = path_name(path);

@@ -128,7 +128,7 @@ static void draw_value(Pen *pen, bool given, const char *value, const char *help
         pen_put(pen, STYLE_DIM, "%s", help);
 }
 
-static void draw_field(Pen *pen, const Settings *settings, const Option *option)
+static void draw_field(Pen *pen, int name_columns, const Settings *settings, const Option *option)
 {
     bool given = settings_given(settings, option->name);
     char value[512] = "";
@@ -140,21 +140,23 @@ static void draw_field(Pen *pen, const Settings *settings, const Option *option)
                option->type == OPTION_FLAG ? "no"
                : option->fallback          ? option->fallback
                                            : "none");
-    pen_cell(pen, STYLE_BOLD, NAME_COLUMNS, " %s", option->name);
+    pen_cell(pen, STYLE_BOLD, name_columns, " %s", option->name);
     draw_value(pen, given, value, option->help);
 }
 
 void form_draw(Form *form, Rect area)
 {
-    int end = list_place(&form->list, area);
+    int end = list_place(&form->list, area), name_columns = NAME_COLUMNS;
+    for (int i = form->operand_count; i < form->list.count; i++)
+        name_columns = GREATER(name_columns, text_columns(form->fields[i]->name) + 2);
     for (int i = form->list.top; i < end; i++) {
         Pen pen = pen_for_item(area, i - form->list.top, i == form->list.cursor);
         if (form->fields[i]) {
-            draw_field(&pen, form->settings, form->fields[i]);
+            draw_field(&pen, name_columns, form->settings, form->fields[i]);
             continue;
         }
         const char *path = operand_text(form, i);
-        pen_cell(&pen, STYLE_BOLD, NAME_COLUMNS, " %s", form->operands[i].name);
+        pen_cell(&pen, STYLE_BOLD, name_columns, " %s", form->operands[i].name);
         draw_value(&pen, *path, *path ? path : "none",
                    strcmp(form->operands[i].name, "LORA") == 0 ? "a path, or a prompt's tags"
                    : form->operands[i].optional                ? "a path; optional"

@@ -61,6 +61,15 @@ VECTOR static ALWAYS_INLINE size_t scale_runs_of(Combine step, Dtype in, Dtype o
                         first);
 }
 
+/* A weight and its change, which is F32. */
+VECTOR static ALWAYS_INLINE size_t add_runs_of(Combine step, Dtype dtype, size_t first)
+{
+    return combine_runs((Combine){step.count, 2,
+                                  .in = {{step.in[0].data, dtype}, {step.in[1].data, DTYPE_F32}},
+                                  .out = {step.out.data, dtype}, .weight = {step.weight[0], step.weight[1]}},
+                        first);
+}
+
 VECTOR static size_t combine_finite(const Combine *step, size_t first)
 {
     Dtype in = step->in[0].dtype, out = step->out.dtype;
@@ -68,6 +77,14 @@ VECTOR static size_t combine_finite(const Combine *step, size_t first)
         return scale_runs_of(*step, DTYPE_F16, DTYPE_F16, first);
     if (step->terms == 1 && in == DTYPE_F32 && out == DTYPE_F16)
         return scale_runs_of(*step, DTYPE_F32, DTYPE_F16, first);
+    if (step->terms == 1 && in == DTYPE_F16 && out == DTYPE_F32)
+        return scale_runs_of(*step, DTYPE_F16, DTYPE_F32, first);
+    if (step->terms == 1 && in == DTYPE_F32 && out == DTYPE_F32)
+        return scale_runs_of(*step, DTYPE_F32, DTYPE_F32, first);
+    if (step->terms == 2 && in == out && in == DTYPE_F16 && step->in[1].dtype == DTYPE_F32)
+        return add_runs_of(*step, DTYPE_F16, first);
+    if (step->terms == 2 && in == out && in == DTYPE_BF16 && step->in[1].dtype == DTYPE_F32)
+        return add_runs_of(*step, DTYPE_BF16, first);
     bool uniform = step->terms > 1;
     for (int term = 1; term < step->terms; term++)
         uniform &= step->in[term].dtype == in;

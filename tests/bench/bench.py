@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from algebra import bench_algebra
 from methods import bench_methods
 from preview import bench_workbench
 from race import OUT, has_gpu, measure, race, succeeds
@@ -166,6 +167,7 @@ SUITES = {
     "sdxl": bench_family,
     "methods": bench_methods,
     "lora": bench_lora,
+    "algebra": bench_algebra,
     "preview": bench_preview,
 }
 

@@ -55,6 +55,13 @@ class Program:
         self.ok("convert", "--device", DEVICE, "-o", OUT, "--force", "--no-sync", *args, **options)
         return models.load(OUT)
 
+    def lora(self, operation, *args, out=OUT, **options):
+        """The tensors that it writes; `self.findings` has what it reports of them."""
+        common = "--device", DEVICE, "-o", out, "--force", "--no-sync"
+        self.report = self.json("lora", operation, *common, *args, **options)
+        self.findings = self.report["outputs"][0]
+        return models.load(out)
+
     def plan(self, *args):
         return self.json("merge", *args, "-o", "planned.safetensors", "--dry-run")
 

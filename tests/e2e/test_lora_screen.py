@@ -133,3 +133,16 @@ def test_without_a_lora(window):
     window.open(".")
     window.press("3", "Enter", "m", "r")
     window.expect("no LoRA is open")
+
+
+def test_the_rank_plot_foretells_the_resize(window, sdbench, lora):
+    window.open(IN)
+    window.press("z")
+    window.expect("rank 3", "error 0.0%")
+    window.press("Left")
+    foretold = float(re.search(r"error (\S+)%", window.expect("rank 2", "in-rank2"))[1])
+    window.press("r")
+    wait_for(lambda: os.path.exists("in-rank2.safetensors"))
+    before, after = loras.deltas(lora[0]), loras.deltas(models.load("in-rank2.safetensors"))
+    lost, whole = (sum(((before[name] - k * after[name]) ** 2).sum() for name in before) for k in (1, 0))
+    assert foretold == pytest.approx(100 * np.sqrt(lost / whole), abs=0.06)

@@ -4,7 +4,6 @@
 #include "ui/dialogs.h"
 #include "ui/editor.h"
 #include "ui/merge/screen.h"
-#include "ui/screens.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,12 +52,11 @@ void merge_ask_for_loras(Panel *panel, int unused)
 {
     (void)unused;
     const Settings *settings = &((Composer *)panel)->settings;
-    const char *open = lora_screen_path(panel->app);
+
     char text[sizeof((Editor){0}).text] = "";
     for (size_t i = 0; i < settings_count(settings, "lora"); i++)
         append_tag(settings, i, text, sizeof text);
-    if (!*text && open)
-        append(text, sizeof text, "<lora:%s:1>", open);
+
     prompt_open(panel, &(Question){.label = "LoRAs:",
                                    .text = text,
                                    .path = true,

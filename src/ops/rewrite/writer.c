@@ -106,8 +106,8 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
         lines_add(&analysis->notes, "%-8s %zu layer%s, which %s left out", "equal", unchanged,
                   PLURAL(unchanged), unchanged == 1 ? "is" : "are");
     if (worst) {
-        lines_add(&analysis->notes, "%-8s %.3g%% of the change%s", "error", 100 * error_of(lost, squares),
-                  exact ? " in the modules that were cut" : "");
+        lines_add(&analysis->notes, "%-8s an error of %.3g%% of the change%s", "fit",
+                  100 * error_of(lost, squares), exact ? " in the modules that were cut" : "");
         lines_add(&analysis->notes, "%-8s %.3g%% in %s", "worst", 100 * error_of(worst->lost, worst->squares),
                   worst->name);
     }
