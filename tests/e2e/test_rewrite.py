@@ -35,6 +35,7 @@ def test_merge_is_the_stack_for_every_type(sdbench, device, env):
     x, y = loras.deltas(x), loras.deltas(y)
     assert_near(loras.deltas(got), {name: 0.7 * x[name] - 0.2 * y[name] for name in x})
     assert not any("hada" in name or "lokr" in name for name in got)
+    assert len({float(alpha) for name, alpha in got.items() if name.endswith("alpha")}) == 1
     assert loras.hashes(OUT)[0] == models.metadata(OUT)["sshs_model_hash"]
 
 

@@ -43,21 +43,26 @@ Dtype draft_alpha_dtype(const Draft *draft, double alpha)
                : DTYPE_F32;
 }
 
-/* One product keeps its very bits, where an alpha can hold its scale. */
-static double choose_scale(const Draft *draft)
+/* With its own alpha, one product keeps its very bits. */
+static double choose_alpha(const Draft *draft)
 {
-    if (draft->form != FORM_JOINED || !draft->has_alpha || !join_is_plain(&draft->weight) ||
-        draft->weight.first->next)
-        return 1;
     const Patch *patch = draft->weight.first;
-    double alpha = join_weight(patch) * (double)draft->rank;
-    return patch->factor == 1 && alpha > 0 && fabs((float)alpha / alpha - 1) < 1e-7 ? join_weight(patch) : 1;
+    if (draft->form != FORM_JOINED || !join_is_plain(&draft->weight) || patch->next || patch->factor != 1)
+        return (double)draft->rank;
+    float alpha = (float)(join_weight(patch) * (double)draft->rank);
+    return isnormal(alpha) && alpha > 0 ? alpha : (double)draft->rank;
+}
+
+/* What loaders multiply the product by. */
+static double scale_of(const Draft *draft)
+{
+    return draft->has_alpha ? draft->alpha / (double)draft->rank : 1;
 }
 
 void draft_plan(Draft *draft, const Ranks *ranks, uint64_t *spool_size)
 {
     const Layer *weight = &draft->weight;
-    draft->scale = 1;
+
     if (draft->form == FORM_VERBATIM)
         return;
     if (draft->shape.rank < 2) {
@@ -72,7 +77,7 @@ void draft_plan(Draft *draft, const Ranks *ranks, uint64_t *spool_size)
                           : FORM_JOINED;
         draft->rank =
             draft->form == FORM_JOINED ? exact : LESSER(LESSER(exact, side_of(draft)), limit ? limit : exact);
-        draft->scale = choose_scale(draft);
+        draft->alpha = choose_alpha(draft);
     }
     const uint64_t counts[] = {weight->rows * GREATER(draft->rank, 1), draft->rank * weight->columns,
                                draft->bias.rows};
@@ -149,13 +154,36 @@ static Matrix spool_matrix(Algebra *algebra, const Draft *draft, const Output *s
     return rounded;
 }
 
+static Matrix scaled(Algebra *algebra, Dtype dtype, double weight, Matrix matrix)
+{
+    Matrix copy = matrix_new(algebra, dtype, matrix.rows, matrix.columns);
+    matrix_scale_into(algebra, copy, weight, matrix);
+    return copy;
+}
+
+/* Takes the factors of Δ, and returns those of what is written, in a dtype. */
 static Pair spool_pair(Algebra *algebra, Draft *draft, const Output *spool, Pair pair, Dtype as)
 {
     draft->rank = pair.right.rows;
-    Matrix left = spool_matrix(algebra, draft, spool, 0, pair.left),
-           right = spool_matrix(algebra, draft, spool, 1, pair.right);
-    left = matrix_as(algebra, as, left);
-    return (Pair){left, matrix_as(algebra, as, right)};
+    double root = sqrt(scale_of(draft));
+    Matrix factors[] = {pair.left, pair.right};
+    for (int i = 0; i < 2; i++) {
+        Matrix stored = root == 1 ? factors[i] : scaled(algebra, factors[i].dtype, 1 / root, factors[i]);
+        factors[i] = scaled(algebra, as, root, spool_matrix(algebra, draft, spool, i, stored));
+    }
+    return (Pair){factors[0], factors[1]};
+}
+
+static void join(Algebra *algebra, Draft *draft, const Output *spool, Dtype dtype)
+{
+    if (is_dense(draft)) {
+        spool_pair(algebra, draft, spool,
+                   factors_of_matrix(algebra, form_whole(algebra, draft, &draft->weight, dtype)), dtype);
+        return;
+    }
+    Pair pair = join_factors(algebra, &draft->weight, dtype, scale_of(draft));
+    spool_matrix(algebra, draft, spool, 0, pair.left);
+    spool_matrix(algebra, draft, spool, 1, pair.right);
 }
 
 static void fit_joined(Algebra *algebra, Draft *draft, const Output *spool)
@@ -188,9 +216,7 @@ static void fit_dense(Algebra *algebra, Draft *draft, const Output *spool, uint6
     draft->lost = fit.lost;
     if (fit.lost >= SMALL_LOSS * draft->squares && !DTYPE_IS_FP8(draft->dtype))
         return;
-    Matrix negated = matrix_new(algebra, DTYPE_F32, written.left.rows, written.left.columns);
-    matrix_scale_into(algebra, negated, -1, written.left);
-    matrix_multiply_into(algebra, change, negated, written.right, true);
+    matrix_multiply_into(algebra, change, scaled(algebra, DTYPE_F32, -1, written.left), written.right, true);
     draft->lost = matrix_squares(algebra, change);
 }
 
@@ -204,11 +230,7 @@ void draft_compute(Draft *draft, Algebra *algebra, const Output *spool, uint64_t
     if (draft->form == FORM_VECTOR && draft->weight.first)
         spool_matrix(algebra, draft, spool, 0, form_whole(algebra, draft, &draft->weight, dtype));
     if (draft->form == FORM_JOINED)
-        spool_pair(algebra, draft, spool,
-                   is_dense(draft)
-                       ? factors_of_matrix(algebra, form_whole(algebra, draft, &draft->weight, dtype))
-                       : join_factors(algebra, &draft->weight, dtype, draft->scale),
-                   draft->dtype);
+        join(algebra, draft, spool, dtype);
     if (draft->form == FORM_FITTED && is_dense(draft))
         fit_dense(algebra, draft, spool, seed);
     else if (draft->form == FORM_FITTED)

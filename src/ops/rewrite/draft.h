@@ -30,7 +30,7 @@ typedef struct {
     /* Set by draft_plan(). The rank is a bound until draft_compute() has run, and 0 then if nothing differs.
      */
     uint64_t rank;
-    double scale; /* that stays in alpha */
+    double alpha; /* that it would like; any other positive one may be put in its place */
     Keep keep;
     uint64_t places[3]; /* in the spool: of up or a vector, of down, and of the bias */
 

@@ -77,7 +77,8 @@ static bool add_factors(const Adder *adder, WrittenModule *written, Error *error
     Tensor up = {.rank = draft->shape.rank, .shape = {draft->weight.rows, draft->rank, 1, 1, 1, 1, 1, 1}},
            down = draft->shape;
     down.shape[0] = draft->rank;
-    *written = (WrittenModule){draft->rank, draft->scale * (double)draft->rank, draft_has_kernel(draft)};
+    *written = (WrittenModule){draft->rank, draft->has_alpha ? draft->alpha : (double)draft->rank,
+                               draft_has_kernel(draft)};
     const Patch *patch = draft->weight.first;
     return add_computed(adder, draft->up, &up, 0, error) &&
            add_computed(adder, draft->down, &down, 1, error) &&

@@ -114,6 +114,22 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
     return ok && json_put(findings, "error", json_exact_number(error_of(lost, squares)));
 }
 
+/* diffusers reads a kohya file whose attention modules differ in alpha wrongly, so all get one: that of a
+ * majority, if there is one, which Boyer and Moore's vote finds. */
+static void share_alpha(const Manuscript *manuscript)
+{
+    double alpha = 0;
+    size_t lead = 0;
+    for (const Draft *draft = manuscript->drafts; draft < manuscript->drafts + manuscript->count; draft++) {
+        if (draft->rank && draft->has_alpha) {
+            alpha = lead ? alpha : draft->alpha;
+            lead = draft->alpha == alpha ? lead + 1 : lead - 1;
+        }
+    }
+    for (size_t i = 0; i < manuscript->count; i++)
+        manuscript->drafts[i].alpha = alpha;
+}
+
 bool writer_plan(const Manuscript *manuscript, const Ranks *ranks, const Settings *settings, Plan *plan,
                  Error *error)
 {
@@ -130,6 +146,7 @@ bool writer_plan(const Manuscript *manuscript, const Ranks *ranks, const Setting
         plan->needs |= draft->form == FORM_FITTED ? NEEDS_PRODUCTS : 0;
         fp8 |= draft->form != FORM_VERBATIM && DTYPE_IS_FP8(draft->dtype);
     }
+    share_alpha(manuscript);
     if (!(writer->planned = arena_copy(arena, manuscript->drafts, manuscript->count * sizeof(Draft))))
         return fail_memory(error);
     if (fp8)
