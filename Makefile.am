@@ -176,6 +176,7 @@ libengine_a_SOURCES = \
 	src/ops/rewrite/draft.c src/ops/rewrite/draft.h \
 	src/ops/rewrite/extract.c \
 	src/ops/rewrite/gather.c src/ops/rewrite/gather.h \
+	src/ops/rewrite/inherit.c src/ops/rewrite/inherit.h \
 	src/ops/rewrite/join.c src/ops/rewrite/join.h \
 	src/ops/rewrite/operations.c \
 	src/ops/rewrite/outlook.c src/ops/rewrite/outlook.h \

@@ -108,6 +108,19 @@ const Tensor *tensor_file_find(const TensorFile *file, const char *name)
     return bsearch(&(Tensor){.name = name}, file->tensors, file->count, sizeof *file->tensors, compare_names);
 }
 
+size_t tensor_file_first_from(const TensorFile *file, const char *name)
+{
+    size_t low = 0, high = file->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (strcmp(file->tensors[middle].name, name) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error)
 {
     return file_read_at(file->fd, file->path, offset, data, size, error);

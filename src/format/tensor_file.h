@@ -47,6 +47,10 @@ const TensorFile *tensor_file_part(const TensorFile *file, size_t index);
 uint64_t tensor_file_total_size(const TensorFile *file);
 
 const Tensor *tensor_file_find(const TensorFile *file, const char *name);
+
+/* The index of the first tensor whose name is not before this one. */
+size_t tensor_file_first_from(const TensorFile *file, const char *name);
+
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error);
 
 /* Whole elements, by bytes from the tensor's start, wherever they are stored. No scale is applied. */

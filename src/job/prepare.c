@@ -50,10 +50,32 @@ static bool edit_metadata(const Sink *sink, const Settings *settings, const char
     return ok;
 }
 
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Flattening or renaming can make two names one. */
+static bool check_names(const Sink *sink, Arena *arena, Error *error)
+{
+    const char **names = arena_alloc(arena, sink->count, sizeof *names);
+    if (!names)
+        return fail_memory(error);
+    for (size_t i = 0; i < sink->count; i++)
+        names[i] = sink->tensors[i].name;
+    sort_unless_sorted(names, sink->count, sizeof *names, compare_names);
+    for (size_t i = 1; i < sink->count; i++)
+        if (strcmp(names[i - 1], names[i]) == 0)
+            return fail(error, "%s would have two tensors called %.200s", sink->path, names[i]);
+    return true;
+}
+
 /* Checkpoints are looked for under "state_dict", and LoRAs and whatever is called .pt at the top. */
 static bool lay_out_sink(Plan *plan, Sink *sink, Error *error)
 {
     Arena *arena = &plan->stream.arena;
+    if (!check_names(sink, arena, error))
+        return false;
     if (format_of_output(sink->path) != FORMAT_TORCH)
         return safetensors_lay_out(sink->tensors, sink->count, sink->metadata, arena, &sink->layout, error);
     for (size_t i = 0; i < sink->count; i++) {

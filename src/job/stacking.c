@@ -1,6 +1,7 @@
 #include "job/stacking.h"
 
 #include "base/path.h"
+#include "format/model_files.h"
 #include "job/finder.h"
 #include "job/preferences.h"
 #include "model/lora/tag.h"
@@ -43,7 +44,20 @@ static const char *locate(Stacker *stacker, const char *name, Error *error)
     return finder_find_lora(&stacker->finder, name, error);
 }
 
-/* A whole prompt may be pasted; its words are passed over. */
+/* A prompt's words are passed over, but not what was surely meant as a LoRA. */
+static bool check_words(const Stacker *stacker, const char *start, const char *end, Error *error)
+{
+    char text[400] = "", *rest = text;
+    append(text, sizeof text, "%.*s", (int)(end - start), start);
+    if (strchr(text, '<') && strchr(text, '>'))
+        lines_add(stacker->finder.warnings, "\"%s\" is no <lora:NAME> tag, and is passed over",
+                  trim(strchr(text, '<')));
+    for (const char *word; (word = strsep(&rest, " ,\t\r\n"));)
+        if (is_model_file_name(word))
+            return fail_usage(error, "%s stands among tags; write it as <lora:%s>", word, word);
+    return true;
+}
+
 static bool add_members(Stacker *stacker, const char *given, size_t setting, Error *error)
 {
     char *text = arena_printf(&stacker->finder.arena, "%s", given);
@@ -51,7 +65,10 @@ static bool add_members(Stacker *stacker, const char *given, size_t setting, Err
         return fail_memory(error);
     if (!tag_find(text) || path_exists(text))
         return add_member(stacker, (Member){.path = text, .setting = setting}, error);
-    while ((text = tag_find(text))) {
+    while (tag_find(text)) {
+        if (!check_words(stacker, text, tag_find(text), error))
+            return false;
+        text = tag_find(text);
         Tag tag;
         const char *path = tag_parse(&text, &tag, error) ? locate(stacker, tag.name, error) : NULL;
         if (!path ||
@@ -59,7 +76,7 @@ static bool add_members(Stacker *stacker, const char *given, size_t setting, Err
                         error))
             return false;
     }
-    return true;
+    return check_words(stacker, text, text + strlen(text), error);
 }
 
 /* The nth value goes with the nth LoRA. Where there are fewer, and LoRAs are options too, each follows its
@@ -75,12 +92,12 @@ static bool assign(Stacker *stacker, size_t which, bool by_position, Error *erro
     for (size_t i = 0; i < settings->count; i++) {
         if (strcmp(settings->items[i].option->name, options[which]) != 0)
             continue;
+        const Member *members = stacker->members;
+        bool follows = by_position && count < stacker->count;
         size_t member = next;
-        while (by_position && count < stacker->count && member + 1 < stacker->count &&
-               stacker->members[member + 1].setting < i)
-            member++;
-        if (member == stacker->count ||
-            (by_position && count < stacker->count && member && stacker->members[member].setting > i))
+        for (size_t later = next; follows && later < stacker->count && members[later].setting < i; later++)
+            member = members[later].setting > members[member].setting ? later : member;
+        if (member == stacker->count || (follows && member && members[member].setting > i))
             return fail_usage(error, "one --lora is followed by two --%s", options[which]);
         if (!(stacker->members[member].values[which] =
                   arena_printf(&stacker->finder.arena, "%s", settings->items[i].text)))

@@ -237,3 +237,28 @@ def test_the_merge_screen_takes_tags(window, sdbench, pair):
     window.press("r")
     wait_for(lambda: os.path.exists("mix.safetensors"))
     assert_near(models.load("mix.safetensors"), baked(model, x, 0.5))
+
+
+def test_what_is_meant_as_a_lora_is_not_passed_over(sdbench, pair):
+    sdbench.fails("lora", "apply", MODEL, f"{Y} <lora:x>", "-o", OUT, saying=f"<lora:{Y}>", status=2)
+    sdbench.lora("apply", MODEL, "<lora:x> <lroa:y:1>")
+    assert '"<lroa:y:1>" is no' in sdbench.said
+
+
+def test_a_lone_strength_goes_to_the_first_tag(sdbench, pair):
+    model, x, y = pair
+    got = sdbench.merge(MODEL, MODEL, "--lora", "<lora:x:0.8:0.8> <lora:y>", "--strength", 0.5)
+    assert_near(got, baked(baked(model, x, 0.5), y))
+
+
+def test_a_lora_with_nan_is_refused(sdbench, pair):
+    lora = loras.module(NAME)
+    lora[NAME + ".lora_up.weight"][0, 0] = np.nan
+    sdbench.fails("lora", "apply", MODEL, save(X, lora), "-o", OUT, saying=f"NaN or Inf, from module {NAME} of {X}")
+
+
+def test_survival_is_measured_in_any_rows(sdbench):
+    model = {UNET + "double_blocks.0.img_attn.qkv.weight": noise(0, 1536, 512, dtype=np.float16)}
+    lora, _ = plain("transformer.transformer_blocks.0.attn.to_v", 512, 512)
+    sdbench.lora("apply", save(MODEL, model), save(X, lora), "--strength", 1e-6)
+    assert sdbench.findings["survived"] < 0.1

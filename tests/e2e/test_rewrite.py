@@ -246,3 +246,31 @@ def test_rank_sweeps_and_replay(sdbench):
     sdbench.ok("run", "r2.pt", "-o", "again.pt", "--device", "cpu")
     with open("r2.pt", "rb") as first, open("again.pt", "rb") as second:
         assert first.read() == second.read()
+
+
+def test_a_magnitude_keeps_its_axis_and_precision(sdbench):
+    """On a square layer, behind a LoRA whose suffixes are PEFT's."""
+    other = "text_encoder.text_model.encoder.layers.0.mlp.fc2"
+    first = plain(other, 4, 4, suffixes=(".lora_B.weight", ".lora_A.weight"))[0] | {other + ".alpha": np.float32(2)}
+    magnitude = 1 + abs(noise(3, 1, 6))
+    second = plain(NAME, 6, 6)[0] | {NAME + ".dora_scale": magnitude}
+    model = stacks.model_for(loras.module(NAME)) | {KEY: noise(1, 6, 6), KEY.replace("fc1", "fc2"): noise(2, 4, 4)}
+    wanted = sdbench.lora("apply", save(MODEL, model), save(X, first), save(Y, second))
+    sdbench.lora("merge", X, Y, out=X)
+    assert_near(sdbench.lora("apply", MODEL, X), wanted)
+    assert (sdbench.lora("convert", Y, "--dtype", "bf16")[NAME + ".dora_scale"] == magnitude).all()
+
+
+def test_merge_keeps_everyones_trigger_words(sdbench):
+    for path, word in ((X, "ink"), (Y, "wash")):
+        save(path, loras.module(NAME), {"ss_tag_frequency": json.dumps({"img": {word: 3}})})
+    sdbench.lora("merge", X, Y)
+    assert {entry["word"] for entry in sdbench.json("inspect", OUT)["trigger_words"]} == {"ink", "wash"}
+
+
+def test_nothing_is_lost_to_a_clash_or_an_uneven_split(sdbench):
+    for path, seed in ((X, 0), (Y, 1)):
+        save(path, {name: noise(seed, 3, 3) for name in ("a.b_c.weight", "a_b.c.weight")})
+    sdbench.fails("lora", "extract", X, Y, "--rank", 1, "-o", OUT, saying="two tensors called")
+    save(X, plain("lora_unet_double_blocks_0_img_attn_qkv", 20, 6)[0])
+    sdbench.fails("lora", "convert", X, "--naming", "diffusers", "-o", OUT, saying="equal parts")

@@ -9,7 +9,7 @@
 #include <curses.h>
 #include <stdlib.h>
 
-/* The cursor starts at the lowest rank with no more error than this. */
+/* The cursor starts at the lowest rank with no more error than this, or else at about half the size. */
 #define MODEST_ERROR 0.1
 
 typedef struct {
@@ -33,7 +33,8 @@ static void refresh_outlook(ResizeDialog *dialog)
                dtype == DTYPE_F64 ? 0 : dtype_size(dtype));
     if (!dialog->rank && !outlook->unknown)
         for (dialog->rank = 1;
-             dialog->rank < outlook->count && outlook->errors[dialog->rank - 1] > MODEST_ERROR;)
+             dialog->rank < outlook->count && outlook->errors[dialog->rank - 1] > MODEST_ERROR &&
+             outlook->bytes[dialog->rank] < 0.55 * (double)subject->inspection.model.file.size;)
             dialog->rank++;
 }
 

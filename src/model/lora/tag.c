@@ -63,7 +63,7 @@ bool tag_parse(char **text, Tag *tag, Error *error)
         char *field = trim(strsep(&fields, ":"));
         ok = !*field || read_field(tag, field, place, error);
     }
-    if (!tag->strength) {
+    if (!tag->strength || (tag->text_strength && strcmp(tag->strength, tag->text_strength) == 0)) {
         tag->strength = tag->text_strength;
         tag->text_strength = NULL;
     } else if (!tag->text_strength) {

@@ -37,7 +37,7 @@ static bool add_weights(const Maker *maker, const int *variant_of_sink, const Te
     /* As in real fine-tunes, some tensors move more than others, and the VAE not at all. */
     for (size_t sink = 0; sink < stream->sink_count; sink++) {
         int variant = variant_of_sink[sink];
-        Blend blend = {.weight = {0.05}};
+        Blend blend = {.weight = {DEMO_WEIGHT_SIZE}};
         if (variant && name_part(tensor->name) != PART_VAE)
             blend.weight[variant] = 0.0005 * (double)(1 + flow.sources[variant].key % 8);
         if (!stream_add_tensor(stream, sink, tensor->name, tensor, output_dtype(maker->settings, DTYPE_F16),

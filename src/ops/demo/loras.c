@@ -84,6 +84,23 @@ static Tensor matrix(uint64_t rows, uint64_t columns)
     return (Tensor){.rank = 2, .shape = {rows, columns}};
 }
 
+/* Near the norm of the base's rows, as a trained one is. */
+static bool add_magnitude(const Author *author, const Tensor *layer, Error *error)
+{
+    Stream *stream = author->stream;
+    uint64_t rows = layer->shape[0], columns = layer->elements / rows;
+    float *norms = arena_alloc(&stream->arena, rows, sizeof *norms);
+    for (size_t i = 0; norms && i < rows; i++)
+        norms[i] = (float)(DEMO_WEIGHT_SIZE * sqrt((double)columns));
+    Route route;
+    return (norms || fail_memory(error)) &&
+           stream_add_tensor(stream, stream->sink_count - 1,
+                             arena_printf(&stream->arena, "%s.dora_scale", author->module),
+                             &(Tensor){.rank = layer->rank, .shape = {rows, 1, 1, 1}},
+                             output_dtype(author->maker->settings, DTYPE_F16), &route, error) &&
+           stream_add_copy(stream, source_from_memory(norms, DTYPE_F32), rows, route, error);
+}
+
 static bool add_factors(const Author *author, const Tensor *layer, Error *error)
 {
     uint64_t rank = author->rank, rows = layer->shape[0], columns = layer->elements / rows;
@@ -100,9 +117,7 @@ static bool add_factors(const Author *author, const Tensor *layer, Error *error)
     down.shape[0] = rank;
     return add_part(author, "lora_up.weight", up, true, error) &&
            add_part(author, "lora_down.weight", down, false, error) &&
-           (!author->style->dora ||
-            add_part(author, "dora_scale", (Tensor){.rank = layer->rank, .shape = {rows, 1, 1, 1}}, false,
-                     error));
+           (!author->style->dora || add_magnitude(author, layer, error));
 }
 
 /* Whether kohya trains the layer. */

@@ -3,6 +3,8 @@
 
 #include "ops/plan.h"
 
+#define DEMO_WEIGHT_SIZE 0.05
+
 typedef struct {
     const Settings *settings;
     Plan *plan;

@@ -92,8 +92,8 @@ static cJSON *report(const Matching *matching, const Stacked *stacked, size_t id
         loose += !lora->members[i].module || lora->members[i].role == ROLE_OTHER;
     if (loose)
         lines_add(&plan->warnings,
-                  "%s: %zu tensor%s, such as embeddings, change no layer and cannot be baked in",
-                  lora->file->path, loose, PLURAL(loose));
+                  "%s: embeddings and other tensors that change no layer cannot be baked in; it has %zu",
+                  lora->file->path, loose);
     return json_finish(json, ok);
 }
 

@@ -9,7 +9,8 @@
 
 enum {
     BAKING_BUDGET = 160 << 20,
-    MEASURED_ELEMENTS = 1 << 16 /* of each tile */
+    MEASURED_RUNS = 8, /* in each tile */
+    RUN_ELEMENTS = 1 << 13
 };
 
 typedef struct {
@@ -27,20 +28,37 @@ static Matrix take_in(const Chunk *chunk, View view, size_t rows, size_t columns
     return matrix;
 }
 
+/* In runs all over the tile, since a patch may cover only some of its rows. */
 static void measure_effect(const Chunk *chunk, View before, Matrix change, View after)
 {
     Algebra *algebra = chunk->algebra;
-    size_t total = change.rows * change.columns, count = LESSER(total, MEASURED_ELEMENTS);
+    size_t total = change.rows * change.columns,
+           runs = total > (size_t)MEASURED_RUNS * RUN_ELEMENTS ? MEASURED_RUNS : 1;
+    size_t count = runs == 1 ? total : RUN_ELEMENTS;
     Matrix exact = matrix_new(algebra, change.dtype, 1, count);
     Distances sums = {0};
-    if (algebra->failed)
-        return;
-    chunk->backend->combine(chunk->lane, &(Combine){count, 2, .in = {before, matrix_view(change)},
-                                                    .out = matrix_view(exact), .weight = {1, 1}});
-    algebra->failed = !chunk->backend->compare(
-        chunk->lane, &(Reduce){count, 3, {before, matrix_view(exact), after}}, &sums, &algebra->error);
-    chunk->effect->change += sums.between[PAIR(0, 1)] * (double)total / (double)count;
-    chunk->effect->rounding += sums.between[PAIR(1, 2)] * (double)total / (double)count;
+    for (size_t run = 0; run < runs && !algebra->failed; run++) {
+        size_t first = run * (total / runs);
+        Reduce step = {count, 3, {view_from(before, first), matrix_view(exact), view_from(after, first)}};
+        chunk->backend->combine(
+            chunk->lane, &(Combine){count, 2, .in = {step.in[0], view_from(matrix_view(change), first)},
+                                    .out = step.in[1], .weight = {1, 1}});
+        algebra->failed = !chunk->backend->compare(chunk->lane, &step, &sums, &algebra->error);
+    }
+    chunk->effect->change += sums.between[PAIR(0, 1)] * (double)total / (double)(runs * count);
+    chunk->effect->rounding += sums.between[PAIR(1, 2)] * (double)total / (double)(runs * count);
+}
+
+/* The change is looked at only once something that is not finite has been written. */
+static void check_finite(Algebra *algebra, const Layer *layer, Matrix change)
+{
+    if (matrix_blank(algebra, change) && (algebra->tally.nan || algebra->tally.inf) &&
+        isnan(matrix_squares(algebra, change))) {
+        algebra_fail(algebra, "the change is NaN or Inf");
+        for (const Patch *patch = layer->first; patch; patch = patch->next)
+            append(algebra->error.message, sizeof algebra->error.message, "%s module %.200s of %s",
+                   patch == layer->first ? ", from" : " or", patch->module->name, patch->file->path);
+    }
 }
 
 static void add_change(const Layer *layer, const Chunk *chunk, const Tile *tile, View before, View after)
@@ -55,6 +73,7 @@ static void add_change(const Layer *layer, const Chunk *chunk, const Tile *tile,
                                        .out = after, .weight = {1, 1}, .tallied = chunk->last});
     if (chunk->last)
         measure_effect(chunk, before, change, after);
+    check_finite(chunk->algebra, layer, change);
 }
 
 /* A chunk is one tile, unless another stage needs the whole tensor. */
@@ -112,9 +131,12 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
 {
     const Sink *sink = &place->stream->sinks[place->sink];
     Effect sum = {0};
-    for (size_t i = 0; i < sink->count; i++)
+    bool overflowed = false;
+    for (size_t i = 0; i < sink->count; i++) {
         effect_add(&sum, &sink->effects[i]);
-    if (sum.change == 0)
+        overflowed |= sink->tallies[i].overflow > 0;
+    }
+    if (sum.change == 0 || overflowed)
         return json_put(findings, "survived", cJSON_CreateNull());
     double loss = fmin(sqrt(sum.rounding / sum.change), 1);
     lines_add(&analysis->notes, "%-8s %.1f%% of the LoRAs' change survived rounding", "change",

@@ -97,9 +97,8 @@ static void form_transposed(Algebra *algebra, const Patch *patch, uint64_t first
     Pair pair;
     if (module->type == LORA_PLAIN) {
         LoraTerm term = lora_term(module, 0);
-        pair = factors_read_slice(
-            algebra, patch->file, &term,
-            (Slice){0, term.rows, out.dtype, patch->factor * module->scale * module->scalar});
+        pair = factors_read_slice(algebra, patch->file, &term,
+                                  (Slice){0, term.rows, out.dtype, patch_weight(patch)});
     } else {
         Matrix whole = matrix_new(algebra, out.dtype, module->rows, module->columns);
         form_delta(algebra, patch, patch->factor, 0, whole, false);
@@ -115,7 +114,7 @@ static void form_bias(Algebra *algebra, const Patch *patch, uint64_t first, Matr
     for (Role role = ROLE_BIAS; role <= ROLE_UP_BIAS; role++) {
         if (!module->tensors[role])
             continue;
-        double weight = patch->factor * (role == ROLE_BIAS ? 1 : module->scale * module->scalar);
+        double weight = role == ROLE_BIAS ? patch->factor : patch_weight(patch);
         form_tensor(algebra, patch->file, module->tensors[role], (Slice){.first = first, .weight = weight},
                     out, accumulate);
         accumulate = true;

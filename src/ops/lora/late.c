@@ -43,6 +43,8 @@ static bool prepare_dora(LateScaling *late, LateModule *own, Error *error)
     Role role = own->patch.by_input ? ROLE_RIGHT : ROLE_LEFT;
     uint64_t count = patch_vector(&own->patch)->elements;
     LoraTerm term = lora_term(module, 0);
+    if (own->patch.by_input && term.right->elements / term.right->shape[0] % count)
+        return fail(error, "its magnitude does not fit its down factor");
     own->gains = arena_alloc(late->arena, count, sizeof(double));
     own->magnitudes = arena_alloc(late->arena, count, sizeof(double));
     own->multipliers[role] =

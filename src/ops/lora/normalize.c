@@ -173,7 +173,7 @@ static bool add_modules(Normalizer *normalizer, Rescaler *rescaler, Error *error
         if (!by_range && lora_needs_base(module))
             return fail(error,
                         "%s: module %.200s is %s, whose norm depends on the model that it is for; --base "
-                        "normalizes it",
+                        "in place of --max-norm normalizes it",
                         late->lora->file->path, module->name, lora_type_label(module));
         if (!(stays ? scaling_choose(module, 1, false, scaling, error)
                     : late_add(late, i, 1, scaling, error)))
@@ -186,7 +186,8 @@ static bool plan_normalize(const Settings *settings, Plan *plan, Error *error)
 {
     bool by_range = settings_given(settings, "base");
     if (by_range == settings_given(settings, "max-norm"))
-        return fail_usage(error, "lora normalize needs either --base MODEL or --max-norm X");
+        return fail_usage(error, "lora normalize needs either --base MODEL or --max-norm X%s",
+                          by_range ? ", not both" : "");
     if (!by_range && (settings_given(settings, "probe") || settings_number(settings, "strength") != 1 ||
                       settings_number(settings, "target") != 1))
         return fail_usage(error, "--probe, --strength and --target go with --base, not with --max-norm");

@@ -3,10 +3,16 @@
 #include "base/text.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 const Tensor *patch_vector(const Patch *patch)
 {
     return patch->module->tensors[patch->module->type == LORA_IA3 ? ROLE_WHOLE : ROLE_MAGNITUDE];
+}
+
+double patch_weight(const Patch *patch)
+{
+    return patch->factor * patch->module->scale * patch->module->scalar;
 }
 
 static const Tensor *bias_of(const LoraModule *module)
@@ -44,8 +50,8 @@ static bool find_axis(Patch *patch, Error *error)
         patch->by_input = on_input != 0;
         return ok && (!module->tensors[ROLE_MAGNITUDE] || fail(error, "IA3 has no magnitude"));
     }
-    patch->by_input =
-        module->spelling != SPELLING_PEFT && vector->rank > 1 && vector->shape[0] != module->rows;
+    patch->by_input = !strstr(vector->name + strlen(module->name), PEFT_MAGNITUDE) && vector->rank > 1 &&
+                      vector->shape[0] != module->rows;
     return (vector->elements &&
             (patch->by_input ? module->columns % vector->elements == 0 : vector->elements == module->rows)) ||
            fail(error, "its magnitude, %s, fits neither its rows nor its inputs",

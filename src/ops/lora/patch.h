@@ -3,6 +3,8 @@
 
 #include "model/lora/lora.h"
 
+#define PEFT_MAGNITUDE ".lora_magnitude_vector"
+
 typedef struct Patch {
     const TensorFile *file;
     const LoraModule *module;
@@ -28,6 +30,9 @@ bool patch_init(Patch *patch, const Lora *lora, const LoraModule *module, double
 
 /* Moves it to a portion of a checkpoint's weight, or fails naming both shapes. */
 bool patch_place(Patch *patch, Portion portion, const char *key, const Tensor *weight, Error *error);
+
+/* What multiplies its module's terms. */
+double patch_weight(const Patch *patch);
 
 bool patch_has_weight(const Patch *patch);
 bool patch_has_bias(const Patch *patch);

@@ -48,6 +48,9 @@ static bool add_scaled(Rescaler *rescaler, const Tensor *tensor, double factor, 
     const TensorFile *file = rescaler->lora->file;
     Dtype dtype =
         (tensor->elements == 1 ? output_dtype_of_setting : output_dtype)(rescaler->settings, tensor->dtype);
+    /* A magnitude's rounding is as large as the weight's, not as the change's. */
+    if (late && !late->tensor && dtype != DTYPE_F64)
+        dtype = DTYPE_F32;
     Source source = late ? *late : source_from_file(file, tensor, (Window){0});
     Route route;
     if (!stream_add_tensor(stream, 0, tensor->name, tensor, dtype, &route, error))

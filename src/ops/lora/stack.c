@@ -1,5 +1,6 @@
 #include "ops/lora/stack.h"
 
+#include "base/path.h"
 #include "ops/lora/scaling.h"
 
 #include <math.h>
@@ -82,7 +83,7 @@ bool stack_weigh(Stack *stack, const Settings *settings, Plan *plan, Error *erro
         }
         if (!(stack->items[i].weights =
                   plan_resolve_nth_weights(plan, settings, "blocks", i, &blocks, USE_LORA, error)))
-            return false;
+            return fail_within(error, "%s", path_name(stack->items[i].lora->file->path));
     }
     return true;
 }

@@ -6,14 +6,9 @@
 #include "ops/rewrite/ranks.h"
 
 typedef struct {
-    Stack stack;              /* without weights where the operation has none */
+    bool stacked;             /* the operands are a stack, with its options; else there is one LoRA */
     const NamingKind *naming; /* NULL for the first LoRA's own */
     Ranks ranks;
 } Arrangement;
 
-/* Opens the operands and gives the plan their family's blocks. Without the stack's options each has
- * strength 1. */
-bool arrange_open(Arrangement *arrangement, const Settings *settings, Plan *plan, Error *error);
-
-/* Plans the output. */
-bool arrange_write(const Arrangement *arrangement, const Settings *settings, Plan *plan, Error *error);
+bool arrange(const Arrangement *arrangement, const Settings *settings, Plan *plan, Error *error);

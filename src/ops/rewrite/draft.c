@@ -49,7 +49,7 @@ static double choose_alpha(const Draft *draft)
     const Patch *patch = draft->weight.first;
     if (draft->form != FORM_JOINED || !join_is_plain(&draft->weight) || patch->next || patch->factor != 1)
         return (double)draft->rank;
-    float alpha = (float)(join_weight(patch) * (double)draft->rank);
+    float alpha = (float)(patch_weight(patch) * (double)draft->rank);
     return isnormal(alpha) && alpha > 0 ? alpha : (double)draft->rank;
 }
 

@@ -51,6 +51,9 @@ static bool add_drafts(Extractor *extractor, const Entry *tuned, const Entry *ba
     Layer whole = layer_like(tuned->tensor);
     Dtype kept = model_kept_dtype(models[0], tuned->tensor);
     Alias module;
+    if (!naming_module(&extractor->naming, tuned->key, 0, &module))
+        return fail(error, "%s: the name %.200s is too long for a module's", models[0]->file.path,
+                    tuned->key);
     for (int piece = 0; piece < MOST_PIECES && naming_module(&extractor->naming, tuned->key, piece, &module);
          piece++) {
         Span span = portion_span(module.portion, tuned->key, whole.rows);

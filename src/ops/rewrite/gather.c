@@ -57,9 +57,7 @@ static void keep_magnitude(const Gathering *how, Piece *piece, Draft *draft)
     bool own = draft->name == patch->module->name, peft = !own && !draft->has_alpha;
     if (!magnitude || (peft && patch->by_input) || (how->cuts && piece->base.read) || piece->shape.rank < 2)
         return;
-    draft->magnitude = own    ? suffix_of(patch->module, ROLE_MAGNITUDE)
-                       : peft ? ".lora_magnitude_vector"
-                              : ".dora_scale";
+    draft->magnitude = own ? suffix_of(patch->module, ROLE_MAGNITUDE) : peft ? PEFT_MAGNITUDE : ".dora_scale";
     draft->magnitude_shape = own || patch->by_input ? *magnitude
                                                     : (Tensor){.rank = piece->shape.rank,
                                                                .shape = {patch->rows, 1, 1, 1, 1, 1, 1, 1}};
@@ -76,10 +74,12 @@ static bool add_piece(const Piece *piece, Draft *draft, Arena *arena, Error *err
     const LoraModule *module = patch->module;
     Layer like = layer_like(&piece->shape);
     if (piece->opaque || (patch->relative && !piece->base.read))
-        return fail(
-            error, "%s: module %.200s is %s, %s", patch->file->path, module->name, lora_type_label(module),
-            lora_is_understood(module) ? "whose change depends on the model that it is for; --base names that"
-                                       : "which is not understood, and can only be copied");
+        return fail(error, "%s: module %.200s is %s, %s", patch->file->path, module->name,
+                    lora_type_label(module),
+                    piece->base_was_given ? "whose rows cannot be regrouped as the output's names need"
+                    : lora_is_understood(module)
+                        ? "whose change depends on the model that it is for; --base names that"
+                        : "which is not understood, and can only be copied");
     const Patch *earlier = draft->weight.first ? draft->weight.first : draft->bias.first;
     if (earlier && (like.rows != draft->shape.shape[0] || (draft->weight.first && patch_has_weight(patch) &&
                                                            like.columns != draft->weight.columns)))
@@ -122,11 +122,18 @@ static bool gather_one(const Gathering *how, Piece *pieces, size_t count, Draft 
 static void warn(const Gathering *how, const Manuscript *manuscript)
 {
     size_t foreign = 0, partial = 0;
+    bool narrowed = false;
     for (const Draft *draft = manuscript->drafts; draft < manuscript->drafts + manuscript->count; draft++) {
         foreign += !how->keeps_names && how->naming->kind == NAMING_DIFFUSERS &&
                    (draft->form == FORM_VERBATIM || draft->shape.rank < 2);
         partial += how->cuts && draft->magnitude;
+        for (const Patch *patch = draft->weight.first; patch; patch = patch->next)
+            narrowed |= draft->dtype == DTYPE_F16 && patch->module->tensors[ROLE_LEFT] &&
+                        patch->module->tensors[ROLE_LEFT]->dtype > DTYPE_F16;
     }
+    if (narrowed && strcmp(settings_text(how->settings, "dtype"), "keep") == 0)
+        lines_add(&how->plan->warnings, "the output is F16 as the first LoRA is, which loses a later one's "
+                                        "smallest values; --dtype f32 or bf16 does not");
     if (foreign)
         lines_add(
             &how->plan->warnings,

@@ -28,11 +28,6 @@ bool join_is_plain(const Layer *layer)
     return layer->first && !patch;
 }
 
-double join_weight(const Patch *patch)
-{
-    return patch->factor * patch->module->scale * patch->module->scalar;
-}
-
 /* The Kronecker product of two products is the product of their factors' Kronecker products. */
 static Pair factors_of_patch(Algebra *algebra, const Patch *patch, Dtype dtype, double weight)
 {
@@ -72,14 +67,14 @@ Pair join_factors(Algebra *algebra, const Layer *layer, Dtype dtype, double divi
     const Patch *patch = layer->first;
     if (!patch->next && join_is_plain(layer) && patch->rows == layer->rows && !patch->swapped &&
         !patch->transposed)
-        return factors_of_patch(algebra, patch, dtype, join_weight(patch) / divisor);
+        return factors_of_patch(algebra, patch, dtype, patch_weight(patch) / divisor);
     size_t rank = join_rank(layer), done = 0;
     Pair joined = {.left = matrix_new(algebra, dtype, layer->rows, rank)};
     joined.right = matrix_new(algebra, dtype, rank, layer->columns);
     char *left = matrix_zeroed(algebra, joined.left), *right = matrix_blank(algebra, joined.right);
     for (; patch && !algebra->failed; patch = patch->next) {
         Mark mark = algebra->top;
-        Pair pair = factors_of_patch(algebra, patch, dtype, join_weight(patch) / divisor);
+        Pair pair = factors_of_patch(algebra, patch, dtype, patch_weight(patch) / divisor);
         const char *own_left = matrix_fetch(algebra, pair.left),
                    *own_right = matrix_fetch(algebra, pair.right);
         Run runs[2];

@@ -10,8 +10,5 @@ uint64_t join_rank(const Layer *layer);
 /* Whether every patch is a product as it is stored. */
 bool join_is_plain(const Layer *layer);
 
-/* What multiplies a patch's terms. */
-double join_weight(const Patch *patch);
-
 /* The change over `divisor`, in F32 or F64. */
 Pair join_factors(Algebra *algebra, const Layer *layer, Dtype dtype, double divisor);

@@ -7,9 +7,8 @@ static const Option base_options[] = {BASE_OPTION("the checkpoint that DoRA and 
 
 static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
 {
-    Arrangement arrangement = {0};
-    return arrange_open(&arrangement, settings, plan, error) &&
-           arrange_write(&arrangement, settings, plan, error);
+    return arrange(&(Arrangement){.stacked = true, .ranks = ranks_from_settings(settings)}, settings, plan,
+                   error);
 }
 
 const Operation lora_merge_operation = {
@@ -29,7 +28,7 @@ static bool plan_resize(const Settings *settings, Plan *plan, Error *error)
     Ranks ranks = ranks_from_settings(settings);
     return (ranks_limit_any(&ranks) ||
             fail_usage(error, "lora resize needs --rank N, or a criterion such as --keep fro:0.95")) &&
-           plan_merge(settings, plan, error);
+           arrange(&(Arrangement){.ranks = ranks}, settings, plan, error);
 }
 
 const Operation resize_operation = {
@@ -63,10 +62,8 @@ static const Option naming_options[] = {
 
 static bool plan_convert(const Settings *settings, Plan *plan, Error *error)
 {
-    Arrangement arrangement = {
-        .naming = &(NamingKind){(NamingKind)(settings_choice(settings, "naming") - namings)}};
-    return arrange_open(&arrangement, settings, plan, error) &&
-           arrange_write(&arrangement, settings, plan, error);
+    NamingKind kind = (NamingKind)(settings_choice(settings, "naming") - namings);
+    return arrange(&(Arrangement){.naming = &kind}, settings, plan, error);
 }
 
 const Operation lora_convert_operation = {

@@ -58,8 +58,13 @@ static bool push(Cutter *cutter, Piece piece, Error *error)
 static bool cut(Cutter *cutter, const Placed *placed, const char *name, const char *key, Portion portion,
                 Error *error)
 {
-    Piece piece = {
-        name, key, placed->lora, .patch = placed->patch, .shape = placed->weight, .opaque = placed->opaque};
+    Piece piece = {name,
+                   key,
+                   placed->lora,
+                   .patch = placed->patch,
+                   .shape = placed->weight,
+                   .base_was_given = placed->base != NULL,
+                   .opaque = placed->opaque};
     Patch *patch = &piece.patch;
     if (placed->opaque) {
         piece.whole = portion == placed->portion ||
@@ -68,6 +73,9 @@ static bool cut(Cutter *cutter, const Placed *placed, const char *name, const ch
     }
     Layer all = layer_like(&placed->weight);
     Span span = portion_span(portion, placed->key, all.rows);
+    if (portion_whole_rows(portion, placed->key, span.count) != all.rows)
+        return fail(error, "%s: module %.200s has rows that do not split into equal parts", patch->file->path,
+                    patch->module->name);
     bool swaps =
         portion == PORTION_SWAPPED || (portion == PORTION_SWAPPED_IF_LAST && all.rows == 2 * all.columns);
     piece.shape.shape[0] = span.count;

@@ -12,8 +12,9 @@ typedef struct {
     Patch patch;  /* within the output module */
     Tensor shape; /* of that one's Δ */
     Source base;  /* its rows of --base; without a `read` if there are none that a relative patch could use */
-    bool whole;   /* the input module is the output module, row for row */
-    bool opaque;  /* it can only be copied */
+    bool base_was_given;
+    bool whole;  /* the input module is the output module, row for row */
+    bool opaque; /* it can only be copied */
 } Piece;
 
 typedef struct {

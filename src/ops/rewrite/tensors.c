@@ -50,6 +50,12 @@ static bool add_alpha(const Adder *adder, double alpha, Error *error)
                source_from_memory(value, DTYPE_F64), error);
 }
 
+/* A magnitude's rounding is as large as the weight's, not as the change's, so it is never narrowed. */
+static Dtype magnitude_dtype(const Draft *draft, const Tensor *magnitude)
+{
+    return dtype_size(draft->dtype) > dtype_size(magnitude->dtype) ? draft->dtype : magnitude->dtype;
+}
+
 /* Its alpha is written afresh, since it may have been 0, or in PEFT's settings. */
 static bool add_verbatim(const Adder *adder, WrittenModule *written, Error *error)
 {
@@ -58,12 +64,14 @@ static bool add_verbatim(const Adder *adder, WrittenModule *written, Error *erro
     const LoraModule *module = patch->module;
     bool new_alpha = module->rank && !module->tensors[ROLE_SCALE];
     *written = (WrittenModule){module->rank, module->scale * (double)module->rank, module->kernel};
-    for (size_t i = 0; i < patch->file->count; i++) {
+    for (size_t i = tensor_file_first_from(patch->file, module->name);
+         i < patch->file->count && starts_with(patch->file->tensors[i].name, module->name); i++) {
         const Tensor *tensor = &patch->file->tensors[i];
         if (draft->members[i].module != module ||
             (draft->members[i].role == ROLE_ALPHA && (new_alpha || module->alpha == 0)))
             continue;
         Dtype dtype = dtype_is_computed(tensor->dtype) && tensor->elements > 1 ? draft->dtype : tensor->dtype;
+        dtype = draft->members[i].role == ROLE_MAGNITUDE ? magnitude_dtype(draft, tensor) : dtype;
         if (!add(adder, draft->name, tensor->name + strlen(module->name), tensor, dtype,
                  source_from_file(patch->file, tensor, (Window){0}), error))
             return false;
@@ -83,9 +91,9 @@ static bool add_factors(const Adder *adder, WrittenModule *written, Error *error
     return add_computed(adder, draft->up, &up, 0, error) &&
            add_computed(adder, draft->down, &down, 1, error) &&
            (!draft->has_alpha || add_alpha(adder, written->alpha, error)) &&
-           (!draft->magnitude ||
-            add(adder, draft->name, draft->magnitude, &draft->magnitude_shape, draft->dtype,
-                source_from_file(patch->file, patch_vector(patch), (Window){0}), error));
+           (!draft->magnitude || add(adder, draft->name, draft->magnitude, &draft->magnitude_shape,
+                                     magnitude_dtype(draft, patch_vector(patch)),
+                                     source_from_file(patch->file, patch_vector(patch), (Window){0}), error));
 }
 
 static bool add_draft(const Adder *adder, WrittenModule *written, Error *error)

@@ -1,6 +1,7 @@
 #include "ops/rewrite/writer.h"
 
 #include "base/json.h"
+#include "ops/rewrite/join.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -107,7 +108,10 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
                   PLURAL(unchanged), unchanged == 1 ? "is" : "are");
     if (worst) {
         lines_add(&analysis->notes, "%-8s an error of %.3g%% of the change%s", "fit",
-                  100 * error_of(lost, squares), exact ? " in the modules that were cut" : "");
+                  100 * error_of(lost, squares),
+                  worst->tuned.read ? " in the layers that a LoRA covers"
+                  : exact           ? " in the modules that were cut"
+                                    : "");
         lines_add(&analysis->notes, "%-8s %.3g%% in %s", "worst", 100 * error_of(worst->lost, worst->squares),
                   worst->name);
     }
@@ -143,7 +147,10 @@ bool writer_plan(const Manuscript *manuscript, const Ranks *ranks, const Setting
     bool fp8 = false;
     for (Draft *draft = manuscript->drafts; draft < manuscript->drafts + manuscript->count; draft++) {
         draft_plan(draft, ranks, &writer->spool_size);
-        plan->needs |= draft->form == FORM_FITTED ? NEEDS_PRODUCTS : 0;
+        plan->needs |=
+            draft->form == FORM_FITTED || (draft->form == FORM_JOINED && !join_is_plain(&draft->weight))
+                ? NEEDS_PRODUCTS
+                : 0;
         fp8 |= draft->form != FORM_VERBATIM && DTYPE_IS_FP8(draft->dtype);
     }
     share_alpha(manuscript);
