@@ -35,6 +35,7 @@ libengine_a_SOURCES = \
 	src/compute/assignment.c src/compute/assignment.h \
 	src/compute/avx2.c src/compute/avx2.h \
 	src/compute/avx2_formula.c \
+	src/compute/avx2_mask.c \
 	src/compute/avx2_reduce.c \
 	src/compute/backend.h \
 	src/compute/blas.c src/compute/blas.h \
@@ -73,6 +74,7 @@ libengine_a_SOURCES = \
 	src/format/tensor_file.c src/format/tensor_file.h \
 	src/format/torch/contents.c src/format/torch/contents.h \
 	src/format/torch/names.c src/format/torch/names.h \
+	src/format/torch/optimizer.c src/format/torch/optimizer.h \
 	src/format/torch/pickle.c src/format/torch/pickle.h \
 	src/format/torch/read.c \
 	src/format/torch/torch.h \
@@ -193,6 +195,18 @@ libengine_a_SOURCES = \
 	src/ops/survey/forecast.c src/ops/survey/forecast.h \
 	src/ops/survey/spread.c src/ops/survey/spread.h \
 	src/ops/survey/survey.c src/ops/survey/survey.h \
+	src/ops/thin/aftermath.c src/ops/thin/aftermath.h \
+	src/ops/thin/damage.c src/ops/thin/damage.h \
+	src/ops/thin/forecast.c src/ops/thin/forecast.h \
+	src/ops/thin/mask.c src/ops/thin/mask.h \
+	src/ops/thin/noise.c \
+	src/ops/thin/order.c src/ops/thin/order.h \
+	src/ops/thin/posterior.c src/ops/thin/posterior.h \
+	src/ops/thin/prune.c \
+	src/ops/thin/pst.c src/ops/thin/pst.h \
+	src/ops/thin/ramp.c src/ops/thin/ramp.h \
+	src/ops/thin/sparsify.c \
+	src/ops/thin/uncertainty.c src/ops/thin/uncertainty.h \
 	src/stream/budget.c src/stream/budget.h \
 	src/stream/fuse.c src/stream/fuse.h \
 	src/stream/linear.c src/stream/linear.h \
@@ -265,9 +279,11 @@ libui_a_SOURCES = \
 	ui/tensors/rows.c ui/tensors/rows.h \
 	ui/tensors/table.c ui/tensors/table.h \
 	ui/terminal.c ui/terminal.h \
+	ui/thinning_dialog.c \
 	ui/tools_screen.c \
 	ui/verdict.c ui/verdict.h \
 	ui/verdict_view.c \
+	ui/weights_dialog.c \
 	ui/workbench.c ui/workbench.h
 
 sdbench_SOURCES = \

@@ -4,6 +4,7 @@
 #include "lane.cuh"
 
 #include "compute/formula.h"
+#include "compute/keys.h"
 #include "compute/reduce.h"
 
 template <typename Step> struct Launch {
@@ -49,6 +50,14 @@ static __global__ void formula_kernel(Launch<Formula> launch)
     Tally own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         formula_element(&launch.step, i, &own);
+    publish(launch.tally, own);
+}
+
+static __global__ void mask_kernel(Launch<Mask> launch)
+{
+    Tally own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        mask_element(&launch.step, i, &own);
     publish(launch.tally, own);
 }
 

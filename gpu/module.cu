@@ -106,6 +106,11 @@ static void formula(Lane *lane, const Formula *step)
     launch(lane, formula_kernel, step);
 }
 
+static void mask(Lane *lane, const Mask *step)
+{
+    launch(lane, mask_kernel, step);
+}
+
 static bool finish(Lane *lane, Tally *tally, Error *error)
 {
     download(lane, &lane->tally, 0, sizeof(Tally));
@@ -175,6 +180,7 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .combine = combine,
     .clip = clip,
     .formula = formula,
+    .mask = mask,
     .sort_bytes = sort_bytes,
     .sort = sort,
     .move = move,

@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "job/recipe.h"
 #include "ops/operation.h"
 #include "ui/list.h"
 
@@ -33,3 +34,9 @@ void form_draw(Form *form, Rect area);
 
 /* As a dialog on top of `owner`. */
 void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner));
+
+/* weights_dialog.c: sliders for an option; of a repeated one, for its first value. */
+void weights_dialog_open(Form *form, const Option *option);
+
+/* thinning_dialog.c: takes over the recipe, which needs no output. */
+void thinning_dialog_open(Form *form, Recipe recipe);

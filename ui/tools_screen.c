@@ -1,5 +1,6 @@
 /* The Tools screen: a form for any operation. It knows none of them, only their tables. */
 #include "base/text.h"
+#include "ops/thin/forecast.h"
 #include "ui/dialogs.h"
 #include "ui/form.h"
 #include "ui/output_name.h"
@@ -139,6 +140,43 @@ static void take_picks(Panel *panel, int unused)
     mark_stale(panel);
 }
 
+/* That under the cursor, or else the first. */
+static const Option *weights_field(const Form *form)
+{
+    const Option *found = NULL;
+    for (int i = form->operand_count; i < form->list.count; i++)
+        if (form->fields[i]->type == OPTION_WEIGHTS && (!found || i == form->list.cursor))
+            found = form->fields[i];
+    return found;
+}
+
+static void show_sliders(Panel *panel, int unused)
+{
+    (void)unused;
+    const Option *option = weights_field((Form *)panel);
+    if (option)
+        weights_dialog_open((Form *)panel, option);
+    else
+        app_say(panel->app, STYLE_DIM, "this operation has no block weights");
+}
+
+static void show_plot(Panel *panel, int unused)
+{
+    (void)unused;
+    ToolsScreen *screen = (ToolsScreen *)panel;
+    Recipe recipe = recipe_for(operations[screen->current]);
+    Error error;
+    if ((thinning_ratio_option(recipe.operation) ||
+         fail(&error, "sparsify and lora prune have a plot, and z on the LoRA screen that of a resize")) &&
+        settings_copy(&recipe.settings, screen->form.settings, &error) &&
+        add_operands(screen, &recipe.settings, &error)) {
+        thinning_dialog_open(&screen->form, recipe);
+        return;
+    }
+    app_complain(panel->app, &error);
+    settings_free(&recipe.settings);
+}
+
 static void show_plan(Panel *panel, int unused)
 {
     (void)unused;
@@ -158,7 +196,12 @@ static void draw(Panel *panel, Rect area)
     draw_rule(rect_take_top(&area, 1), 0, operations[screen->current]->summary);
     int spare = area.height - screen->form.list.count - 1;
     form_draw(&screen->form, rect_take_top(&area, area.height - 1 - GREATER(spare, VERDICT_ROWS - 1)));
-    draw_rule(rect_take_top(&area, 1), 0, NULL);
+    char offers[64] = "";
+    if (weights_field(&screen->form))
+        append(offers, sizeof offers, "s sliders");
+    if (thinning_ratio_option(operations[screen->current]))
+        append(offers, sizeof offers, "%sp plot error against ratio", *offers ? "  " : "");
+    draw_rule(rect_take_top(&area, 1), 0, *offers ? offers : NULL);
     verdict_draw(&screen->planner.latest, area, spare > VERDICT_ROWS);
 }
 
@@ -176,6 +219,8 @@ static const Binding keys[] = {
     {{'['}, step, -1, "the previous or next operation", NULL},
     {{']'}, step, 1, NULL, NULL},
     {{'a'}, take_picks, 0, "fill in the picked models, or the open LoRA", "use picks"},
+    {{'s'}, show_sliders, 0, "shape block weights with sliders", NULL},
+    {{'p'}, show_plot, 0, "plot error against ratio, and the schedule", NULL},
     {{'v'}, show_plan, 0, "view the whole plan", NULL},
     {{'C'}, run, true, "show it as a command line", NULL},
     {.run = NULL},

@@ -65,6 +65,9 @@ static void update_screens(App *app)
     app->wants_tick = false;
     chores_update(&app->chores);
     importer_update(app);
+    for (Panel *dialog = app->dialog; dialog; dialog = dialog->below)
+        if (dialog->type->update)
+            dialog->type->update(dialog);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         if (app->screens[id]->type->update)
             app->screens[id]->type->update(app->screens[id]);

@@ -9,6 +9,7 @@
 #include "ops/inspect/describe.h"
 #include "ops/inspect/report.h"
 #include "ops/inspect/tables.h"
+#include "ops/thin/posterior.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -57,6 +58,7 @@ typedef struct {
     const Settings *settings;
     Lines paths;
     bool as_json, brief, stats;
+    const char *posterior; /* the file with the LoRAs' Hessian, or NULL */
     Device device;
     Effort effort;
     Result *results;
@@ -104,6 +106,10 @@ static void describe_in_full(const Inspector *inspector, const Inspection *inspe
         add_table(inspection, table_of_blocks, lines);
     if (model->lora && (inspector->stats || given(inspector, "modules")))
         add_table(inspection, table_of_modules, lines);
+    if (model->lora && inspection->uncertainty.all.values) {
+        lines_add(lines, "%s", "");
+        uncertainty_table(&inspection->uncertainty, &model->lora->blocks, lines);
+    }
     if (lists_tensors(inspector, model))
         add_table(inspection, table_of_tensors, lines);
 }
@@ -116,11 +122,24 @@ static bool take_recipe(const TensorFile *file, Result *result, Error *error)
     return text || fail(error, "%s: it holds no recipe of sdbench's", file->path);
 }
 
+/* An optimizer that was only named beside the LoRA may not be its own, which is no failure. */
+static bool find_uncertainty(const Inspector *inspector, Inspection *inspection, Error *error)
+{
+    const Lora *lora = inspection->model.lora;
+    if (!lora || !inspector->posterior ||
+        uncertainty_measure(&inspection->uncertainty, lora, inspector->posterior, inspector->settings,
+                            &inspector->effort, &inspection->warnings, error))
+        return true;
+    lines_add(&inspection->warnings, "%s", error->message);
+    return !posterior_is_given(inspector->settings);
+}
+
 static bool examine(const Inspector *inspector, Inspection *inspection, Result *result, Error *error)
 {
     if (given(inspector, "recipe"))
         return take_recipe(&inspection->model.file, result, error);
     if ((given(inspector, "hash") && !inspection_hash(inspection, error)) ||
+        !find_uncertainty(inspector, inspection, error) ||
         (inspector->stats && !inspection_measure(inspection, &inspector->effort, error)))
         return false;
     if (inspector->stats && lists_tensors(inspector, &inspection->model) &&
@@ -292,6 +311,22 @@ static bool inspect_all(Inspector *inspector, Error *error)
     return !inspector->failed;
 }
 
+static const char *find_posterior(const Settings *settings)
+{
+    if (posterior_is_given(settings))
+        return settings_text(settings, posterior_option(settings));
+    const char *found = NULL;
+    for (size_t i = 0; settings->operands.count == 2 && i < 2; i++) {
+        TensorFile file;
+        Error ignored;
+        if (tensor_file_open(&file, settings->operands.items[i], &ignored)) {
+            found = file.optimizer ? settings->operands.items[i] : found;
+            tensor_file_close(&file);
+        }
+    }
+    return found;
+}
+
 static void interrupted(int number)
 {
     (void)number;
@@ -306,11 +341,13 @@ static bool run(const Settings *settings, Error *error)
     Inspector inspector = {.settings = settings,
                            .as_json = settings_given(settings, "json"),
                            .stats = settings_given(settings, "stats") || settings_given(settings, "spectra"),
+                           .posterior = find_posterior(settings),
                            .effort = {.device = &inspector.device,
                                       .threads = (unsigned)settings_integer(settings, "threads"),
                                       .thorough = settings_given(settings, "spectra")},
                            .lock = PTHREAD_MUTEX_INITIALIZER};
-    bool ok = list_files(&inspector, error) && (!inspector.stats || open_device(&inspector, error)) &&
+    bool ok = list_files(&inspector, error) &&
+              (!(inspector.stats || inspector.posterior) || open_device(&inspector, error)) &&
               inspect_all(&inspector, error);
     lines_free(&inspector.paths);
     return ok;
@@ -320,6 +357,6 @@ const Command inspect_command = {
     .name = "inspect",
     .operands = "FILE|DIR...",
     .summary = "say what files are, what triggers a LoRA, and where it acts",
-    .tables = (const Option *const[]){options, device_options, NULL},
+    .tables = (const Option *const[]){options, posterior_options, device_options, NULL},
     .run = run,
 };

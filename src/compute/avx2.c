@@ -225,8 +225,8 @@ static void survey(View view, size_t first, size_t count, Tally *tally)
 
 const CpuKernels *avx2_kernels(void)
 {
-    static const CpuKernels kernels = {combine,       clip,         survey,        avx2_compare,
-                                       avx2_describe, avx2_formula, avx2_histogram};
+    static const CpuKernels kernels = {combine,       clip,         survey,         avx2_compare,
+                                       avx2_describe, avx2_formula, avx2_histogram, avx2_mask};
     /* Asked once, since under a hypervisor it takes many microseconds. */
     static _Atomic unsigned features;
     unsigned eax, ebx, ecx, edx;

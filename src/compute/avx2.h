@@ -93,6 +93,9 @@ VECTOR static ALWAYS_INLINE bool stays_finite(__m256i peak, Dtype dtype)
 void avx2_formula(const Formula *step, size_t first, Tally *tally);
 void avx2_histogram(const Histogram *step, size_t first, Counts *counts);
 
+/* avx2_mask.c */
+void avx2_mask(const Mask *step, size_t first, Tally *tally);
+
 /* avx2_reduce.c */
 void avx2_compare(const Reduce *step, size_t first, Distances *sums);
 void avx2_describe(const Reduce *step, size_t first, Moments *sums);

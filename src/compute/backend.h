@@ -10,7 +10,7 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 4,
+    BACKEND_ABI = 5,
     MAX_TERMS = 3,
     MAX_COMPARED = 4,
     MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
@@ -123,6 +123,17 @@ static inline size_t counts_bytes(const Histogram *step)
     return offsetof(Counts, bins) + histogram_bins(step) * sizeof(uint32_t);
 }
 
+/* out = value times the gain, or 0 where the key of the score's magnitude is less than `below`. With
+ * `two_of_four` the lowest two of each four become 0 instead, the earlier of equals first. */
+typedef struct {
+    size_t count;
+    View value, score, out;
+    uint32_t below;
+    bool two_of_four;
+    float gain;
+    bool tallied;
+} Mask;
+
 /* Gives each key its place in a stable sort or, without `ranks`, writes the keys in order, with one zero and
  * one NaN. The count fits an int, as in the steps below. */
 typedef struct {
@@ -220,6 +231,7 @@ typedef struct {
     void (*combine)(Lane *lane, const Combine *step);
     void (*clip)(Lane *lane, const Clip *step);
     void (*formula)(Lane *lane, const Formula *step);
+    void (*mask)(Lane *lane, const Mask *step);
     size_t (*sort_bytes)(size_t count, Dtype dtype);
     void (*sort)(Lane *lane, const Sort *step);
     void (*move)(Lane *lane, const Move *step);

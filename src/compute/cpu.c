@@ -112,6 +112,11 @@ static void formula(Lane *lane, const Formula *step)
     lane->kernels->formula(step, 0, step->tallied ? &lane->tally : &(Tally){0});
 }
 
+static void mask(Lane *lane, const Mask *step)
+{
+    lane->kernels->mask(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+}
+
 static bool filter(Lane *lane, const Filter *step, Error *error)
 {
     return fft_filter(&lane->fft, step, error);
@@ -153,7 +158,7 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
         .filter_bytes = FFTW_BYTES, .buffer_alloc = buffer_alloc, .buffer_free = buffer_free,                \
         .upload = already_in_place, .download = already_in_place, .combine = combine, .clip = clip,          \
         .compare = compare, .describe = describe, .multiply = (products), .scratch_alloc = buffer_alloc,     \
-        .formula = formula, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,                \
+        .formula = formula, .mask = mask, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,  \
         .filter = filter, .histogram = histogram, .finish = finish,                                          \
     }
 

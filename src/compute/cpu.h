@@ -12,6 +12,7 @@ typedef struct {
     void (*describe)(const Reduce *step, size_t first, Moments *sums);
     void (*formula)(const Formula *step, size_t first, Tally *tally);
     void (*histogram)(const Histogram *step, size_t first, Counts *counts);
+    void (*mask)(const Mask *step, size_t first, Tally *tally);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

@@ -5,10 +5,41 @@
 #include "compute/element.h"
 
 /* A NaN comes last. */
+ELEMENT uint32_t key_of_magnitude(float value)
+{
+    return isnan(value) ? (uint32_t)NAN_KEY : bits_of_float(value) & 0x7FFFFFFF;
+}
+
 ELEMENT uint32_t magnitude_key(const Histogram *step, size_t i)
 {
-    float value = load_rounded(step->in, i) - (step->minus.data ? load_rounded(step->minus, i) : 0);
-    return isnan(value) ? (uint32_t)NAN_KEY : bits_of_float(value) & 0x7FFFFFFF;
+    return key_of_magnitude(load_rounded(step->in, i) -
+                            (step->minus.data ? load_rounded(step->minus, i) : 0));
+}
+
+/* A magnitude that orders as a signed value does, but for its last bit. */
+ELEMENT float magnitude_in_order(float value)
+{
+    uint32_t bits = bits_of_float(value + 0.0F);
+    return isnan(value) ? value : float_of_bits((bits >> 31 ? ~bits : bits | 0x80000000U) >> 1);
+}
+
+ELEMENT bool is_masked(const Mask *step, size_t i)
+{
+    uint32_t key = key_of_magnitude(load_rounded(step->score, i));
+    if (!step->two_of_four)
+        return key < step->below;
+    int lower = 0;
+    for (size_t other = i - i % 4; other < i - i % 4 + 4; other++)
+        lower += key_of_magnitude(load_rounded(step->score, other)) < key + (other < i);
+    return lower < 2;
+}
+
+ELEMENT void mask_element(const Mask *step, size_t i, Tally *tally)
+{
+    double before = is_masked(step, i) ? 0 : load_double(step->value, i), value = before * step->gain;
+    if (!(step->out.dtype == DTYPE_F64 ? store_double(step->out, i, value)
+                                       : store_float(step->out, i, (float)value)))
+        tally_one(tally, isnan(value), isfinite(before));
 }
 
 ELEMENT int sort_key_bits(Dtype dtype)

@@ -77,4 +77,10 @@ static void histogram(const Histogram *step, size_t first, Counts *counts)
     }
 }
 
-const CpuKernels portable_kernels = {combine, clip, survey, compare, describe, formula, histogram};
+static void mask(const Mask *step, size_t first, Tally *tally)
+{
+    for (size_t i = first; i < step->count; i++)
+        mask_element(step, i, tally);
+}
+
+const CpuKernels portable_kernels = {combine, clip, survey, compare, describe, formula, histogram, mask};

@@ -18,6 +18,7 @@ typedef struct {
     Lane *lane;
     Histogram step;
     Counts *counts;
+    size_t passed, tied; /* keys before and in the bin that was last found */
 } Search;
 
 static bool count_keys(Search *search, uint32_t bins, Error *error)
@@ -30,12 +31,15 @@ static bool count_keys(Search *search, uint32_t bins, Error *error)
 }
 
 /* Where the bin starts that holds the key of this rank; -1 if that key lies outside the bins. */
-static int64_t find_bin(const Search *search, size_t rank)
+static int64_t find_bin(Search *search, size_t rank)
 {
     size_t passed = search->counts->below;
     for (uint32_t bin = 0; passed <= rank && bin < histogram_bins(&search->step); bin++)
-        if ((passed += search->counts->bins[bin]) > rank)
+        if ((passed += search->counts->bins[bin]) > rank) {
+            search->tied = search->counts->bins[bin];
+            search->passed = passed - search->tied;
             return search->step.low + (bin << search->step.shift);
+        }
     return -1;
 }
 
@@ -76,14 +80,55 @@ static bool narrow_to_key(Search *search, size_t rank, Error *error)
     return false;
 }
 
+static bool find_key(Search *search, size_t rank, Error *error)
+{
+    search->step.stride = 1;
+    search->step.width = ALL_KEYS;
+    return ((search->counts = malloc(sizeof(Counts))) || fail_memory(error)) &&
+           (search->step.count < (size_t)8 * SAMPLE || guess_range(search, rank, error)) &&
+           narrow_to_key(search, rank, error);
+}
+
 bool select_magnitude(const Backend *backend, Lane *lane, View in, View minus, size_t count, size_t rank,
                       float *magnitude, Error *error)
 {
-    Search search = {backend, lane, {count, 1, in, minus, .width = ALL_KEYS}, malloc(sizeof(Counts))};
-    bool ok = (search.counts || fail_memory(error)) &&
-              (count < (size_t)8 * SAMPLE || guess_range(&search, rank, error)) &&
-              narrow_to_key(&search, rank, error);
+    Search search = {backend, lane, .step = {.count = count, .in = in, .minus = minus}};
+    bool ok = find_key(&search, rank, error);
     *magnitude = float_of_bits(search.step.low);
+    free(search.counts);
+    return ok;
+}
+
+/* Halves the range that holds the last tie wanted, which takes one more pass at most. */
+static bool find_ties_end(Search *search, size_t wanted, size_t *end, Error *error)
+{
+    Histogram *step = &search->step;
+    View in = step->in;
+    size_t start = 0, length = step->count, tied = search->tied;
+    for (step->width = 1; wanted > 0 && wanted < tied;) {
+        step->in.data = (char *)in.data + start * dtype_size(in.dtype);
+        step->count = length / 2;
+        if (!count_keys(search, 1, error))
+            return false;
+        size_t found = search->counts->bins[0];
+        bool beyond = found <= wanted;
+        start += beyond ? step->count : 0;
+        length = beyond ? length - step->count : step->count;
+        wanted -= beyond ? found : 0;
+        tied = beyond ? tied - found : found;
+    }
+    *end = wanted ? start + length : start;
+    return true;
+}
+
+bool select_lowest(const Backend *backend, Lane *lane, View in, size_t count, size_t lowest, Cut *cut,
+                   Error *error)
+{
+    Search search = {backend, lane, .step = {.count = count, .in = in}};
+    *cut = (Cut){0};
+    bool ok = lowest == 0 || (find_key(&search, lowest - 1, error) &&
+                              find_ties_end(&search, lowest - search.passed, &cut->ties_end, error));
+    cut->key = search.step.low;
     free(search.counts);
     return ok;
 }

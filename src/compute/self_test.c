@@ -23,11 +23,13 @@ static View slot(char *memory, int index, Dtype dtype)
 }
 
 enum {
-    FIRST_FORMULA = 5,
+    FIRST_MASK = 5,
+    FIRST_FORMULA = 7,
     FORMS = FIRST_FORMULA + FORMULA_BAND + 1
 };
 
-/* Form 0 is a clip, 1 to 3 a sum of that many terms, 4 a difference, and the rest are the formulas. */
+/* Form 0 is a clip, 1 to 3 a sum of that many terms, 4 a difference, 5 and 6 masks, and the rest are the
+ * formulas. */
 static void queue_step(const Backend *backend, Lane *lane, char *memory, int out, int form, Dtype from,
                        Dtype to)
 {
@@ -47,6 +49,9 @@ static void queue_step(const Backend *backend, Lane *lane, char *memory, int out
                                           7,
                                           9,
                                           true});
+    else if (form >= FIRST_MASK)
+        backend->mask(lane,
+                      &(Mask){COUNT, a, b, slot(memory, out, to), 0x3F000000, form > FIRST_MASK, 1.5F, true});
     else
         backend->combine(lane, &(Combine){COUNT,
                                           LESSER(form, MAX_TERMS),

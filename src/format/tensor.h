@@ -19,6 +19,7 @@ typedef struct Tensor {
     uint64_t offset;          /* from the start of the file */
 
     /* An input's tensor may have any of these. */
+    size_t order;                   /* among the tensors as the file lists them */
     const struct TensorFile *shard; /* the file that holds it */
     const uint64_t *strides;        /* in elements, if they do not follow each other */
     const struct Tensor *scale;     /* each of whose elements multiplies an equal run of this one's */

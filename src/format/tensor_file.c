@@ -94,8 +94,10 @@ bool tensor_file_take_tensors(TensorFile *file, const Tensor *tensors, size_t co
         return fail(error, "%zu tensors, over the limit of 200,000", count);
     if (!(file->tensors = arena_alloc(&file->arena, count, sizeof *tensors)))
         return fail_memory(error);
-    for (; file->count < count; file->count++)
+    for (; file->count < count; file->count++) {
         file->tensors[file->count] = tensors[file->count];
+        file->tensors[file->count].order = file->count;
+    }
     qsort(file->tensors, count, sizeof *tensors, compare_names);
     for (size_t i = 1; i < count; i++)
         if (compare_names(&file->tensors[i - 1], &file->tensors[i]) == 0)

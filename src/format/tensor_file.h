@@ -26,8 +26,9 @@ typedef struct TensorFile {
     struct TensorFile *shards;
     size_t shard_count;
     struct TileCache *tiles;
-    bool nested;     /* its names are keys from several levels of a pickle, joined */
-    Tensor *tensors; /* sorted by name */
+    bool nested;                       /* its names are keys from several levels of a pickle, joined */
+    const struct Optimizer *optimizer; /* NULL unless it holds the state of one */
+    Tensor *tensors;                   /* sorted by name */
     size_t count;
     cJSON *metadata; /* an object of strings */
     Lines warnings;

@@ -163,7 +163,7 @@ static void warn_of_non_finite(Job *job, const Sink *sink)
 }
 
 /* What an output's analysis found goes with that output. */
-static bool report(Job *job, Plan *plan, bool written)
+static bool report(Job *job, Plan *plan, bool written, Error *error)
 {
     plan_report_brief(plan, &job->summary);
     job->report = plan_report_json(&job->recipe, plan);
@@ -172,15 +172,16 @@ static bool report(Job *job, Plan *plan, bool written)
         if (!analysis)
             continue;
         Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
+        place.progress = &(Progress){0}; /* the job's own stays that of the write */
         cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
-        if (analysis->conclude && !analysis->conclude(analysis, &place, findings))
+        if (analysis->conclude && !analysis->conclude(analysis, &place, findings, error))
             return false;
         if (i && plan->stream.sink_count > 1 && analysis->notes.count)
             lines_add(&job->summary, "%-8s %s", "in", plan->stream.sinks[place.sink].path);
         lines_extend(&job->summary, &analysis->notes);
         lines_extend_unique(&job->warnings, &analysis->warnings);
     }
-    return job->report != NULL;
+    return written && (job->report || fail_memory(error));
 }
 
 static bool check_overflow(const Plan *plan, Error *error)
@@ -280,9 +281,7 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     lines_extend(&job->pruned, &plan->pruned);
     bool written = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
                    write_somewhere(job, plan, error) && check_overflow(plan, error);
-    bool reported = report(job, plan, written);
-    if (written && (reported || fail_memory(error)) &&
-        commit(job, plan, policy_of(&job->recipe.settings), error))
+    if (report(job, plan, written, error) && commit(job, plan, policy_of(&job->recipe.settings), error))
         return true;
     for (size_t i = 0; i < plan->stream.sink_count; i++) {
         output_close(&plan->stream.sinks[i].output);

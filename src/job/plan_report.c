@@ -20,6 +20,9 @@ static const struct {
     [FATE_COPIED] = {"copied", "copied"},
     [FATE_PATCHED] = {"patched", "changed by LoRAs"},
     [FATE_COMPUTED] = {"computed", "computed"},
+    [FATE_THINNED] = {"sparsified", "sparsified"},
+    [FATE_FOLDED] = {"folded", "folded into weights"},
+    [FATE_SAMPLED] = {"sampled", "sampled"},
 
 };
 

@@ -17,8 +17,8 @@ typedef struct {
 /* The first member of a struct in the plan's arena. Each function is optional. */
 typedef struct Analysis {
     bool (*run)(struct Analysis *analysis, const Workplace *place, Error *error);
-    /* After the write. False when memory runs out. */
-    bool (*conclude)(struct Analysis *analysis, const Workplace *place, cJSON *findings);
+    /* After the write, and before the output has its name. */
+    bool (*conclude)(struct Analysis *analysis, const Workplace *place, cJSON *findings, Error *error);
     void (*close)(struct Analysis *analysis);
     bool reshapes; /* it replaces its sink's tensors, of which the plan has only an upper bound */
     bool done;

@@ -7,17 +7,13 @@
 
 #include <string.h>
 
-const Operation *const operations[] = {&merge_operation,
-                                       &convert_operation,
-                                       &rescale_operation,
-                                       &apply_operation,
-                                       &lora_merge_operation,
-                                       &resize_operation,
-                                       &extract_operation,
-                                       &lora_convert_operation,
-                                       &normalize_operation,
-                                       &demo_operation,
-                                       NULL};
+const Operation *const operations[] = {&merge_operation,      &convert_operation,
+                                       &rescale_operation,    &apply_operation,
+                                       &lora_merge_operation, &resize_operation,
+                                       &extract_operation,    &lora_convert_operation,
+                                       &normalize_operation,  &prune_operation,
+                                       &sample_operation,     &sparsify_operation,
+                                       &demo_operation,       NULL};
 
 const Operation *operation_find(const char *name)
 {

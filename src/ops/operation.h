@@ -17,7 +17,7 @@ typedef struct {
 
 extern const Operation merge_operation, convert_operation, rescale_operation, apply_operation,
     lora_merge_operation, resize_operation, extract_operation, lora_convert_operation, normalize_operation,
-    demo_operation;
+    prune_operation, sample_operation, sparsify_operation, demo_operation;
 
 /* Ends with NULL. */
 extern const Operation *const operations[];

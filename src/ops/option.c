@@ -90,3 +90,16 @@ const Option *option_find(const Option *const *tables, const char *name)
             break;
     return option;
 }
+
+bool option_check_positive(const char *text, Error *error)
+{
+    double value;
+    return (parse_number(text, &value) && value > 0) || fail_usage(error, "it must be above 0");
+}
+
+bool option_check_share(const char *text, Error *error)
+{
+    double value;
+    return (parse_number(text, &value) && value >= 0 && value <= 1) ||
+           fail_usage(error, "it is a share from 0 to 1, such as 0.3 for 30%%");
+}

@@ -23,6 +23,7 @@ enum {
     OPTION_REQUIRED = 1 << 2,
     OPTION_SCRIPTS_ONLY = 1 << 3, /* the workbench has no use for it */
     OPTION_ONCE = 1 << 4,         /* a second one would be meant to add to the first, not to overrule it */
+    OPTION_LADDER = 1 << 5,       /* a list or range of values means a sweep over them */
 };
 
 typedef struct {
@@ -54,3 +55,7 @@ const char *option_validate(const Option *option, const char *text, Error *error
 /* The nth option of a list of tables that ends with NULL; NULL past the last. */
 const Option *option_at(const Option *const *tables, size_t index);
 const Option *option_find(const Option *const *tables, const char *name);
+
+/* Checks for numbers: above 0; from 0 to 1. */
+bool option_check_positive(const char *text, Error *error);
+bool option_check_share(const char *text, Error *error);

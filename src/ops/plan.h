@@ -23,6 +23,9 @@ typedef enum {
     FATE_COPIED,
     FATE_PATCHED,
     FATE_COMPUTED,
+    FATE_THINNED,
+    FATE_FOLDED,
+    FATE_SAMPLED,
     FATE_COUNT,
 } Fate;
 

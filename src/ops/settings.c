@@ -23,6 +23,15 @@ bool settings_set(Settings *settings, const char *name, const char *text, Error 
     const Option *option = option_find(settings->tables, name);
     if (!option)
         return fail_usage(error, "unknown option --%s", name);
+    char sweep[4096] = "";
+    if (option->flags & OPTION_LADDER && strpbrk(text, ",:")) {
+        append(sweep, sizeof sweep, "%s=%s", name, text);
+        const char *other = settings_nth(settings, "sweep", 0);
+        if (other && strncmp(other, sweep, strlen(name) + 1) != 0)
+            return fail_usage(error, "a list for --%s is a sweep, and there is one already", name);
+        option = option_find(settings->tables, name = "sweep");
+        text = sweep;
+    }
     if (!(text = option_validate(option, text, error)))
         return false;
     char *copy = strdup(text);

@@ -66,7 +66,7 @@ def make_inputs(program, folder):
 
 def contenders(program, options, script, inputs, name, arguments):
     command = f"{shlex.quote(program)} {arguments} -o {OUT} --no-sync --device "
-    result = {name: command + "cpu"} | ({"the same, `--device cuda`": command + "cuda"} if has_gpu(program) else {})
+    result = {name: command + "cpu"} | ({f"{name}, `--device cuda`": command + "cuda"} if has_gpu(program) else {})
     if script and succeeds(options.peer_python, "-c", "import torch, safetensors"):
         result["PyTorch script"] = shlex.join([options.peer_python, "-c", PRELUDE + script, *inputs])
     return result

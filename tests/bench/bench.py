@@ -14,6 +14,7 @@ from algebra import bench_algebra
 from methods import bench_methods
 from preview import bench_workbench
 from race import OUT, has_gpu, measure, race, succeeds
+from thinning import bench_thinning
 
 TORCH = """
 import sys
@@ -168,6 +169,7 @@ SUITES = {
     "methods": bench_methods,
     "lora": bench_lora,
     "algebra": bench_algebra,
+    "thinning": bench_thinning,
     "preview": bench_preview,
 }
 

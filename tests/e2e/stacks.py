@@ -89,6 +89,12 @@ def flux():
     return model, lora, dict(zip(model, wanted, strict=True))
 
 
+def zero_lowest(tensor, scores, share):
+    result = tensor.copy()
+    result.flat[np.argsort(scores, axis=None, kind="stable")[: int(tensor.size * share)]] = 0
+    return result
+
+
 def assert_near(got, wanted, tolerance=2e-6):
     assert got.keys() == wanted.keys()
     for name, tensor in wanted.items():

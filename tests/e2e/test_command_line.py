@@ -48,8 +48,8 @@ def test_a_failure_is_json_too(sdbench):
 
 @pytest.mark.parametrize(
     "command",
-    ",merge,convert,meh,demo,presets,doctor,inspect,run,compare,fit,jobs,settings".split(",")
-    + [f"lora {name}" for name in "rescale apply merge resize extract convert normalize".split()],
+    ",merge,convert,sparsify,meh,demo,presets,doctor,inspect,run,compare,fit,jobs,settings".split(",")
+    + [f"lora {name}" for name in "rescale apply merge resize extract convert normalize prune sample".split()],
 )
 def test_the_manual_has_every_option(sdbench, command):
     options = re.findall(r"^  (?:-\w+, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)

@@ -138,6 +138,8 @@ def test_without_a_lora(window):
 def test_the_rank_plot_foretells_the_resize(window, sdbench, lora):
     window.open(IN)
     window.press("z")
+    window.expect("rank 1")
+    window.press("Up", "Up")
     window.expect("rank 3", "error 0.0%")
     window.press("Left")
     foretold = float(re.search(r"error (\S+)%", window.expect("rank 2", "in-rank2"))[1])

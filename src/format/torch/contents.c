@@ -240,7 +240,8 @@ bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, con
     bool ok = visit(&walk, wrapped ? state_dict : root) && read_metadata(&walk, root) &&
               (root.kind != VALUE_OBJECT ||
                read_metadata(&walk, value_get(root.object->state, METADATA_ATTRIBUTE))) &&
-              tensor_file_take_tensors(file, walk.tensors, walk.count, error);
+              tensor_file_take_tensors(file, walk.tensors, walk.count, error) &&
+              (wrapped || torch_read_optimizer(file, root) || fail_memory(error));
     free(walk.tensors);
     if (ok && wrapped)
         warn_of_extras(file, root.object);

@@ -28,3 +28,6 @@ bool torch_read_view(Value call, const Storages *storages, Arena *arena, Tensor 
 /* contents.c */
 bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, const Storages *storages,
                          Error *error);
+
+/* optimizer.c. False when memory runs out. */
+bool torch_read_optimizer(TensorFile *file, Value root);

@@ -30,27 +30,28 @@ static void *allocate(const Machine *machine, size_t bytes)
     return memory;
 }
 
-static bool reserve(const Machine *machine, Object *list, size_t count)
+/* Returns the list's items, or NULL. */
+static Value *reserve(const Machine *machine, Object *list, size_t count)
 {
     if (list->items && count <= list->room)
-        return true;
+        return list->items;
     size_t room = GREATER(count, (size_t)2 * list->room);
     Value *items = allocate(machine, room * sizeof *items);
     if (!items)
-        return false;
-    if (list->count)
-        memcpy(items, list->items, list->count * sizeof *items);
-    list->items = items;
+        return NULL;
+    list->items =
+        list->count && list->items ? memcpy(items, list->items, list->count * sizeof *items) : items;
     list->room = (uint32_t)room;
-    return true;
+    return items;
 }
 
 static bool extend(const Machine *machine, Object *list, const Value *values, uint32_t count)
 {
-    if (!reserve(machine, list, (size_t)list->count + count))
+    Value *items = reserve(machine, list, (size_t)list->count + count);
+    if (!items)
         return false;
     for (uint32_t i = 0; i < count; i++)
-        list->items[list->count++] = values[i];
+        items[list->count++] = values[i];
     return true;
 }
 

@@ -42,7 +42,7 @@ typedef struct {
     const Style *style;
     Stream *stream;
     uint64_t rank;
-    const char *module;
+    Alias module;
     double size; /* of the module's values */
 } Author;
 
@@ -50,7 +50,7 @@ typedef struct {
 static bool add_part(const Author *author, const char *suffix, Tensor shape, bool decaying, Error *error)
 {
     Stream *stream = author->stream;
-    const char *name = arena_printf(&stream->arena, "%s.%s", author->module, suffix);
+    const char *name = arena_printf(&stream->arena, "%s.%s", author->module.name, suffix);
     Route route;
     if (!stream_add_tensor(stream, stream->sink_count - 1, name, &shape,
                            output_dtype(author->maker->settings, DTYPE_F16), &route, error))
@@ -74,7 +74,7 @@ static bool add_alpha(const Author *author, Error *error)
     Route route;
     return (alpha || fail_memory(error)) &&
            stream_add_tensor(stream, stream->sink_count - 1,
-                             arena_printf(&stream->arena, "%s.alpha", author->module), &(Tensor){0},
+                             arena_printf(&stream->arena, "%s.alpha", author->module.name), &(Tensor){0},
                              output_dtype(author->maker->settings, DTYPE_F16), &route, error) &&
            stream_add_copy(stream, source_from_memory(alpha, DTYPE_F32), 1, route, error);
 }
@@ -95,7 +95,7 @@ static bool add_magnitude(const Author *author, const Tensor *layer, Error *erro
     Route route;
     return (norms || fail_memory(error)) &&
            stream_add_tensor(stream, stream->sink_count - 1,
-                             arena_printf(&stream->arena, "%s.dora_scale", author->module),
+                             arena_printf(&stream->arena, "%s.dora_scale", author->module.name),
                              &(Tensor){.rank = layer->rank, .shape = {rows, 1, 1, 1}},
                              output_dtype(author->maker->settings, DTYPE_F16), &route, error) &&
            stream_add_copy(stream, source_from_memory(norms, DTYPE_F32), rows, route, error);
@@ -139,14 +139,15 @@ static bool add_modules(Author *author, const Tensor *tensor, Error *error)
     double distance = ((double)block / family->count - author->style->focus) * 4;
     author->size = (author->style->type == LORA_PLAIN ? 0.02 : 0.1) * (0.5 + exp(-distance * distance));
     Naming naming = naming_standard(NAMING_KOHYA, family->family);
-    Alias alias, module;
+    Alias alias;
     for (int piece = 0; alias_in_diffusers(family->family, tensor->name, piece, &alias); piece++) {
         Tensor layer = *tensor;
         layer.shape[0] /= alias.portion == PORTION_WHOLE ? 1 : 3;
         tensor_measure(&layer);
-        if (!is_trained(author, &layer, &alias) || !naming_module(&naming, tensor->name, piece, &module))
+        if (!is_trained(author, &layer, &alias) ||
+            !naming_module(&naming, tensor->name, piece, &author->module))
             continue;
-        author->module = module.name;
+
         if (!(add_factors(author, &layer, error) && add_alpha(author, error)))
             return false;
     }

@@ -1,11 +1,16 @@
 #include "ops/inspect/describe.h"
 
 #include "format/metadata.h"
+#include "format/torch/optimizer.h"
 #include "ops/inspect/census.h"
 
 #include <math.h>
 #include <string.h>
 #include <time.h>
+
+enum {
+    GROUPS_SHOWN = 8
+};
 
 enum {
     VALUE_BYTES = 300
@@ -84,6 +89,26 @@ static void describe_blocks(const Lora *lora, Lines *lines)
     lines_add(lines, "%-8s %s", "acts on", *text ? text : "no known block");
 }
 
+static void describe_optimizer(const TensorFile *file, Lines *lines)
+{
+    const Optimizer *optimizer = file->optimizer;
+    lines_add(lines, "%-8s the state of %s; %s", "holds", optimizer_kind(file),
+              optimizer_has_hessian(file) ? "inspect it with its LoRA for the uncertainty"
+                                          : "it gives no variance");
+    for (size_t i = 0; i < LESSER(optimizer->count, GROUPS_SHOWN); i++) {
+        const ParameterGroup *group = &optimizer->groups[i];
+        char settings[96] = "";
+        if (!isnan(group->ess))
+            append(settings, sizeof settings, ", ess %g", group->ess);
+        if (!isnan(group->weight_decay))
+            append(settings, sizeof settings, ", weight decay %g", group->weight_decay);
+        lines_add(lines, "%-8s %zu parameter%s%s", i ? "" : "groups", group->count, PLURAL(group->count),
+                  settings);
+    }
+    if (optimizer->count > GROUPS_SHOWN)
+        lines_add(lines, "%-8s and %zu more", "", optimizer->count - GROUPS_SHOWN);
+}
+
 void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines *lines)
 {
     const Lora *lora = inspection->model.lora;
@@ -94,6 +119,8 @@ void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines 
         census_take(&census, lora);
         describe_modules(lora, &census, lines);
     }
+    if (inspection->model.file.optimizer)
+        describe_optimizer(&inspection->model.file, lines);
     if (lora || *triggers)
         lines_add(lines, "%-8s %s", "triggers", *triggers ? triggers : "none recorded");
     if (lora)

@@ -7,6 +7,7 @@
 #include "model/triggers.h"
 #include "ops/lora/strength.h"
 #include "ops/survey/spread.h"
+#include "ops/thin/uncertainty.h"
 
 /* It must not be moved while it is open. */
 typedef struct {
@@ -15,8 +16,9 @@ typedef struct {
     Lines warnings; /* each starts with the path */
     bool hashed;
     FileHashes hashes;
-    Strength strength; /* empty until it is measured */
-    Spreads spreads;   /* likewise */
+    Strength strength;       /* empty until it is measured */
+    Spreads spreads;         /* likewise */
+    Uncertainty uncertainty; /* likewise */
 } Inspection;
 
 /* Reads the header. After a failure there is nothing to close. */

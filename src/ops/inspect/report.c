@@ -1,5 +1,6 @@
 #include "ops/inspect/report.h"
 
+#include "format/torch/optimizer.h"
 #include "ops/inspect/census.h"
 
 #include <math.h>
@@ -210,6 +211,21 @@ static cJSON *hashes_to_json(const FileHashes *hashes)
     return json_finish(json, ok);
 }
 
+static cJSON *optimizer_to_json(const TensorFile *file)
+{
+    cJSON *json = cJSON_CreateObject(), *groups = NULL;
+    bool ok = put_text(json, "kind", optimizer_kind(file)) &&
+              put(json, "has_hessian", cJSON_CreateBool(optimizer_has_hessian(file))) &&
+              put(json, "groups", groups = cJSON_CreateArray());
+    for (size_t i = 0; ok && i < file->optimizer->count; i++) {
+        const ParameterGroup *group = &file->optimizer->groups[i];
+        cJSON *item = cJSON_CreateObject();
+        ok = json_push(groups, item) && put_number(item, "parameters", (double)group->count) &&
+             put_number(item, "ess", group->ess) && put_number(item, "weight_decay", group->weight_decay);
+    }
+    return json_finish(json, ok);
+}
+
 cJSON *inspection_to_json(const Inspection *inspection, bool tensors)
 {
     const Model *model = &inspection->model;
@@ -226,6 +242,9 @@ cJSON *inspection_to_json(const Inspection *inspection, bool tensors)
             put_number(json, "parameter_count", parameters) && put_card(json, inspection) &&
             (!inspection->hashed || put(json, "hashes", hashes_to_json(&inspection->hashes))) &&
             (!model->lora || put_lora(json, inspection)) && (!tensors || put_tensors(json, inspection)) &&
+            (!model->file.optimizer || put(json, "optimizer", optimizer_to_json(&model->file))) &&
+            (!model->lora || !inspection->uncertainty.all.values ||
+             put(json, "uncertainty", uncertainty_to_json(&inspection->uncertainty, &model->lora->blocks))) &&
             put(json, "metadata", cJSON_CreateObjectReference(model->file.metadata->child)) &&
             put(json, "warnings", json_from_lines(&inspection->warnings)));
 }

@@ -50,7 +50,7 @@ static bool add_lora(Bake *bake, const Matching *matching, const Stacked *stacke
             entry ? stack_factor(stacked, plan, block_of[entry - bake->model->entries], entry->part) : 0;
         *idle += entry && factor == 0;
         Patch patch;
-        if (factor == 0)
+        if (!entry || factor == 0)
             continue;
         if (!match_patch(matching, i, factor, &patch, error) ||
             (patch_has_bias(&patch) && !add_bias(bake, entry, &patch, plan, error)))

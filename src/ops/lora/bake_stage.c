@@ -127,7 +127,7 @@ bool bake_add_stage(Plan *plan, const Layer *layer, Flow *flow, Route *route, Er
            fail_memory(error);
 }
 
-static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings)
+static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings, Error *error)
 {
     const Sink *sink = &place->stream->sinks[place->sink];
     Effect sum = {0};
@@ -137,7 +137,7 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
         overflowed |= sink->tallies[i].overflow > 0;
     }
     if (sum.change == 0 || overflowed)
-        return json_put(findings, "survived", cJSON_CreateNull());
+        return json_put(findings, "survived", cJSON_CreateNull()) || fail_memory(error);
     double loss = fmin(sqrt(sum.rounding / sum.change), 1);
     lines_add(&analysis->notes, "%-8s %.1f%% of the LoRAs' change survived rounding", "change",
               100 * (1 - loss));
@@ -145,7 +145,7 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
         lines_add(&analysis->warnings,
                   "in %s, rounding is %.0f%% as large as the LoRAs' change; a wider --dtype keeps more of it",
                   sink->path, 100 * loss);
-    return json_put(findings, "survived", json_exact_number(1 - loss));
+    return json_put(findings, "survived", json_exact_number(1 - loss)) || fail_memory(error);
 }
 
 bool bake_request_report(Plan *plan, Error *error)

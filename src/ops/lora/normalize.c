@@ -15,12 +15,6 @@ enum {
     RANDOM_PROBES = 32
 };
 
-static bool check_positive(const char *text, Error *error)
-{
-    double value;
-    return (parse_number(text, &value) && value > 0) || fail_usage(error, "it must be above 0");
-}
-
 static const Option options[] = {
     BASE_OPTION("keep each layer within this checkpoint's output range"),
     {.name = "probe",
@@ -40,13 +34,13 @@ static const Option options[] = {
      .value_name = "X",
      .fallback = "1",
      .help = "divides every factor",
-     .check = check_positive},
+     .check = option_check_positive},
     {.name = "max-norm",
      .type = OPTION_NUMBER,
      .flags = OPTION_STORED,
      .value_name = "X",
      .help = "instead, scale down modules whose norm is above it",
-     .check = check_positive},
+     .check = option_check_positive},
     {0},
 };
 
@@ -114,7 +108,7 @@ static double factor_by_range(const LateScaling *late, Algebra *algebra, const L
     return range.range / (range.range + range.excess + RANGE_EPSILON) / normalizer->target;
 }
 
-static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings)
+static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings, Error *error)
 {
     (void)place;
     const LateScaling *late = (LateScaling *)analysis;
@@ -134,7 +128,7 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
     }
     lines_add(&analysis->notes, "%-8s %zu of %zu modules, by %.4g to %.4g", "scaled", scaled,
               late->lora->count, least, most);
-    return ok;
+    return ok || fail_memory(error);
 }
 
 static bool check_probes(const Normalizer *normalizer, Plan *plan, Error *error)

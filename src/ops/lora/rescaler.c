@@ -77,6 +77,21 @@ static bool add_scaled(Rescaler *rescaler, const Tensor *tensor, double factor, 
     return stream_add_flow(stream, &flow, error);
 }
 
+static bool add_altered(Rescaler *rescaler, const Tensor *tensor, Part part, Error *error)
+{
+    Stream *stream = &rescaler->plan->stream;
+    Route route;
+    Flow flow = {
+        tensor->elements, {source_from_file(rescaler->lora->file, tensor, (Window){0})}, 1, &route, 1, 0};
+    if (!stream_add_tensor(stream, 0, tensor->name, tensor, output_dtype(rescaler->settings, tensor->dtype),
+                           &route, error) ||
+        !rescaler->alter(rescaler, tensor, &flow, error))
+        return false;
+    rescaler->plan->fates[route.stage_count ? rescaler->altered : FATE_UNCHANGED][part]++;
+    return route.stage_count ? stream_add_flow(stream, &flow, error)
+                             : stream_add_copy(stream, flow.sources[0], flow.count, route, error);
+}
+
 static bool add_tensor(Rescaler *rescaler, const Tensor *tensor, LoraMember member, Error *error)
 {
     size_t(*fates)[PART_COUNT] = rescaler->plan->fates;
@@ -90,6 +105,9 @@ static bool add_tensor(Rescaler *rescaler, const Tensor *tensor, LoraMember memb
     double factor = scaling->factors[member.role];
     const Source *late =
         scaling->sources && scaling->sources[member.role].read ? &scaling->sources[member.role] : NULL;
+    if (rescaler->alter && !scaling->left_out && factor == 1 &&
+        (member.role <= ROLE_UP_BIAS || member.role == ROLE_MAGNITUDE) && dtype_is_computed(tensor->dtype))
+        return add_altered(rescaler, tensor, module->part, error);
     bool new_alpha = member.role == ROLE_ALPHA && !isnan(scaling->alpha) && scaling->alpha != module->alpha;
     fates[scaling->left_out                  ? FATE_LEFT_OUT
           : new_alpha || late || factor != 1 ? FATE_SCALED

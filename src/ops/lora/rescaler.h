@@ -4,7 +4,7 @@
 #include "ops/lora/header.h"
 #include "ops/lora/scaling.h"
 
-typedef struct {
+typedef struct Rescaler {
     const Settings *settings;
     Plan *plan;
     const Lora *lora;
@@ -14,6 +14,9 @@ typedef struct {
     double strongest;      /* of the modules' factors */
     double worst_rounding; /* of an alpha */
     bool loses_precision, rounds_to_fp8;
+    /* Optional: may give a tensor's flow more sources, and its route stages, in place of a copy. */
+    bool (*alter)(struct Rescaler *rescaler, const Tensor *tensor, Flow *flow, Error *error);
+    Fate altered;
 } Rescaler;
 
 /* Opens the first operand, and gives the plan its blocks and its sink. */

@@ -1,4 +1,4 @@
-/* The state that the parts of merge's planning share. Private to this folder. */
+/* The state that the parts of merge's planning share. Operations that rewrite one model use it too. */
 #pragma once
 
 #include "ops/lora/bake.h"
@@ -6,7 +6,7 @@
 #include "ops/merge/mix.h"
 #include "ops/operation.h"
 
-typedef struct {
+typedef struct Merger {
     const Settings *settings;
     Plan *plan;
     const Model *models[MAX_TERMS];
@@ -17,6 +17,9 @@ typedef struct {
     const int *block_of;         /* for each of A's entries */
     struct Alignment *alignment; /* NULL without --rebasin */
     Bake bake;                   /* the LoRAs, matched to A */
+    /* With one model, optional: may add a tensor in its own way, or leave it out, and then says that it has.
+     */
+    bool (*take)(struct Merger *merger, const Entry *entry, bool *taken, Error *error);
     size_t rule_uses[MAX_RULES];
     bool widened;      /* the output's first convolution has more channels than A's */
     bool gained_parts; /* the output has a text encoder or VAE that A lacks */

@@ -148,10 +148,13 @@ static bool add_from_several(Merger *merger, Error *error)
 static bool add_from_one(Merger *merger, Error *error)
 {
     const Model *model = merger->models[0];
-    for (const Entry *entry = model->entries; entry < model->entries + model->count; entry++)
-        if (!(entry->part == PART_VAE && merger->vae) && !dropped(merger, entry) &&
-            !copy(merger, 0, entry, bake_find(&merger->bake, entry->key) ? FATE_PATCHED : FATE_COPIED, error))
+    for (const Entry *entry = model->entries; entry < model->entries + model->count; entry++) {
+        bool taken = (entry->part == PART_VAE && merger->vae) || dropped(merger, entry);
+        if ((!taken && merger->take && !merger->take(merger, entry, &taken, error)) ||
+            (!taken && !copy(merger, 0, entry,
+                             bake_find(&merger->bake, entry->key) ? FATE_PATCHED : FATE_COPIED, error)))
             return false;
+    }
     return true;
 }
 

@@ -24,7 +24,9 @@ static void add_module(Outlook *outlook, const LoraModule *module, const Measure
             outlook->errors[i - 1] += lost;
             outlook->bytes[i - 1] += row * (double)LESSER(i, highest_rank(module));
         }
-        lost += i <= measure->spectrum_count ? measure->spectrum[i - 1] * measure->spectrum[i - 1] : 0;
+        lost += measure->spectrum && i <= measure->spectrum_count
+                    ? measure->spectrum[i - 1] * measure->spectrum[i - 1]
+                    : 0;
     }
 }
 

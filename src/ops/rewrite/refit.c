@@ -157,7 +157,7 @@ Fit refit_matrix(Algebra *algebra, Matrix matrix, double squares, size_t most, K
     return algebra->failed ? (Fit){0} : fit_part(algebra, (Pair){left, right}, squares, most, keep);
 }
 
-static double inner_product(Algebra *algebra, Pair a, Pair b)
+double refit_inner_product(Algebra *algebra, Pair a, Pair b)
 {
     const double *left = matrix_fetch(algebra, matrix_multiply(algebra, matrix_transposed(a.left), b.left));
     const double *right =
@@ -167,6 +167,6 @@ static double inner_product(Algebra *algebra, Pair a, Pair b)
 
 double refit_distance(Algebra *algebra, Pair a, double squares, Pair b)
 {
-    double cross = inner_product(algebra, a, b);
-    return fmax(squares - 2 * cross + inner_product(algebra, b, b), 0);
+    double cross = refit_inner_product(algebra, a, b);
+    return fmax(squares - 2 * cross + refit_inner_product(algebra, b, b), 0);
 }

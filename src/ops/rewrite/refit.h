@@ -20,5 +20,7 @@ Fit refit_matrix(Algebra *algebra, Matrix matrix, double squares, size_t most, K
 /* Whether that would decompose the whole matrix instead. */
 bool refit_is_exact(size_t side, size_t most, Keep keep);
 
-/* The sum of squares of the difference of two products in F64, given the first one's. */
+/* Of two products in F64: the sum of their elements' products; and that of their differences' squares, given
+ * the first one's. */
+double refit_inner_product(Algebra *algebra, Pair a, Pair b);
 double refit_distance(Algebra *algebra, Pair a, double squares, Pair b);

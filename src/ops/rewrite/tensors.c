@@ -91,9 +91,10 @@ static bool add_factors(const Adder *adder, WrittenModule *written, Error *error
     return add_computed(adder, draft->up, &up, 0, error) &&
            add_computed(adder, draft->down, &down, 1, error) &&
            (!draft->has_alpha || add_alpha(adder, written->alpha, error)) &&
-           (!draft->magnitude || add(adder, draft->name, draft->magnitude, &draft->magnitude_shape,
-                                     magnitude_dtype(draft, patch_vector(patch)),
-                                     source_from_file(patch->file, patch_vector(patch), (Window){0}), error));
+           (!draft->magnitude || !patch ||
+            add(adder, draft->name, draft->magnitude, &draft->magnitude_shape,
+                magnitude_dtype(draft, patch_vector(patch)),
+                source_from_file(patch->file, patch_vector(patch), (Window){0}), error));
 }
 
 static bool add_draft(const Adder *adder, WrittenModule *written, Error *error)

@@ -74,7 +74,7 @@ static bool is_open_ended(const Manuscript *manuscript)
     return open;
 }
 
-static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings)
+static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings, Error *error)
 {
     (void)place;
     const Manuscript *manuscript = &((Writer *)analysis)->manuscript;
@@ -115,7 +115,8 @@ static bool conclude(Analysis *analysis, const Workplace *place, cJSON *findings
         lines_add(&analysis->notes, "%-8s %.3g%% in %s", "worst", 100 * error_of(worst->lost, worst->squares),
                   worst->name);
     }
-    return ok && json_put(findings, "error", json_exact_number(error_of(lost, squares)));
+    return (ok && json_put(findings, "error", json_exact_number(error_of(lost, squares)))) ||
+           fail_memory(error);
 }
 
 /* diffusers reads a kohya file whose attention modules differ in alpha wrongly, so all get one: that of a

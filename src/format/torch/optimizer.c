@@ -1,0 +1,99 @@
+#include "format/torch/optimizer.h"
+
+#include "base/text.h"
+#include "format/torch/contents.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+static const Object *as_list(Value value)
+{
+    return value.kind == VALUE_OBJECT && !value.object->mapping ? value.object : NULL;
+}
+
+static double number_of(Value value)
+{
+    return value.kind == VALUE_REAL ? value.real : value.kind == VALUE_INTEGER ? (double)value.integer : NAN;
+}
+
+static bool read_group(ParameterGroup *group, Value mapping, Arena *arena, size_t *room)
+{
+    const Object *parameters = as_list(value_get(mapping, "params")),
+                 *names = as_list(value_get(mapping, "param_names"));
+    *group =
+        (ParameterGroup){number_of(value_get(mapping, "ess")), number_of(value_get(mapping, "weight_decay")),
+                         .count = parameters ? LESSER(parameters->count, *room) : 0};
+    *room -= group->count;
+    bool named = names && names->count == group->count;
+    int64_t *ids = arena_alloc(arena, group->count, sizeof *ids);
+    group->ids = ids;
+    group->names = named ? arena_alloc(arena, group->count, sizeof(char *)) : NULL;
+    bool ok = ids && (group->names || !named);
+    for (size_t i = 0; ok && parameters && i < group->count; i++) {
+        ids[i] = parameters->items[i].kind == VALUE_INTEGER ? parameters->items[i].integer : -1;
+        Value name = named && names->items[i].kind == VALUE_TEXT ? names->items[i] : (Value){.text = ""};
+        ok = !named ||
+             (group->names[i] = arena_printf(arena, "%.*s", (int)LESSER(name.length, 400), name.text));
+    }
+    return ok;
+}
+
+bool torch_read_optimizer(TensorFile *file, Value root)
+{
+    const Object *groups = NULL;
+    const char *const *key = LIST("", "optimizer", "optimizer_state_dict");
+    while (*key && !(groups = as_list(value_get(**key ? value_get(root, *key) : root, "param_groups"))))
+        key++;
+    if (!groups || groups->count > MAX_TENSORS)
+        return true;
+    Optimizer optimizer = {arena_printf(&file->arena, "%s%s", *key, **key ? "." : ""),
+                           arena_alloc(&file->arena, groups->count, sizeof(ParameterGroup)), groups->count};
+    bool ok = optimizer.prefix && optimizer.groups;
+    for (size_t i = 0, room = MAX_TENSORS; ok && i < optimizer.count; i++)
+        ok = read_group(&optimizer.groups[i], groups->items[i], &file->arena, &room);
+    return ok && (file->optimizer = arena_copy(&file->arena, &optimizer, sizeof optimizer));
+}
+
+static const Tensor *find(const TensorFile *file, const char *section, int64_t index, const char *const *keys)
+{
+    const Tensor *tensor = NULL;
+    for (; *keys && !tensor; keys++) {
+        char name[96] = "";
+        append(name, sizeof name, "%s%s.%" PRId64 ".%s", file->optimizer->prefix, section, index, *keys);
+        tensor = tensor_file_find(file, name);
+    }
+    return tensor;
+}
+
+const Tensor *optimizer_group_hessian(const TensorFile *file, size_t group)
+{
+    return find(file, "param_groups", (int64_t)group, LIST("hess"));
+}
+
+const Tensor *optimizer_parameter_hessian(const TensorFile *file, int64_t id)
+{
+    return find(file, "state", id, LIST("h", "hess"));
+}
+
+static bool has_any(const TensorFile *file, const char *ending)
+{
+    bool found = false;
+    for (size_t i = 0; !found && i < file->count; i++)
+        found = starts_with(file->tensors[i].name, file->optimizer->prefix) &&
+                ends_with(file->tensors[i].name, ending);
+    return found;
+}
+
+bool optimizer_has_hessian(const TensorFile *file)
+{
+    return has_any(file, ".hess") || has_any(file, ".h");
+}
+
+const char *optimizer_kind(const TensorFile *file)
+{
+    if (optimizer_has_hessian(file))
+        return optimizer_group_hessian(file, 0) ? "IVON" : "an optimizer with a Hessian for each parameter";
+    return has_any(file, ".exp_avg_sq") || has_any(file, ".state2") ? "Adam, AdamW or a relative"
+           : has_any(file, ".momentum_buffer")                      ? "SGD"
+                                                                    : "an unknown optimizer";
+}
