@@ -15,6 +15,8 @@ enum {
 
 const char *curve_symbol(const Sliders *sliders, int curve)
 {
+    if (sliders->symbol)
+        return sliders->symbol;
     return sliders->use == USE_LORA ? "weight" : curve == CURVE_ALPHA ? "α" : "β";
 }
 

@@ -22,6 +22,7 @@ typedef struct {
 
 typedef struct {
     WeightUse use;
+    const char *symbol; /* for the first curve; NULL for the usual one */
     Blocks blocks;
     SliderState history[MAX_UNDO];
     int now, newest; /* indices into the history */

@@ -92,6 +92,7 @@ void weights_dialog_open(Form *form, const Option *option)
         dialog->form = form;
         dialog->option = option;
         dialog->base.curves = 1;
+        sliders->symbol = option->name;
         sliders->use = starts_with(option->name, "blocks") ? USE_LORA : USE_MERGE;
         sliders_set_blocks(sliders, &blocks);
         double values[MAX_BLOCKS];

@@ -1,5 +1,9 @@
 #include "stream/room.h"
 
+enum {
+    SMALL_ROOM = 32 << 20
+};
+
 typedef struct {
     size_t buffer, scratch, total;
 } Need;
@@ -65,6 +69,12 @@ bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error
     workspace->buffer = &room->buffer;
     workspace->scratch = room->scratch.device;
     return true;
+}
+
+void room_rest(Room *room)
+{
+    if (room->taken > SMALL_ROOM || (room->taken && budget_is_wanted(room->budget)))
+        vacate(room);
 }
 
 void room_close(Room *room)

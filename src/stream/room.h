@@ -18,4 +18,6 @@ typedef struct {
 /* Waits for the budget, and points the workspace at enough memory for the flow. One that is over any budget
  * runs on the CPU, since a GPU is usually shared with a renderer. */
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error);
+/* For a task that needs none: gives it up, unless it is small and nobody waits. */
+void room_rest(Room *room);
 void room_close(Room *room);

@@ -26,14 +26,11 @@ size_t schedule_chunk(const Schedule *schedule, const Item *item, uint64_t first
     return LESSER(flow->count - first, flow->row_length ? limit : limit - position % limit);
 }
 
-/* Whole flows go first, and by size: the workers then end together, and keep their memory and FFT plans. */
 static int compare_items(const void *a, const void *b)
 {
     const Item *first = a, *second = b;
-    uint64_t sizes[] = {first->reach == REACH_WHOLE ? first->flow->count : 0,
-                        second->reach == REACH_WHOLE ? second->flow->count : 0};
-    if (sizes[0] != sizes[1])
-        return sizes[0] > sizes[1] ? -1 : 1;
+    if (first->urgency != second->urgency)
+        return first->urgency > second->urgency ? -1 : 1;
     return (first->offset > second->offset) - (first->offset < second->offset);
 }
 
@@ -50,10 +47,13 @@ bool schedule_init(Schedule *schedule, Stream *stream, size_t chunk_bytes, unsig
     for (size_t i = 0; i < stream->flow_count; i++) {
         const Flow *flow = &stream->flows[i];
         Item *item = &schedule->items[i];
-        *item = (Item){flow, start_of(schedule, flow, 0), REACH_CHUNK};
+        *item = (Item){flow, start_of(schedule, flow, 0), REACH_CHUNK, 0};
         for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++)
             for (int stage = 0; stage < route->stage_count; stage++)
                 item->reach = GREATER(item->reach, route->stages[stage]->reach);
+        /* Whole flows go first, and by size: the workers then end together, and keep their memory and FFT
+         * plans. A sealed output gains more from its own order, in which hashing can follow the write. */
+        item->urgency = item->reach == REACH_WHOLE && !stream->sinks[0].sealed ? flow->count : 0;
         size_t size = slots_for(stream, flow, LESSER(flow->count, chunk_limit(schedule, flow))).size;
         if (item->reach != REACH_WHOLE)
             schedule->buffer_size = GREATER(schedule->buffer_size, size);
@@ -105,7 +105,7 @@ void schedule_finish(Schedule *schedule, unsigned worker)
         frontier = LESSER(frontier, schedule->items[schedule->next_item + 1].offset);
     for (unsigned i = 0; i < schedule->workers; i++)
         frontier = LESSER(frontier, schedule->working_at[i]);
-    if (schedule->items[0].reach != REACH_WHOLE)
+    if (schedule->items[0].urgency == 0)
         schedule->frontier = frontier;
     pthread_mutex_unlock(&schedule->lock);
 }

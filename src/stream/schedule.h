@@ -7,8 +7,9 @@
 
 typedef struct {
     const Flow *flow;
-    uint64_t offset; /* in the first route's sink */
-    Reach reach;     /* the widest of its stages' */
+    uint64_t offset;  /* in the first route's sink */
+    Reach reach;      /* the widest of its stages' */
+    uint64_t urgency; /* higher goes first */
 } Item;
 
 /* A chunk, or all of a flow that one worker must see. */
@@ -22,7 +23,7 @@ typedef struct {
     size_t chunk_bytes;
     Item *items;
     size_t buffer_size;        /* that holds any chunk */
-    _Atomic uint64_t frontier; /* with one sink and no whole flow: the offset below which all is written */
+    _Atomic uint64_t frontier; /* with one sink and nothing urgent: the offset below which all is written */
 
     pthread_mutex_t lock; /* over what follows */
     size_t next_item;

@@ -150,7 +150,7 @@ static bool run_task(Writer *writer, Workspace *workspace, Room *room, const Tas
         return progress_check(writer->progress, error) && room_enter(room, task->item->flow, &roomy, error) &&
                run_all_passes(writer, &roomy, task, error);
     }
-    room_close(room);
+    room_rest(room);
     return task->item->reach == REACH_CHUNK ? run_pass(writer, workspace, task, NULL, WRITING_PASS, error)
                                             : run_all_passes(writer, workspace, task, error);
 }

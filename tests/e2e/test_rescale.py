@@ -257,7 +257,7 @@ SOUND = loras.module(MIDDLE, dtype=np.float16)
         (SOUND | {ALPHA: np.float32("nan")}, [], "its alpha is nan"),
         (SOUND | {ALPHA: np.ones(2, np.float32)}, [], "one number"),
         ({f"{MIDDLE}.hada_w1_a": SOUND[UP], f"{MIDDLE}.hada_w1_b": SOUND[DOWN]}, [], "hada_w2_a is missing"),
-        (SOUND | {f"{MIDDLE}.dora_scale": SOUND[UP]}, [], "DoRA.*base model"),
+        (SOUND | {f"{MIDDLE}.dora_scale": SOUND[UP]}, [], "DoRA.*--base"),
         ({f"{MIDDLE}.oft_blocks": SOUND[UP]}, [], f"{MIDDLE}.*OFT"),
         (SOUND | {UP: models.Raw("F8_E8M0", (12, 3), bytes(36))}, [], "F8_E8M0.*--scale-target alpha"),
         (SOUND, ["--current", 1e10], "overflows F16.*bf16 or f32"),

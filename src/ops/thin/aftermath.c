@@ -52,8 +52,11 @@ static void probe(Algebra *algebra, const Patch *patches, Damage *damage)
            images = matrix_new(algebra, DTYPE_F32, module->rows, PROBES);
     float *signs = matrix_blank(algebra, probes);
     uint64_t key = random_key(0, module->name);
-    for (size_t i = 0; signs && i < module->columns * PROBES; i++)
-        signs[i] = random_bits(key, i / PROBES) >> i % PROBES & 1 ? 1 : -1;
+    for (size_t row = 0; signs && row < module->columns; row++) {
+        uint32_t bits = (uint32_t)random_bits(key, row);
+        for (unsigned i = 0; i < PROBES; i++)
+            *signs++ = (float)((int)(bits >> i & 1) * 2 - 1);
+    }
     matrix_send(algebra, probes);
     for (const Patch *patch = patches; patch; patch = patch->next) {
         Mark mark = algebra->top;

@@ -64,11 +64,18 @@ static bool is_drawn(uint64_t key, uint64_t index, uint64_t count, uint64_t *lef
     return drawn;
 }
 
+/* Thirty bits make a finite float, and each draw has two such. */
 static bool read_random(const Source *source, uint64_t first, size_t count, void *out, Error *error)
 {
     (void)error;
-    for (size_t i = 0; i < count; i++)
-        ((uint32_t *)out)[i] = (uint32_t)(random_bits(source->key, first + i) >> 34);
+    uint32_t *scores = out;
+    for (uint64_t index = first, end = first + count; index < end; index = (index | 1) + 1) {
+        uint64_t bits = random_bits(source->key, index / 2);
+        if (index % 2 == 0)
+            *scores++ = (uint32_t)bits >> 2;
+        if ((index | 1) < end)
+            *scores++ = (uint32_t)(bits >> 34);
+    }
     return true;
 }
 
