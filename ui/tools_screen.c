@@ -1,4 +1,4 @@
-/* The Tools screen: a form for any operation. It knows none of them, only their tables. */
+/* The Tools screen: a form for any operation. It is made from their tables. */
 #include "base/text.h"
 #include "ops/thin/forecast.h"
 #include "ui/dialogs.h"

@@ -101,6 +101,8 @@ void weights_dialog_open(Form *form, const Option *option)
             weights_parse(text, &(WeightContext){.blocks = &blocks, .presets = &presets, .use = sliders->use},
                           values, &error))
             sliders_load(sliders, values, "");
+        else if (text)
+            app_complain(app, &error);
     }
     presets_free(&presets);
 }

@@ -172,10 +172,12 @@ static bool report(Job *job, Plan *plan, bool written, Error *error)
         if (!analysis)
             continue;
         Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
-        place.progress = &(Progress){0}; /* the job's own stays that of the write */
+
         cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
+        uint64_t bytes = job->progress.total; /* which stay the job's progress */
         if (analysis->conclude && !analysis->conclude(analysis, &place, findings, error))
             return false;
+        job->progress.done = job->progress.total = bytes;
         if (i && plan->stream.sink_count > 1 && analysis->notes.count)
             lines_add(&job->summary, "%-8s %s", "in", plan->stream.sinks[place.sink].path);
         lines_extend(&job->summary, &analysis->notes);

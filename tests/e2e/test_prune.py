@@ -195,3 +195,9 @@ def test_tools_foretells_the_error(window, sdbench, trained):
     window.press("Enter", "r")
     wait_for(lambda: os.path.exists(OUT))
     assert foretold == pytest.approx(100 * error_of(trained.lora, models.load(OUT)), rel=0.05)
+
+
+def test_nan_makes_the_error_unknown(sdbench, trained):
+    next(iter(trained.lora.values()))[0, 0] = np.nan
+    sdbench.lora("prune", save(X, trained.lora), "--ratio", 0.5)
+    assert sdbench.findings["error"] is None

@@ -164,3 +164,16 @@ def test_tools_plots_the_error_and_has_sliders(window, sdbench, abc):
     wait_for(lambda: os.path.exists(OUT))
     assert models.recipe(OUT)["options"]["sparsity"] == dict.fromkeys(models.block_names("sd1"), 0.55) | {"BASE": 0}
     assert foretold == pytest.approx(100 * sparsify(sdbench, A, "--sparsity", 0.55)[1]["error"], abs=0.1)
+
+
+def test_a_schedule_without_a_rise(sdbench):
+    weight, schedule = noise(0, 10, 10), "--steps 100 --step 29 --initial-warmup .29 --final-warmup .71".split()
+    got, report = sparsify(sdbench, save(A, {W: weight}), "--sparsity", 0.5, *schedule)
+    assert report["zeros"] == (got[W] == 0).sum() in (0, 50)
+
+
+def test_embeddings_stay_dense(sdbench):
+    linear = ["time_embedding.cond_proj.weight", "attn.in_proj_weight", "label_emb.0.0.weight"]
+    names = [*linear, "tok_emb.weight", "shared.weight", "embeddings.word.weight", "a.gate_weight"]
+    got, _ = sparsify(sdbench, save(A, {name: noise(0, 4, 4) for name in names}), "--sparsity", 0.5)
+    assert {name for name in names if not got[name].all()} == set(linear)

@@ -166,3 +166,13 @@ bool lora_first_row(const LoraModule *module, uint64_t *row)
                : (uint64_t)(module->portion - PORTION_QUERY) * module->rows;
     return true;
 }
+
+bool role_is_trained(Role role)
+{
+    return role <= ROLE_UP_BIAS || role == ROLE_MAGNITUDE;
+}
+
+bool role_is_factor(Role role)
+{
+    return role == ROLE_LEFT || role == ROLE_RIGHT || role == ROLE_SECOND_LEFT || role == ROLE_SECOND_RIGHT;
+}

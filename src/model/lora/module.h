@@ -92,3 +92,7 @@ const char *lora_type_label(const LoraModule *module); /* "LoCon", for people */
 
 /* The first row of the target that Δ covers. False unless the target is fused. */
 bool lora_first_row(const LoraModule *module, uint64_t *row);
+
+/* Whether a trainer would learn it; and whether it is an up or a down. */
+bool role_is_trained(Role role);
+bool role_is_factor(Role role);

@@ -67,7 +67,7 @@ static bool check(Patch *patch, Error *error)
         return fail(error, "its type, %s, is not understood", lora_type_label(module));
     for (Role role = 0; role < ROLE_OTHER; role++) {
         const Tensor *tensor = module->tensors[role];
-        if (tensor && (role <= ROLE_UP_BIAS || role == ROLE_MAGNITUDE) && !dtype_is_computed(tensor->dtype))
+        if (tensor && role_is_trained(role) && !dtype_is_computed(tensor->dtype))
             return fail(error, "it is %s, which cannot be computed on", dtype_name(tensor->dtype));
         if (tensor && (role == ROLE_BIAS || role == ROLE_UP_BIAS) && module->type != LORA_IA3 &&
             (!tensor->elements || tensor->elements != patch->rows))

@@ -105,8 +105,8 @@ static bool add_tensor(Rescaler *rescaler, const Tensor *tensor, LoraMember memb
     double factor = scaling->factors[member.role];
     const Source *late =
         scaling->sources && scaling->sources[member.role].read ? &scaling->sources[member.role] : NULL;
-    if (rescaler->alter && !scaling->left_out && factor == 1 &&
-        (member.role <= ROLE_UP_BIAS || member.role == ROLE_MAGNITUDE) && dtype_is_computed(tensor->dtype))
+    if (rescaler->alter && !scaling->left_out && factor == 1 && role_is_trained(member.role) &&
+        dtype_is_computed(tensor->dtype))
         return add_altered(rescaler, tensor, module->part, error);
     bool new_alpha = member.role == ROLE_ALPHA && !isnan(scaling->alpha) && scaling->alpha != module->alpha;
     fates[scaling->left_out                  ? FATE_LEFT_OUT

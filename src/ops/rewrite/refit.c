@@ -168,5 +168,6 @@ double refit_inner_product(Algebra *algebra, Pair a, Pair b)
 double refit_distance(Algebra *algebra, Pair a, double squares, Pair b)
 {
     double cross = refit_inner_product(algebra, a, b);
-    return fmax(squares - 2 * cross + refit_inner_product(algebra, b, b), 0);
+    double distance = squares - 2 * cross + refit_inner_product(algebra, b, b);
+    return distance < 0 ? 0 : distance;
 }

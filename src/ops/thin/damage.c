@@ -18,7 +18,7 @@ void damage_add(Damage *sum, Damage more)
 
 static bool report_one(const Damage *damage, const char *name, const char *remark, Lines *notes, cJSON *json)
 {
-    double error = damage->squares > 0 ? sqrt(damage->lost / damage->squares) : 0;
+    double error = damage->squares == 0 ? 0 : fabs(sqrt(damage->lost / damage->squares)); /* NaN stays NaN */
     lines_add(notes, "%-8s %7s %6.1f%% %6.2f%%%s%s", name, format_count(damage->values).text,
               100 * (double)damage->zeros / (double)GREATER(damage->values, 1), 100 * error,
               *remark ? " of " : "", remark);

@@ -89,7 +89,8 @@ static bool sum_curves(const Plan *plan, bool rescaled, Progress *progress, Curv
             return false;
         const LoraModule *module = module_of(plan, flow);
         if (module && module == open) {
-            product.squares *= curve.squares * module->scale * module->scale / (double)module->rank;
+            product.squares *= curve.squares * (masks == 1 ? module->scale * module->scale : 1) /
+                               (masks % 2 ? (double)module->rank : 1);
             for (int i = 0; i < FORECAST_POINTS; i++)
                 product.kept[i] *= curve.kept[i];
             masks++;

@@ -66,6 +66,13 @@ static bool run(const Stage *stage, const Chunk *chunk, Error *error)
            mask_range(chunk, step, cut.ties_end, chunk->count, error);
 }
 
+/* Learnt scores and a copy of the values lie in the worker's matrices, and count against the budget here. */
+static size_t learning_bytes(const Stage *stage, const Backend *backend)
+{
+    (void)backend;
+    return 2 * sizeof(float) * ((const MaskStage *)stage)->count;
+}
+
 bool mask_add_stage(Plan *plan, MaskStage stage, Flow *flow, Error *error)
 {
     Route *route = flow->routes;
@@ -73,7 +80,10 @@ bool mask_add_stage(Plan *plan, MaskStage stage, Flow *flow, Error *error)
     if (whole && flow->count > INT32_MAX)
         return fail(error, "%.200s is over the limit of 2^31 values",
                     stream_target(&plan->stream, route)->name);
-    stage.stage = (Stage){.run = run, .reach = whole ? REACH_WHOLE : REACH_CHUNK};
+    stage.stage = (Stage){.run = run,
+                          .reach = whole ? REACH_WHOLE : REACH_CHUNK,
+                          .scratch = stage.learn ? learning_bytes : NULL};
+    stage.count = flow->count;
     if (stage.two_of_four && !flow->row_length)
         flow->row_length = 4;
     if (whole)

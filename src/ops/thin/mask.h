@@ -6,6 +6,7 @@
 
 typedef struct MaskStage {
     Stage stage;
+    uint64_t count;  /* set by mask_add_stage() */
     uint64_t lowest; /* how many become 0 */
     bool two_of_four;
     float gain;  /* of the rest */

@@ -25,7 +25,8 @@ static bool read_hessian(const Source *source, uint64_t first, size_t count, flo
                 precision->file->path, precision->hessian->name);
 }
 
-/* Within a tensor the variance falls as h rises, so h itself orders them, without rounding. */
+/* Within a tensor the variance falls as h rises, so h itself orders them. Only a negative one costs the last
+ * bit. */
 static bool read_scores(const Source *source, uint64_t first, size_t count, void *out, Error *error)
 {
     float *values = out, least;

@@ -13,16 +13,6 @@ enum {
     MAX_ORDER_BYTES = 32 << 20
 };
 
-bool role_is_trained(Role role)
-{
-    return role <= ROLE_UP_BIAS || role == ROLE_MAGNITUDE;
-}
-
-bool role_is_factor(Role role)
-{
-    return role == ROLE_LEFT || role == ROLE_RIGHT || role == ROLE_SECOND_LEFT || role == ROLE_SECOND_RIGHT;
-}
-
 /* A running model's names may have a wrapper's prefix and PEFT's adapter, which saving takes out. */
 static const Tensor *find_parameter(const Lora *lora, const char *name)
 {
@@ -65,14 +55,20 @@ static bool read_list(Order *order, const Lora *lora, bool *taken, Error *error)
     return ok;
 }
 
-static bool take_stored_names(Order *order, const Lora *lora, const Optimizer *optimizer, bool *taken)
+static bool take_stored_names(Order *order, const Lora *lora, const Optimizer *optimizer, bool *taken,
+                              Lines *warnings)
 {
-    Error ignored;
+    Error error;
     for (const ParameterGroup *group = optimizer->groups; group < optimizer->groups + optimizer->count;
-         group++)
-        for (size_t i = 0; i < group->count; i++)
-            if (!group->names || !add_named(order, lora, group->names[i], taken, &ignored))
-                return false;
+         group++) {
+        for (size_t i = 0; i < group->count; i++) {
+            if (group->names && add_named(order, lora, group->names[i], taken, &error))
+                continue;
+            if (group->names)
+                lines_add(warnings, "%s, so its param_names are not used", error.message);
+            return false;
+        }
+    }
     return true;
 }
 
@@ -92,7 +88,7 @@ static void take_by_role(Order *order, const Lora *lora, bool (*wanted)(Role))
 }
 
 bool order_find(Order *order, const Lora *lora, const TensorFile *optimizer, const char *path, Arena *arena,
-                Error *error)
+                Lines *warnings, Error *error)
 {
     const TensorFile *file = lora->file;
     *order = (Order){arena_alloc(arena, file->count, sizeof(Tensor *)), 0, path ? path : optimizer->path};
@@ -104,7 +100,7 @@ bool order_find(Order *order, const Lora *lora, const TensorFile *optimizer, con
         parameters += optimizer->optimizer->groups[i].count;
     if (path && !read_list(order, lora, taken, error))
         return false;
-    if (!path && !take_stored_names(order, lora, optimizer->optimizer, taken)) {
+    if (!path && !take_stored_names(order, lora, optimizer->optimizer, taken, warnings)) {
         if (file->format != FORMAT_TORCH || json_get(file->metadata, RECIPE_METADATA_KEY))
             return fail(error,
                         "%s has lost the order in which its tensors were trained; --order FILE gives their "

@@ -12,8 +12,4 @@ typedef struct {
 /* From the names in a text file if there is one, else from those in the optimizer's state, else from a
  * PyTorch LoRA's own order. */
 bool order_find(Order *order, const Lora *lora, const TensorFile *optimizer, const char *path, Arena *arena,
-                Error *error);
-
-/* Whether a trainer would learn it; and whether it is an up or a down. */
-bool role_is_trained(Role role);
-bool role_is_factor(Role role);
+                Lines *warnings, Error *error);

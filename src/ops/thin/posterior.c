@@ -88,7 +88,8 @@ static bool match_group(Matcher *matcher, size_t index, const Tensor *const *ten
                 matcher->file->path, index, flat->elements, group->count, matcher->lora->file->path, first);
 }
 
-static bool match_optimizer(Matcher *matcher, const char *order_path, Arena *arena, Error *error)
+static bool match_optimizer(Matcher *matcher, const char *order_path, Arena *arena, Lines *warnings,
+                            Error *error)
 {
     const TensorFile *file = matcher->file;
     if (!file->optimizer)
@@ -102,7 +103,7 @@ static bool match_optimizer(Matcher *matcher, const char *order_path, Arena *are
                     "variance; IVON does",
                     file->path, optimizer_kind(file));
     Order order;
-    if (!order_find(&order, matcher->lora, file, order_path, arena, error))
+    if (!order_find(&order, matcher->lora, file, order_path, arena, warnings, error))
         return false;
     for (size_t i = 0, done = 0; i < file->optimizer->count; done += file->optimizer->groups[i++].count)
         if (!match_group(matcher, i, order.tensors + done, error))
@@ -147,12 +148,13 @@ const Precision *posterior_match(const Lora *lora, const TensorFile *file, const
     Matcher matcher = {lora, file, arena_alloc(arena, lora->file->count, sizeof(Precision)),
                        settings_number(settings, "ess"), false};
     bool by_name = settings_given(settings, "hessian");
-    bool ok = (matcher.precisions || fail_memory(error)) &&
-              (!by_name || !(settings_given(settings, "optimizer") || settings_given(settings, "order")) ||
-               fail_usage(error, "--hessian goes without --optimizer and --order")) &&
-              (by_name ? match_by_name(&matcher, error)
-                       : match_optimizer(&matcher, settings_text(settings, "order"), arena, error)) &&
-              check_coverage(&matcher, warnings, error);
+    bool ok =
+        (matcher.precisions || fail_memory(error)) &&
+        (!by_name || !(settings_given(settings, "optimizer") || settings_given(settings, "order")) ||
+         fail_usage(error, "--hessian goes without --optimizer and --order")) &&
+        (by_name ? match_by_name(&matcher, error)
+                 : match_optimizer(&matcher, settings_text(settings, "order"), arena, warnings, error)) &&
+        check_coverage(&matcher, warnings, error);
     return ok ? matcher.precisions : NULL;
 }
 

@@ -4,7 +4,6 @@
 #include "ops/operation.h"
 #include "ops/thin/aftermath.h"
 #include "ops/thin/mask.h"
-#include "ops/thin/order.h"
 #include "ops/thin/posterior.h"
 #include "stream/linear.h"
 
@@ -164,8 +163,9 @@ static bool plan_prune(const Settings *settings, Plan *plan, Error *error)
                      .seed = (uint64_t)settings_integer(settings, "seed")};
     if (!settings_given(settings, "ratio") || pruner.ratio == 1)
         return fail_usage(error, "lora prune needs --ratio X, the share to remove, which is below 1");
-    if (pruner.by != BY_VARIANCE && posterior_is_given(settings))
-        return fail_usage(error, "--%s goes with --by variance", posterior_option(settings));
+    for (const Option *option = posterior_options; pruner.by != BY_VARIANCE && option->name; option++)
+        if (settings_given(settings, option->name))
+            return fail_usage(error, "--%s goes with --by variance", option->name);
     if (!rescaler_open(&pruner.rescaler, settings, plan, error))
         return false;
     const Lora *lora = pruner.rescaler.lora;

@@ -74,9 +74,7 @@ double ramp_sparsity(const Ramp *ramp, double step, double final)
         return final;
     if (step <= start)
         return ramp->initial;
-    double elapsed = floor((step - start) / ramp->frequency) * ramp->frequency;
-    return final +
-           (ramp->initial - final) *
-               pow(1 - elapsed / (ramp->steps - (ramp->initial_warmup + ramp->final_warmup) * ramp->steps),
-                   3);
+    double elapsed = floor((step - start) / ramp->frequency) * ramp->frequency,
+           span = ramp->steps - (ramp->initial_warmup + ramp->final_warmup) * ramp->steps;
+    return elapsed < span ? final + (ramp->initial - final) * pow(1 - elapsed / span, 3) : final;
 }

@@ -1,6 +1,5 @@
 /* sparsify: zeroes the lowest-scoring values of a model's linear weights. */
 #include "format/metadata.h"
-#include "ops/lora/scaling.h"
 #include "ops/lora/stack.h"
 #include "ops/merge/merger.h"
 #include "ops/operation.h"
@@ -75,17 +74,25 @@ typedef struct {
     size_t uneven; /* weights whose rows are no multiple of four long */
 } Sparsifier;
 
+static bool is_embedding(const char *key)
+{
+    for (const char *const *end =
+             LIST("_emb.weight", "shared.weight", "wte.weight", "wpe.weight", "embed_tokens.weight",
+                  "embed_positions.weight", "relative_attention_bias.weight");
+         *end; end++)
+        if (ends_with(key, *end))
+            return true;
+    /* diffusers' time_embedding and its like hold linear layers. */
+    return strstr(key, "embedding") && !strstr(key, ".linear_") && !ends_with(key, "_proj.weight");
+}
+
 static bool is_linear(const Entry *entry)
 {
-    const char *key = entry->key;
     const Tensor *tensor = entry->tensor;
-    bool embedding = (strstr(key, "embedding") && !strstr(key, ".linear_")) || strstr(key, "embed_tokens") ||
-                     strstr(key, "embed_positions") || strstr(key, "relative_attention_bias") ||
-                     ends_with(key, "shared.weight") || ends_with(key, "wte.weight") ||
-                     ends_with(key, "wpe.weight");
-    return tensor->rank == 2 && tensor->elements && dtype_is_computed(tensor->dtype) && !embedding &&
-           entry->part != PART_EMA && entry->part != PART_OPTIMIZER &&
-           (ends_with(key, "weight") || ends_with(key, "text_projection"));
+    return tensor->rank == 2 && tensor->elements && dtype_is_computed(tensor->dtype) &&
+           entry->part != PART_EMA && entry->part != PART_OPTIMIZER && !is_embedding(entry->key) &&
+           (ends_with(entry->key, ".weight") || strcmp(entry->key, "weight") == 0 ||
+            ends_with(entry->key, "proj_weight") || ends_with(entry->key, "text_projection"));
 }
 
 static bool is_wanted(const Settings *settings, const Entry *entry)
@@ -101,10 +108,10 @@ static MaskStage choose_mask(Sparsifier *sparsifier, const Entry *entry, int blo
 {
     MaskStage mask = {.gain = 1, .learn = pst ? pst_scores : NULL, .context = pst};
     if (sparsifier->sparsities) {
-        double final = scaling_block_weight(&sparsifier->merger.plan->blocks, sparsifier->sparsities, block);
-        bool stray = block == NO_BLOCK && final != sparsifier->sparsities[0];
-        mask.lowest = mask_share(entry->tensor->elements,
-                                 stray ? 0 : ramp_sparsity(&sparsifier->ramp, sparsifier->ramp.step, final));
+        double share = block == NO_BLOCK ? 0
+                                         : ramp_sparsity(&sparsifier->ramp, sparsifier->ramp.step,
+                                                         sparsifier->sparsities[block]);
+        mask.lowest = mask_share(entry->tensor->elements, share);
     } else {
 
         mask.two_of_four = entry->tensor->shape[1] % 4 == 0;
