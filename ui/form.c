@@ -44,6 +44,8 @@ static bool set(Panel *panel, int field, const char *text, Error *error)
         ok = settings_set(form->settings, option->name, value, error);
     else if (ok && !(option->flags & OPTION_REPEATED))
         settings_unset(form->settings, option->name);
+    if (ok && option && option->flags & OPTION_LADDER && strpbrk(text, ",:"))
+        app_say(panel->app, STYLE_GOOD, "the list is now in sweep, further down: an output for each value");
     free(value);
     form->changed(form->owner);
     return ok;

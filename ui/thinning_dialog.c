@@ -25,6 +25,7 @@ typedef struct {
     Forecaster *forecaster;
     const char *option;
     int percent;
+    const char *remark;
     Rect plot;
 } ThinningDialog;
 
@@ -94,8 +95,9 @@ static void draw(Panel *panel, Rect area)
     Error ignored;
     bool scheduled = settings_given(dialog->form->settings, "steps") &&
                      ramp_from_settings(&ramp, dialog->form->settings, &ignored);
-    draw_wrapped(rect_take_bottom(&inside, 1), 0, STYLE_DIM,
-                 "From a sample of the stored weights, with one ratio for all blocks.");
+    draw_wrapped(rect_take_bottom(&inside, 1), 0, dialog->remark ? STYLE_WARNING : STYLE_DIM,
+                 dialog->remark ? dialog->remark
+                                : "From a sample of the stored weights, with one ratio for all blocks.");
     if (scheduled)
         draw_ramp(rect_take_bottom(&inside, inside.height / 2), &ramp, dialog->percent / 100.0);
     Plot plot = {"error, about", dialog->forecaster->errors, FORECAST_POINTS, dialog->percent,
@@ -141,6 +143,11 @@ void thinning_dialog_open(Form *form, Recipe recipe)
     dialog->percent = text && parse_number(text, &ratio)
                           ? (int)CLAMP(nearbyint(100 * ratio), 0, FORECAST_POINTS - 1)
                           : FORECAST_POINTS / 2;
+    if (text && !parse_number(text, &ratio))
+        dialog->remark = "This is one ratio for all blocks, and Enter replaces your weights by it.";
+    else if (settings_given(form->settings, "pattern") &&
+             equals_any(settings_text(form->settings, "pattern"), LIST("2:4")))
+        dialog->remark = "2:4 has more error than 0.5 has here, and Enter replaces the pattern.";
     forecaster->recipe = recipe;
     forecaster->chore.run = forecast;
     forecaster->chore.destroy = free_forecaster;

@@ -200,13 +200,28 @@ static bool plan_sweep(const Recipe *recipe, Plan *plan, Error *error)
     return ok && stream_fuse(&plan->stream, error);
 }
 
+/* The file may be another by the time the recipe is replayed. */
+static bool inline_files(Settings *settings, Error *error)
+{
+    for (Setting *setting = settings->items; setting < settings->items + settings->count; setting++) {
+        if (!(setting->option->flags & OPTION_INLINED))
+            continue;
+        char *lines = option_read_text(setting->text, error);
+        if (!lines)
+            return false;
+        free(setting->text);
+        setting->text = lines;
+    }
+    return true;
+}
+
 bool job_prepare(const Recipe *given, Plan *plan, Error *error)
 {
     *plan = (Plan){0};
     Recipe recipe = recipe_for(given->operation);
     const Settings *settings = &recipe.settings;
     bool ok = check_usage(given, error) && settings_copy(&recipe.settings, &given->settings, error) &&
-              stacking_settle(&recipe, &plan->warnings, error) &&
+              inline_files(&recipe.settings, error) && stacking_settle(&recipe, &plan->warnings, error) &&
               (settings_given(settings, "sweep") ? plan_sweep : plan_one)(&recipe, plan, error) &&
               note_new_folder(settings, plan, error) &&
               check_outputs(plan, settings_given(settings, "force"), error);

@@ -1,5 +1,6 @@
 #include "ops/option.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -7,6 +8,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    MAX_INLINED_BYTES = 512 << 10
+};
 
 const Choice *option_choice(const Option *option, size_t index)
 {
@@ -102,4 +107,16 @@ bool option_check_share(const char *text, Error *error)
     double value;
     return (parse_number(text, &value) && value >= 0 && value <= 1) ||
            fail_usage(error, "it is a share from 0 to 1, such as 0.3 for 30%%");
+}
+
+char *option_read_text(const char *value, Error *error)
+{
+    bool inlined = ends_with(value, "\n");
+    char *text = inlined ? NULL : file_read_text(value, MAX_INLINED_BYTES, error), *lines = NULL;
+    if ((inlined || text) && asprintf(&lines, "%s%s", inlined ? value : text, inlined ? "" : "\n") < 0) {
+        error_set_memory(error);
+        lines = NULL;
+    }
+    free(text);
+    return lines;
 }

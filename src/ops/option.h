@@ -24,6 +24,7 @@ enum {
     OPTION_SCRIPTS_ONLY = 1 << 3, /* the workbench has no use for it */
     OPTION_ONCE = 1 << 4,         /* a second one would be meant to add to the first, not to overrule it */
     OPTION_LADDER = 1 << 5,       /* a list or range of values means a sweep over them */
+    OPTION_INLINED = 1 << 6,      /* it names a text file, whose lines a recipe holds in its place */
 };
 
 typedef struct {
@@ -59,3 +60,6 @@ const Option *option_find(const Option *const *tables, const char *name);
 /* Checks for numbers: above 0; from 0 to 1. */
 bool option_check_positive(const char *text, Error *error);
 bool option_check_share(const char *text, Error *error);
+
+/* The lines of an inlined option, which is a path or those lines already; to be freed. */
+char *option_read_text(const char *value, Error *error);

@@ -3,6 +3,7 @@
  *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
  *   no-links    no hard links, as on mounted cloud drives
  *   disk-full   writes past the first 256 KiB fail
+ *   bad-read    reads past the first 128 KiB fail
  *   bad-sync    fsync fails */
 #include <errno.h>
 #include <fcntl.h>
@@ -32,6 +33,13 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
         usleep(5000);
     return fault("disk-full") && offset > 256 << 10 ? refuse(ENOSPC)
                                                     : syscall(SYS_pwrite64, fd, data, size, offset);
+}
+
+ssize_t pread(int fd, void *data, size_t size, off_t offset)
+{
+    return fault("bad-read") && offset > 128 << 10 && size > 4096
+               ? refuse(EIO)
+               : syscall(SYS_pread64, fd, data, size, offset);
 }
 
 int fsync(int fd)

@@ -86,6 +86,7 @@ def test_where_the_order_comes_from(sdbench, trained):
         sdbench.fails("lora", "prune", path, *arguments, "-o", OUT, saying="--order")
     Path(ORDER).write_text("\r\n\r\n".join(f" module.{name} " for name in trained.lora), encoding="utf-16")
     models.assert_same(sdbench.lora("prune", X, *arguments, "--order", ORDER), trained.pruned(0.3))
+    os.remove(ORDER)
     sdbench.ok("run", OUT, "-o", Y)
     models.assert_same(models.load(Y), trained.pruned(0.3))
     pickles.save(STATE, trained.state(named=True))

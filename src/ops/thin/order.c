@@ -1,17 +1,13 @@
 #include "ops/thin/order.h"
 
-#include "base/file.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "format/metadata.h"
 #include "format/torch/optimizer.h"
+#include "ops/option.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-enum {
-    MAX_ORDER_BYTES = 32 << 20
-};
 
 /* A running model's names may have a wrapper's prefix and PEFT's adapter, which saving takes out. */
 static const Tensor *find_parameter(const Lora *lora, const char *name)
@@ -35,7 +31,10 @@ static bool add_named(Order *order, const Lora *lora, const char *name, bool *ta
 {
     const Tensor *tensor = find_parameter(lora, name);
     if (!tensor)
-        return fail(error, "%s names %.200s, which %s does not have", order->origin, name, lora->file->path);
+        return fail(
+            error,
+            "%s names %.200s, which %s does not have; the optimizer must hold the LoRA's parameters alone",
+            order->origin, name, lora->file->path);
     if (taken[tensor - lora->file->tensors])
         return fail(error, "%s names %.200s twice", order->origin, name);
     taken[tensor - lora->file->tensors] = true;
@@ -43,9 +42,9 @@ static bool add_named(Order *order, const Lora *lora, const char *name, bool *ta
     return true;
 }
 
-static bool read_list(Order *order, const Lora *lora, bool *taken, Error *error)
+static bool read_list(Order *order, const Lora *lora, const char *given, bool *taken, Error *error)
 {
-    char *text = file_read_text(order->origin, MAX_ORDER_BYTES, error), *rest = text;
+    char *text = option_read_text(given, error), *rest = text;
     bool ok = text != NULL;
     for (char *line; ok && (line = strsep(&rest, "\r\n"));) {
         const char *name = trim_any(line, " \t\"',[]");
@@ -91,14 +90,15 @@ bool order_find(Order *order, const Lora *lora, const TensorFile *optimizer, con
                 Lines *warnings, Error *error)
 {
     const TensorFile *file = lora->file;
-    *order = (Order){arena_alloc(arena, file->count, sizeof(Tensor *)), 0, path ? path : optimizer->path};
+    *order =
+        (Order){arena_alloc(arena, file->count, sizeof(Tensor *)), 0, path ? "--order" : optimizer->path};
     bool *taken = arena_alloc(arena, file->count, sizeof *taken);
     if (!order->tensors || !taken)
         return fail_memory(error);
     size_t parameters = 0;
     for (size_t i = 0; i < optimizer->optimizer->count; i++)
         parameters += optimizer->optimizer->groups[i].count;
-    if (path && !read_list(order, lora, taken, error))
+    if (path && !read_list(order, lora, path, taken, error))
         return false;
     if (!path && !take_stored_names(order, lora, optimizer->optimizer, taken, warnings)) {
         if (file->format != FORMAT_TORCH || json_get(file->metadata, RECIPE_METADATA_KEY))
@@ -107,6 +107,11 @@ bool order_find(Order *order, const Lora *lora, const TensorFile *optimizer, con
                         "names, one on each line",
                         file->path);
         order->origin = file->path;
+        if (optimizer->optimizer->count > 1)
+            lines_add(warnings,
+                      "the optimizer's %zu groups are taken to follow the order of %s; if they do not, as "
+                      "with LoRA+, give --order",
+                      optimizer->optimizer->count, file->path);
         take_by_role(order, lora, role_is_trained);
         if (order->count != parameters)
             take_by_role(order, lora, role_is_factor);

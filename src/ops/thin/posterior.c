@@ -14,7 +14,7 @@ const Option posterior_options[] = {
      .help = "IVON's state, as PyTorch saved it"},
     {.name = "order",
      .type = OPTION_TEXT,
-     .flags = OPTION_STORED,
+     .flags = OPTION_STORED | OPTION_INLINED,
      .value_name = "FILE",
      .help = "its parameters' names, one on each line"},
     {.name = "hessian",
@@ -93,10 +93,10 @@ static bool match_optimizer(Matcher *matcher, const char *order_path, Arena *are
 {
     const TensorFile *file = matcher->file;
     if (!file->optimizer)
-        return fail(
-            error,
-            "%s is no optimizer's state: it has no param_groups; a file of h by name goes with --hessian",
-            file->path);
+        return fail(error,
+                    "%s is no optimizer's state, as torch.save(optimizer.state_dict()) writes it; a file of "
+                    "h by name goes with --hessian",
+                    file->path);
     if (!optimizer_has_hessian(file))
         return fail(error,
                     "%s is the state of %s, which keeps no Hessian estimate (hess or h), and so gives no "

@@ -29,7 +29,7 @@ static const Option options[] = {
      .type = OPTION_NUMBER,
      .flags = OPTION_STORED,
      .value_name = "X",
-     .help = "the share to remove, from 0 to 1",
+     .help = "the share to remove, below 1",
      .check = option_check_share},
     {.name = "by",
      .type = OPTION_CHOICE,
@@ -49,7 +49,7 @@ typedef struct {
     Rescaler rescaler;
     Criterion by;
     double ratio;
-    bool rescales;
+    bool rescales, removes;
     uint64_t seed;
     const Precision *precisions; /* NULL unless the variance is needed */
 } Pruner;
@@ -117,7 +117,7 @@ static bool mask_components(const Pruner *pruner, LoraMember member, MaskStage *
 
 static bool prune_tensor(Rescaler *rescaler, const Tensor *tensor, Flow *flow, Error *error)
 {
-    const Pruner *pruner = (Pruner *)rescaler;
+    Pruner *pruner = (Pruner *)rescaler;
     size_t index = (size_t)(tensor - rescaler->lora->file->tensors);
     LoraMember member = rescaler->lora->members[index];
     if (!role_is_factor(member.role) || (pruner->precisions && !pruner->precisions[index].hessian))
@@ -135,12 +135,14 @@ static bool prune_tensor(Rescaler *rescaler, const Tensor *tensor, Flow *flow, E
     mask.gain = makes_up && mask.lowest < flow->count
                     ? (float)((double)flow->count / (double)(flow->count - mask.lowest))
                     : 1;
+    pruner->removes |= mask.lowest > 0;
     return mask_add_stage(rescaler->plan, mask, flow, error);
 }
 
 static bool scale_modules(Pruner *pruner, uint64_t dropped, Error *error)
 {
     const Lora *lora = pruner->rescaler.lora;
+    pruner->removes |= dropped > 0;
     double gain = pruner->rescales ? (double)lora->count / (double)(lora->count - dropped) : 1;
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
@@ -152,6 +154,20 @@ static bool scale_modules(Pruner *pruner, uint64_t dropped, Error *error)
         if (!scaling_choose(module, factor, false, &pruner->rescaler.scalings[i], error))
             return fail_within(error, "%s: module %.200s", lora->file->path, module->name);
     }
+    return true;
+}
+
+static bool warn(const Pruner *pruner, Plan *plan, Error *error)
+{
+    if (pruner->by != BY_MODULE && !plan_count(plan, FATE_THINNED))
+        return fail(error, "%s has no up and down factors to prune; --by module can drop its modules",
+                    pruner->rescaler.lora->file->path);
+    if (!pruner->removes)
+        lines_add(&plan->warnings, "a ratio of %g rounds down to nothing here", pruner->ratio);
+    if (pruner->rescales && pruner->by == BY_MAGNITUDE)
+        lines_add(
+            &plan->warnings,
+            "--rescale is exact for removal at random; after removing the smallest values it overshoots");
     return true;
 }
 
@@ -175,10 +191,7 @@ static bool plan_prune(const Settings *settings, Plan *plan, Error *error)
     return (pruner.by != BY_VARIANCE || (pruner.precisions = posterior_open(lora, settings, plan, error))) &&
            scale_modules(&pruner, pruner.by == BY_MODULE ? mask_share(lora->count, pruner.ratio) : 0,
                          error) &&
-           rescaler_write(&pruner.rescaler, error) &&
-           (pruner.by == BY_MODULE || plan_count(plan, FATE_THINNED) ||
-            fail(error, "%s has no up and down factors to prune; --by module can drop its modules",
-                 lora->file->path)) &&
+           rescaler_write(&pruner.rescaler, error) && warn(&pruner, plan, error) &&
            aftermath_request(lora, plan, error);
 }
 
