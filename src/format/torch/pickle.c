@@ -64,7 +64,7 @@ static bool push(Machine *machine, Value value)
 static const Value *pop(Machine *machine, uint32_t count)
 {
     Object *stack = &machine->stack;
-    bool present = count <= stack->count;
+    bool present = count == 0 || (stack->items && count <= stack->count);
     for (uint32_t i = 1; present && i <= count; i++)
         present = stack->items[stack->count - i].kind != VALUE_MARK;
     if (present)

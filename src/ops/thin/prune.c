@@ -104,14 +104,15 @@ static bool mask_components(const Pruner *pruner, LoraMember member, MaskStage *
     LoraTerm term = lora_term(member.module, second);
     uint64_t drawn = !left && term.core ? 0 : mask_share(term.rank, pruner->ratio), remaining = drawn;
     float *scores = arena_alloc(&pruner->rescaler.plan->stream.arena, term.rank, sizeof *scores);
+    uint64_t key = random_key(pruner->seed, member.module->name) + second,
+             run = flow->count / GREATER(term.rank, 1);
     for (uint64_t i = 0; scores && i < term.rank; i++)
-        scores[i] =
-            !is_drawn(random_key(pruner->seed, member.module->name) + second, i, term.rank, &remaining);
-    mask->lowest = flow->count / term.rank * drawn;
+        scores[i] = is_drawn(key, i, term.rank, &remaining) ? 0 : 1;
+    mask->lowest = run * drawn;
 
-    flow->sources[1] = (Source){
-        read_components, DTYPE_F32, scores,
-        .window = {0, left && !term.left_transposed ? 1 : GREATER(flow->count / term.rank, 1), term.rank}};
+    flow->sources[1] =
+        (Source){read_components, DTYPE_F32, scores,
+                 .window = {0, left && !term.left_transposed ? 1 : GREATER(run, 1), term.rank}};
     return scores || fail_memory(error);
 }
 
