@@ -164,7 +164,7 @@ inline cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
     static std::atomic<int> waits;
     cudaStreamSynchronize(*event);
-    return ++waits > 300 ? fault("mid-job", cudaErrorLaunchFailure) : cudaSuccess;
+    return ++waits > 160 ? fault("mid-job", cudaErrorLaunchFailure) : cudaSuccess;
 }
 
 inline cudaError_t cudaEventDestroy(cudaEvent_t event)
