@@ -13,7 +13,8 @@ static uint64_t highest_rank(const LoraModule *module)
     return module->type == LORA_PLAIN ? rank : LESSER(rank, LESSER(module->rows, module->columns));
 }
 
-static void add_module(Outlook *outlook, const LoraModule *module, const Measure *measure, size_t value_size)
+static void add_module(Outlook *outlook, const LoraModule *module, uint64_t rank, const Measure *measure,
+                       size_t value_size)
 {
     const Tensor *typical = module->tensors[module->tensors[ROLE_LEFT] ? ROLE_LEFT : ROLE_WHOLE];
     double row = (double)(module->rows + module->columns) *
@@ -22,7 +23,7 @@ static void add_module(Outlook *outlook, const LoraModule *module, const Measure
     for (size_t i = GREATER(measure->spectrum_count, OUTLOOK_RANKS); i > 0; i--) {
         if (i <= OUTLOOK_RANKS) {
             outlook->errors[i - 1] += lost;
-            outlook->bytes[i - 1] += row * (double)LESSER(i, highest_rank(module));
+            outlook->bytes[i - 1] += row * (double)LESSER(i, rank);
         }
         lost += measure->spectrum && i <= measure->spectrum_count
                     ? measure->spectrum[i - 1] * measure->spectrum[i - 1]
@@ -47,7 +48,7 @@ void outlook_of(Outlook *outlook, const Lora *lora, const Strength *strength, si
         outlook->count = GREATER(outlook->count, (int)LESSER(rank, OUTLOOK_RANKS));
         outlook->unknown += !measure->spectrum;
         squares += measure->spectrum ? measure->norm * measure->norm : 0;
-        add_module(outlook, &lora->modules[i], measure, value_size);
+        add_module(outlook, &lora->modules[i], rank, measure, value_size);
     }
     for (int i = 0; i < outlook->count; i++) {
         outlook->bytes[i] += fixed;
