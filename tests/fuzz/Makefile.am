@@ -1,0 +1,3 @@
+# Included by the top Makefile.am.
+
+EXTRA_DIST += tests/fuzz
