@@ -7,7 +7,7 @@ LDADD += $(CMOCKA_LIBS)
 endif
 
 PYTHON_WITH_PEERS = $(PYTHON)
-check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so
+check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
 CLEANFILES += $(check_DATA)
 EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
 
@@ -24,6 +24,9 @@ tests/stale-module.so: tests/fake_cuda/stale_module.c src/compute/backend.h
 
 tests/faults.so: tests/e2e/faults.c
 	$(AM_V_GEN)$(TEST_LIBRARY) $(srcdir)/tests/e2e/faults.c
+
+tests/no-memory.so: tests/e2e/no_memory.c
+	$(AM_V_GEN)$(TEST_LIBRARY) $(srcdir)/tests/e2e/no_memory.c
 
 # Not automake's TESTS, which would hide in logs that the GPU cases were skipped.
 check-unit: all $(check_PROGRAMS) $(check_DATA)

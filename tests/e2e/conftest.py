@@ -162,8 +162,9 @@ def large_pair():
 
 
 def faults(*names):
-    """The environment for tests/e2e/faults.c."""
-    preloaded = {"LD_PRELOAD": str(BUILD / "tests" / "faults.so"), "ASAN_OPTIONS": "verify_asan_link_order=0"}
+    """The environment for tests/e2e/faults.c and no_memory.c."""
+    library = "no-memory.so" if any(name.startswith("no-memory") for name in names) else "faults.so"
+    preloaded = {"LD_PRELOAD": str(BUILD / "tests" / library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     return preloaded | {"FAULT": " ".join(names)}
 
 
