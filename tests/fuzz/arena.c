@@ -1,0 +1,63 @@
+/* Stands in for src/base/arena.c, within whose pages AddressSanitizer would see no overflow. */
+#include "base/arena.h"
+
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct ArenaPage {
+    struct ArenaPage *next;
+    void *memory;
+} ArenaPage;
+
+static void *keep(Arena *arena, void *memory)
+{
+    ArenaPage *page = malloc(sizeof *page);
+    if (!page || !memory)
+        abort();
+    *page = (ArenaPage){arena->pages, memory};
+    arena->pages = page;
+    return memory;
+}
+
+void *arena_alloc(Arena *arena, size_t count, size_t size)
+{
+    return keep(arena, calloc(count, size));
+}
+
+void *arena_copy(Arena *arena, const void *data, size_t size)
+{
+    return memcpy(arena_alloc(arena, 1, size), data, size);
+}
+
+char *arena_printf(Arena *arena, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    char *text;
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return keep(arena, length < 0 ? NULL : text);
+}
+
+void arena_adopt(Arena *arena, Arena *other)
+{
+    while (other->pages) {
+        ArenaPage *page = other->pages;
+        other->pages = page->next;
+        page->next = arena->pages;
+        arena->pages = page;
+    }
+}
+
+void arena_free(Arena *arena)
+{
+    while (arena->pages) {
+        ArenaPage *page = arena->pages;
+        arena->pages = page->next;
+        free(page->memory);
+        free(page);
+    }
+}
