@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "base/unicode.h"
 
+#include <ctype.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +12,12 @@
 
 #define ESCAPED_NUL "\\u0000"
 #define HELD_NUL "\xC0\x80"
+
+static bool has_four_hex_digits(const char *text)
+{
+    return isxdigit((unsigned char)text[0]) && isxdigit((unsigned char)text[1]) &&
+           isxdigit((unsigned char)text[2]) && isxdigit((unsigned char)text[3]);
+}
 
 /* Replaces escaped NULs, and returns an upper bound on the number of values. */
 static size_t prepare(char *text)
@@ -21,6 +29,12 @@ static size_t prepare(char *text)
         if (*in == '\\' && in[1] == 'u' && starts_with(in, ESCAPED_NUL)) {
             out = mempcpy(out, HELD_NUL, strlen(HELD_NUL));
             in += strlen(ESCAPED_NUL);
+            continue;
+        }
+        /* cJSON would end the string at the "\user" of a Windows path, but refuses an unknown escape. */
+        if (*in == '\\' && in[1] == 'u' && !has_four_hex_digits(in + 2)) {
+            out = mempcpy(out, "\\?", 2);
+            in += 2;
             continue;
         }
         if (*in == '\\' && in[1])
@@ -50,7 +64,12 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
     size_t line = 1;
     for (const char *next = text; !json && next < end; next++)
         line += *next == '\n';
-    if (!json && line > 1)
+    if (!json && *end == '\\')
+        error_set(error, ERROR_FAILED, "not valid JSON on line %zu: a bad escape; write a backslash as \\\\",
+                  line);
+    else if (!json && !*text)
+        error_set(error, ERROR_FAILED, "not valid JSON: it is empty");
+    else if (!json && strchr(text, '\n'))
         error_set(error, ERROR_FAILED,
                   "not valid JSON on or just before line %zu; it allows no comments or trailing commas",
                   line);
@@ -152,7 +171,18 @@ cJSON *json_from_lines(const Lines *lines)
 
 const cJSON *json_get(const cJSON *object, const char *key)
 {
-    return cJSON_GetObjectItemCaseSensitive(object, key);
+    const cJSON *found = NULL;
+    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item; item = item->next)
+        found = strcmp(item->string, key) == 0 ? item : found;
+    return found;
+}
+
+bool json_check_once(const cJSON *object, const char *const *keys, Error *error)
+{
+    for (; *keys; keys++)
+        if (json_get(object, *keys) != cJSON_GetObjectItemCaseSensitive(object, *keys))
+            return fail(error, "\"%s\" is given twice", *keys);
+    return true;
 }
 
 cJSON *json_from_path(const char *path)
@@ -170,6 +200,9 @@ char *json_to_path(const cJSON *json)
 {
     if (!json || !cJSON_IsArray(json))
         return cJSON_GetStringValue(json) ? strdup(cJSON_GetStringValue(json)) : NULL;
+    for (const cJSON *byte = json->child; byte; byte = byte->next)
+        if (byte->valueint < 1 || byte->valueint > UCHAR_MAX || byte->valuedouble != byte->valueint)
+            return NULL;
     char *path = calloc((size_t)cJSON_GetArraySize(json) + 1, 1), *end = path;
     for (const cJSON *byte = json->child; path && byte; byte = byte->next)
         *end++ = (char)byte->valueint;

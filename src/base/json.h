@@ -31,7 +31,11 @@ cJSON *json_from_lines(const Lines *lines);
 /* Returns `json` if `complete`, and otherwise deletes it. */
 cJSON *json_finish(cJSON *json, bool complete);
 
+/* Of a key that is given twice, the last, as Python and the reference reader of safetensors have it. */
 const cJSON *json_get(const cJSON *object, const char *key);
+
+/* For files that people edit, where the other value would be lost unnoticed. `keys` ends with NULL. */
+bool json_check_once(const cJSON *object, const char *const *keys, Error *error);
 
 /* A path is any bytes, so one that is not UTF-8 is stored as a list of them. The way back gives NULL for
  * anything else, and is to be freed. */

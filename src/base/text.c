@@ -196,7 +196,8 @@ Label format_exact(double value)
     if (plain && round(value * 1e6) / 1e6 == value)
         return format_millionths(llround(value * 1e6));
     Label label;
-    for (int digits = 15; digits <= 17; digits++) {
+    /* With too few digits, a whole number such as a seed would get an exponent. */
+    for (int digits = fabs(value) >= 1e15 && fabs(value) < 1e16 ? 16 : 15; digits <= 17; digits++) {
         snprintf(label.text, sizeof label.text, "%.*g", digits, value);
         if (strtod(label.text, NULL) == value)
             break;

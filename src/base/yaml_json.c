@@ -6,8 +6,11 @@
 #include <string.h>
 #include <yaml.h>
 
+#define QUOTING_ADVICE "; put a path with backslashes in single quotes"
+
 enum {
     MAX_DEPTH = 64,
+    MAX_NAMES = 1000,
     MAX_TEXT_BYTES = 32 << 20
 };
 
@@ -39,16 +42,36 @@ static cJSON *convert_scalar(const yaml_node_t *node)
     return is_json_number(text) ? cJSON_CreateRaw(text) : cJSON_CreateString(text);
 }
 
+static bool spend(Converter *converter, const yaml_node_t *node)
+{
+    return (converter->values_left-- > 0 && converter->bytes <= MAX_TEXT_BYTES) ||
+           fail(converter->error, "line %zu: over the limit of values, with its aliases spelt out",
+                node->start_mark.line + 1);
+}
+
 /* "<<" brings in the keys of a map, or of a list of maps, that this one lacks. */
-static bool merge_into(cJSON *object, const cJSON *source)
+static bool merge_into(Converter *converter, const yaml_node_t *node, cJSON *object, const cJSON *source)
 {
     for (const cJSON *map = cJSON_IsArray(source) ? source->child : source; map;
-         map = cJSON_IsArray(source) ? map->next : NULL)
-        for (const cJSON *item = cJSON_IsObject(map) ? map->child : NULL; item; item = item->next)
-            if (!json_get(object, item->string) &&
-                !json_put(object, item->string, cJSON_Duplicate(item, true)))
+         map = cJSON_IsArray(source) ? map->next : NULL) {
+        if (!cJSON_IsObject(map))
+            return fail(converter->error, "line %zu: << takes a map, such as *name, or a list of maps",
+                        node->start_mark.line + 1);
+        for (const cJSON *item = map->child; item; item = item->next)
+            if (!spend(converter, node) || !(json_get(object, item->string) ||
+                                             json_put(object, item->string, cJSON_Duplicate(item, true)) ||
+                                             fail_memory(converter->error)))
                 return false;
+    }
     return true;
+}
+
+/* C's strings would end there. */
+static bool check_no_nul(const Converter *converter, const yaml_node_t *scalar)
+{
+    return strlen((const char *)scalar->data.scalar.value) == scalar->data.scalar.length ||
+           fail(converter->error, "line %zu holds the escape \\0" QUOTING_ADVICE,
+                scalar->start_mark.line + 1);
 }
 
 static cJSON *convert(Converter *converter, int index, int depth);
@@ -62,14 +85,15 @@ static bool fill_object(Converter *converter, const yaml_node_t *node, cJSON *ob
         if (key->type != YAML_SCALAR_NODE)
             return fail(converter->error, "line %zu: a key must be text", key->start_mark.line + 1);
         converter->bytes += key->data.scalar.length;
-        cJSON *value = convert(converter, pair->value, depth + 1);
+        cJSON *value = check_no_nul(converter, key) ? convert(converter, pair->value, depth + 1) : NULL;
         if (!value ||
             !(json_put(object, (const char *)key->data.scalar.value, value) || fail_memory(converter->error)))
             return false;
     }
-    cJSON *source = cJSON_DetachItemFromObjectCaseSensitive(object, "<<");
-    bool ok = merge_into(object, source) || fail_memory(converter->error);
-    cJSON_Delete(source);
+    /* A later "<<" overrules an earlier one. */
+    bool ok = true;
+    for (cJSON *source; ok && (source = (cJSON *)json_get(object, "<<")); cJSON_Delete(source))
+        ok = merge_into(converter, node, object, cJSON_DetachItemViaPointer(object, source));
     return ok;
 }
 
@@ -89,11 +113,11 @@ static cJSON *convert(Converter *converter, int index, int depth)
     const yaml_node_t *node = yaml_document_get_node(&converter->document, index);
     bool scalar = node->type == YAML_SCALAR_NODE, map = node->type == YAML_MAPPING_NODE;
     converter->bytes += scalar ? node->data.scalar.length : 0;
-    if (depth > MAX_DEPTH || converter->values_left-- == 0 || converter->bytes > MAX_TEXT_BYTES) {
-        error_set(converter->error, ERROR_FAILED, "line %zu: over the limit of %s", node->start_mark.line + 1,
-                  depth > MAX_DEPTH ? "64 levels" : "values, with its aliases spelt out");
+    if (depth > MAX_DEPTH)
+        error_set(converter->error, ERROR_FAILED, "line %zu: over the limit of %d levels",
+                  node->start_mark.line + 1, MAX_DEPTH);
+    if (depth > MAX_DEPTH || !spend(converter, node) || (scalar && !check_no_nul(converter, node)))
         return NULL;
-    }
     cJSON *json = scalar ? convert_scalar(node) : map ? cJSON_CreateObject() : cJSON_CreateArray();
     if (!json)
         error_set_memory(converter->error);
@@ -102,19 +126,40 @@ static cJSON *convert(Converter *converter, int index, int depth)
 }
 /* NOLINTEND(misc-no-recursion) */
 
-static bool refuse(const yaml_parser_t *parser, Error *error)
+static bool refuse(const yaml_parser_t *parser, const char *text, Error *error)
 {
+    /* For a forbidden character libyaml gives an offset, and for all else a line. */
+    size_t line = parser->problem_mark.line + 1;
+    for (size_t i = 0; parser->error == YAML_READER_ERROR && i < parser->problem_offset; i++)
+        line += text[i] == '\n';
     const char *problem = parser->problem ? parser->problem : "out of memory";
-    return fail(error, "line %zu is not valid YAML: %s%s", parser->problem_mark.line + 1, problem,
-                strstr(problem, "escape") || strstr(problem, "hexdecimal")
-                    ? "; put a path with backslashes in single quotes"
-                : strstr(problem, "cannot start any token") ? "; indent with spaces, not tabs"
-                                                            : "");
+    return fail(error, "line %zu is not valid YAML: %s%s", line, problem,
+                strstr(problem, "escape") || strstr(problem, "hexdecimal") ? QUOTING_ADVICE
+                : strstr(problem, "cannot start any token")
+                    ? "; indent with spaces, not tabs, and quote text that starts with @, ` or %"
+                    : "");
 }
 
-/* libyaml takes quadratic time over deep nesting, so that is refused before a document is built. */
+static bool has_anchor(const yaml_event_t *event)
+{
+    return (event->type == YAML_SCALAR_EVENT && event->data.scalar.anchor) ||
+           (event->type == YAML_SEQUENCE_START_EVENT && event->data.sequence_start.anchor) ||
+           (event->type == YAML_MAPPING_START_EVENT && event->data.mapping_start.anchor);
+}
+
+static bool count_name(size_t *names, Error *error)
+{
+    return ++*names <= MAX_NAMES || fail(error, "over the limit of %d anchors and %%TAG lines", MAX_NAMES);
+}
+
+/* libyaml takes quadratic time over levels, anchors and %TAG lines, so too many are refused before a document
+ * is built. */
 static bool check_size(const char *text, size_t max_values, Error *error)
 {
+    size_t names = 0;
+    for (const char *next = text; (next = strchr(next, '%')); next++)
+        if (starts_with(next, "%TAG") && !count_name(&names, error))
+            return false;
     yaml_parser_t parser;
     if (!yaml_parser_initialize(&parser))
         return fail_memory(error);
@@ -123,13 +168,14 @@ static bool check_size(const char *text, size_t max_values, Error *error)
     size_t values = 0, depth = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; ok && type != YAML_STREAM_END_EVENT;) {
         yaml_event_t event;
-        ok = yaml_parser_parse(&parser, &event) || refuse(&parser, error);
+        ok = yaml_parser_parse(&parser, &event) || refuse(&parser, text, error);
         type = event.type;
         depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
         depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
         if (ok && (depth > MAX_DEPTH || ++values > 3 * max_values))
             ok = fail(error, "line %zu: over the limit of %d levels or %zu values", event.start_mark.line + 1,
                       MAX_DEPTH, max_values);
+        ok = ok && (!has_anchor(&event) || count_name(&names, error));
         yaml_event_delete(&event);
     }
     yaml_parser_delete(&parser);
@@ -152,7 +198,7 @@ cJSON *yaml_to_json(const char *text, size_t max_values, Error *error)
     cJSON *json = NULL;
     bool ok = true;
     for (bool more = true; ok && more;) {
-        if (!(ok = yaml_parser_load(&parser, &converter.document) || refuse(&parser, error)))
+        if (!(ok = yaml_parser_load(&parser, &converter.document) || refuse(&parser, text, error)))
             break;
         more = yaml_document_get_root_node(&converter.document) != NULL;
         if (!is_blank(&converter.document))

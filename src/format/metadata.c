@@ -1,11 +1,15 @@
 #include "format/metadata.h"
 
 #include <fnmatch.h>
+#include <string.h>
 
 bool metadata_set(cJSON *metadata, const char *key, const char *value)
 {
-    while (json_get(metadata, key))
-        cJSON_DeleteItemFromObjectCaseSensitive(metadata, key);
+    for (cJSON *item = metadata ? metadata->child : NULL, *next; item; item = next) {
+        next = item->next;
+        if (strcmp(item->string, key) == 0)
+            cJSON_Delete(cJSON_DetachItemViaPointer(metadata, item));
+    }
     return json_put(metadata, key, cJSON_CreateString(value));
 }
 

@@ -92,6 +92,17 @@ static bool read_option(const cJSON *item, Finder *finder, Settings *settings, E
     return true;
 }
 
+/* A misspelt "options", or an option outside them, would otherwise pass as the defaults. */
+static bool check_keys(const cJSON *json, const Finder *finder, Error *error)
+{
+    const char *const *keys = LIST("format", "version", "operation", "inputs", "options");
+    for (const cJSON *item = json->child; item; item = item->next)
+        if (!equals_any(item->string, keys))
+            lines_add(finder->warnings, "%s: the key \"%.40s\" is ignored; options go under \"options\"",
+                      finder->recipe_path, item->string);
+    return json_check_once(json, keys, error);
+}
+
 bool recipe_from_json(const cJSON *json, Finder *finder, Recipe *recipe, Error *error)
 {
     const char *name = cJSON_GetStringValue(json_get(json, "operation"));
@@ -100,6 +111,8 @@ bool recipe_from_json(const cJSON *json, Finder *finder, Recipe *recipe, Error *
         return fail(error, "the recipe is from a newer sdbench");
     if (!name || !inputs || !cJSON_IsArray(inputs) || (options && !cJSON_IsObject(options)))
         return fail(error, "a recipe needs an \"operation\", a list of \"inputs\" and a map of \"options\"");
+    if (!check_keys(json, finder, error))
+        return false;
     const Operation *operation = operation_find(name);
     if (!operation)
         return fail(error, "its operation, \"%.40s\", is not one that this version has", name);

@@ -9,16 +9,35 @@
 #include <string.h>
 
 enum {
-    MAX_NAME_BYTES = 255
+    MAX_NAME_BYTES = 255,
+    MAX_TEXT_BYTES = 32 << 20,
+    ENTRY_BYTES = 64 /* what an entry of meta takes besides its text */
 };
 
 typedef struct {
     const char *path;
-    const cJSON *job;
+    const cJSON *meta;
     const char *name; /* stands for "[name]" */
+    size_t bytes;     /* of the text made so far, which names and processes multiply */
     Lines *warnings;
     Arena arena;
 } Reader;
+
+static bool spend(Reader *reader, size_t bytes, Error *error)
+{
+    return (reader->bytes += bytes) <= MAX_TEXT_BYTES ||
+           fail(error, "over the limit of 32 MiB of text, with its names and meta spelt out");
+}
+
+/* cJSON_Compare() takes twice as long for each level of nesting. */
+static bool are_equal(const cJSON *a, const cJSON *b)
+{
+    char *first = json_print(a, false), *second = json_print(b, false);
+    bool equal = first && second && strcmp(first, second) == 0;
+    free(first);
+    free(second);
+    return equal;
+}
 
 /* Python would silently take the last of two values. */
 static bool find(const cJSON *map, const char *key, const cJSON **found, Error *error)
@@ -27,7 +46,7 @@ static bool find(const cJSON *map, const char *key, const cJSON **found, Error *
     for (const cJSON *item = map && cJSON_IsObject(map) ? map->child : NULL; item; item = item->next) {
         if (strcmp(item->string, key) != 0)
             continue;
-        if (*found && !cJSON_Compare(*found, item, true))
+        if (*found && !are_equal(*found, item))
             return fail(error, "%s is given twice, with different values", key);
         *found = item;
     }
@@ -36,31 +55,38 @@ static bool find(const cJSON *map, const char *key, const cJSON **found, Error *
     return true;
 }
 
-static bool write_variable(FILE *out, const char *name, size_t length, Error *error)
+static bool write_text(Reader *reader, FILE *out, const char *text, size_t length, Error *error)
+{
+    return spend(reader, length, error) && (fwrite(text, 1, length, out) == length || fail_memory(error));
+}
+
+static bool write_variable(Reader *reader, FILE *out, const char *name, size_t length, Error *error)
 {
     char *copy = strndup(name, length);
     const char *value = copy ? getenv(copy) : NULL;
     free(copy);
-    if (value)
-        fputs(value, out);
-    return value || fail(error, "the environment variable %.*s is not set", (int)LESSER(length, 80), name);
+    return value ? write_text(reader, out, value, strlen(value), error)
+                 : fail(error, "the environment variable %.*s is not set", (int)LESSER(length, 80), name);
 }
 
 /* Replaces ${VARIABLE} and [name], within a value, so that neither can change the file's structure. */
-static char *expand(const Reader *reader, const char *text, Error *error)
+static char *expand(Reader *reader, const char *text, Error *error)
 {
     char *expanded = NULL;
     size_t size;
     FILE *out = open_memstream(&expanded, &size);
     bool ok = out || fail_memory(error);
-    for (const char *end = text; ok && *text; text = end + 1) {
-        if (starts_with(text, "${") && (end = strchrnul(text, '}'), *end)) {
-            ok = write_variable(out, text + 2, (size_t)(end - text) - 2, error);
+    const char *last_brace = strrchr(text, '}');
+    for (size_t length; ok && *text; text += length) {
+        if (starts_with(text, "${") && last_brace && text < last_brace) {
+            length = strcspn(text, "}") + 1;
+            ok = write_variable(reader, out, text + 2, length - strlen("${}"), error);
         } else if (reader->name && starts_with(text, "[name]")) {
-            fputs(reader->name, out);
-            end = strchr(text, ']');
+            length = strlen("[name]");
+            ok = write_text(reader, out, reader->name, strlen(reader->name), error);
         } else {
-            fputc(*(end = text), out);
+            length = 1 + strcspn(text + 1, "$[");
+            ok = write_text(reader, out, text, length, error);
         }
     }
     if (out && fclose(out) != 0)
@@ -71,7 +97,7 @@ static char *expand(const Reader *reader, const char *text, Error *error)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the parsers limit the depth */
-static bool expand_tree(const Reader *reader, cJSON *json, Error *error)
+static bool expand_tree(Reader *reader, cJSON *json, Error *error)
 {
     char *text = cJSON_IsString(json) ? expand(reader, json->valuestring, error) : NULL;
     bool ok = !cJSON_IsString(json) || (text && (cJSON_SetValuestring(json, text) || fail_memory(error)));
@@ -84,7 +110,9 @@ static bool expand_tree(const Reader *reader, cJSON *json, Error *error)
 /* A string as it is, and anything else as JSON. */
 static const char *text_of(Reader *reader, const cJSON *value, Error *error)
 {
-    char *printed = cJSON_IsString(value) ? NULL : json_print(value, false);
+    char *printed = cJSON_IsString(value)   ? NULL
+                    : cJSON_IsNumber(value) ? strdup(format_exact(value->valuedouble).text)
+                                            : json_print(value, false);
     const char *text = cJSON_IsString(value) ? value->valuestring
                        : printed             ? arena_printf(&reader->arena, "%s", printed)
                                              : NULL;
@@ -125,6 +153,8 @@ static bool add_meta(Reader *reader, Settings *settings, const char *key, const 
 {
     if (!*key || strchr(key, '='))
         return fail(error, "the meta key \"%.40s\" is empty or holds \"=\"", key);
+    if (!spend(reader, strlen(key) + strlen(value) + ENTRY_BYTES, error))
+        return false;
     const char *entry = arena_printf(&reader->arena, "%s=%s", key, value);
     return entry ? settings_set(settings, "set-meta", entry, error) : fail_memory(error);
 }
@@ -132,20 +162,20 @@ static bool add_meta(Reader *reader, Settings *settings, const char *key, const 
 static bool set_metadata(Reader *reader, const cJSON *process, Settings *settings, Error *error)
 {
     bool replace, xl, v2;
-    const cJSON *meta;
+    const cJSON *meta = reader->meta;
     if (!get_flag(reader, process, "replace_meta", &replace, error) ||
-        !get_flag(reader, process, "is_xl", &xl, error) || !get_flag(reader, process, "is_v2", &v2, error) ||
-        !find(reader->job, "meta", &meta, error))
+        !get_flag(reader, process, "is_xl", &xl, error) || !get_flag(reader, process, "is_v2", &v2, error))
         return false;
     if (!replace)
         return true;
     if (meta && !cJSON_IsObject(meta))
         return fail(error, "meta must be a map");
     for (const cJSON *item = meta ? meta->child : NULL; item; item = item->next) {
-        const char *value = text_of(reader, item, error);
         /* Hashes pasted from the old file would be stale. */
-        bool stale = starts_with(item->string, "sshs_") || starts_with(item->string, "modelspec.hash_");
-        if (!value || (!stale && !add_meta(reader, settings, item->string, value, error)))
+        if (starts_with_any(item->string, LIST("sshs_", "modelspec.hash_")))
+            continue;
+        const char *value = text_of(reader, item, error);
+        if (!value || !add_meta(reader, settings, item->string, value, error))
             return false;
     }
     return settings_set(settings, "replace-meta", "", error) &&
@@ -232,7 +262,7 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
         return fail_within(error, "config");
     reader->name = name;
     bool ok = (strlen(name) <= MAX_NAME_BYTES || fail(error, "the name is over the limit of 255 bytes")) &&
-              expand_tree(reader, job, error);
+              expand_tree(reader, job, error) && find(job, "meta", &reader->meta, error);
     int number = 1;
     for (const cJSON *process = processes->child; ok && process; process = process->next, number++) {
         Recipe *recipe = recipes_add(recipes, error);
@@ -248,7 +278,7 @@ static bool read_job(Reader *reader, cJSON *job, Recipes *recipes, Error *error)
 
 bool toolkit_job_read(cJSON *job, const char *path, Recipes *recipes, Lines *warnings, Error *error)
 {
-    Reader reader = {.path = path, .job = job, .warnings = warnings};
+    Reader reader = {.path = path, .warnings = warnings};
     bool ok = read_job(&reader, job, recipes, error);
     arena_free(&reader.arena);
     return ok;

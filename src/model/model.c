@@ -62,7 +62,10 @@ static bool index_lora(Model *model)
     for (size_t i = 0; model->entries && i < model->count; i++) {
         const LoraModule *module = model->lora->members[i].module;
         const Tensor *tensor = &model->file.tensors[i];
-        model->entries[i] = (Entry){tensor->name, tensor, module ? module->part : PART_OTHER};
+        Part part = module                                      ? module->part
+                    : name_part(tensor->name) == PART_OPTIMIZER ? PART_OPTIMIZER
+                                                                : PART_OTHER;
+        model->entries[i] = (Entry){tensor->name, tensor, part};
     }
     return model->entries != NULL;
 }

@@ -134,5 +134,6 @@ bool preset_from_json(Preset *preset, const cJSON *json, Error *error)
     *preset = (Preset){0};
     const char *name = cJSON_GetStringValue(json_get(json, "name"));
     return preset_set_name(preset, name ? name : "", error) &&
+           json_check_once(json, LIST("name", "weights"), error) &&
            (read_weights(preset, json_get(json, "weights"), error) || fail_within(error, "preset %s", name));
 }

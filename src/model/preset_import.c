@@ -29,6 +29,14 @@ static char *take_name(char **line)
             *line = name; /* a whole NAME:VALUES line in one cell */
             return trim(strsep(line, "\t:"));
         }
+        char *colon = strrchr(name, ':');
+        if (**line == ',' && colon && parse_number(trim(colon + 1), &(double){0})) {
+            /* A NAME:VALUES line that a spreadsheet split at its commas. */
+            memmove(strchr(colon, '\0'), *line, strlen(*line) + 1);
+            *line = colon + 1;
+            *colon = '\0';
+            return trim(name);
+        }
         *line += **line && strchr(SEPARATORS, **line);
         return trim(name);
     }

@@ -63,6 +63,8 @@ static bool read_document(Presets *presets, const cJSON *document, Error *error)
     if (!format || strcmp(format, FORMAT_NAME) != 0 || !cJSON_IsNumber(version) || !cJSON_IsArray(list))
         return fail(error, "JSON, but not sdbench's presets: it needs \"format\": \"" FORMAT_NAME
                            "\", a number as \"version\" and a list as \"presets\"");
+    if (!json_check_once(document, LIST("presets"), error))
+        return false;
     for (const cJSON *item = list->child; item; item = item->next) {
         Preset preset;
         if (!preset_from_json(&preset, item, error) || !presets_append(presets, &preset, error))
@@ -210,9 +212,17 @@ bool presets_delete(const char *name, Error *error)
 
 static bool set_aside(Presets *own, Preset *earlier, Lines *remarks, Error *error)
 {
-    char name[PRESET_NAME_BYTES + 16];
-    for (int number = 1; number == 1 || find(own, name); number++)
-        snprintf(name, sizeof name, "%s~%d", earlier->name, number);
+    bool taken[MAX_PRESETS + 2] = {true};
+    size_t length = strlen(earlier->name), number = 0;
+    for (size_t i = 0; i < own->count; i++) {
+        const char *other = own->items[i].name;
+        if (strncasecmp(other, earlier->name, length) == 0 && other[length] == '~')
+            taken[LESSER(strtoul(other + length + 1, NULL, 10), (size_t)MAX_PRESETS)] = true;
+    }
+    while (taken[number])
+        number++;
+    char name[PRESET_NAME_BYTES + 24];
+    snprintf(name, sizeof name, "%s~%zu", earlier->name, number);
     lines_add(remarks, "%s already had other weights; those are kept as %s", earlier->name, name);
     return preset_set_name(earlier, name, error);
 }

@@ -143,7 +143,11 @@ static bool read_phrase(Phrase *phrase, const char *text, const Presets *presets
     char *plain = malloc(strlen(text) + 1);
     if (!plain)
         return fail_memory(error);
-    copy_plain(plain, text);
+    /* A preset's name may hold look-alikes of its own. */
+    size_t first = strcspn(text, ",;");
+    *(char *)mempcpy(plain, text, first) = '\0';
+    size_t kept = presets && presets_find(presets, trim(plain)) ? first : 0;
+    copy_plain(mempcpy(plain, text, kept), text + kept);
     bool ok = read_fields(phrase, plain, presets, error);
     free(plain);
     return ok;

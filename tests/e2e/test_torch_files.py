@@ -10,6 +10,7 @@ import resource
 import zipfile
 from pathlib import Path
 
+import loras
 import models
 import numpy as np
 import pickles
@@ -129,6 +130,19 @@ def test_a_lora_in_a_pt_file_works_everywhere(sdbench):
     for path, factor in (("in.pt", 1), ("half.ckpt", 0.5), (OUT, 0.5)):
         assert sdbench.json("inspect", path, "--stats")["norm"] == pytest.approx(factor * norm)
     assert sdbench.json("inspect", OUT, "--hash")["hashes"]["data_sha256"] == models.metadata(OUT)["sshs_model_hash"]
+
+
+def test_a_training_checkpoint_is_both_a_lora_and_its_optimizers_state(sdbench):
+    tensors = loras.module(loras.MIDDLE)
+    hessian = whole(np.ones(loras.RANK * (loras.ROWS + loras.INPUTS), np.float32))
+    root = {"model_state_dict": {name: whole(tensor) for name, tensor in tensors.items()}}
+    root |= {"optimizer_state_dict": {"param_groups": [{"params": [0, 1], "ess": 100, "hess": hessian}]}}
+    report = sdbench.json("inspect", pickles.save(IN, root))
+    (module,) = report["modules"]
+    assert (module["name"], module["block"], report["optimizer"]["kind"]) == (loras.MIDDLE, "M00", "IVON")
+    assert sdbench.convert(IN, "--prune").keys() == tensors.keys()
+    sampled, up = sdbench.lora("sample", IN, "--optimizer", IN), loras.MIDDLE + ".lora_up.weight"
+    assert 0.05 < np.std(sampled[up] - tensors[up]) < 0.2  # 1 / sqrt(ess * hess)
 
 
 def test_past_four_gigabytes(sdbench):

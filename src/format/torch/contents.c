@@ -3,7 +3,6 @@
 #include "base/array.h"
 #include "base/text.h"
 #include "base/unicode.h"
-#include "format/metadata.h"
 #include "format/safetensors.h"
 #include "format/torch/names.h"
 
@@ -83,6 +82,10 @@ static bool visit_under(Walk *walk, Value key, Value value)
         walk->in_module |= walk->keys == 0;
         return visit(walk, value);
     }
+    /* Unlike beside "state_dict", the rest stays, since it may be the optimizer that pruning needs. */
+    if (walk->depth == 1 && value_is_text(key, "model_state_dict") && value.kind == VALUE_OBJECT &&
+        value.object->mapping)
+        return visit(walk, value);
     Label number = {"?"};
     if (key.kind == VALUE_INTEGER)
         snprintf(number.text, sizeof number.text, "%" PRId64, key.integer);
@@ -176,10 +179,15 @@ static bool read_metadata(Walk *walk, Value mapping)
 {
     const Object *object = mapping.kind == VALUE_OBJECT && mapping.object->mapping ? mapping.object : NULL;
     Arena *arena = &walk->file->arena;
-    for (uint32_t i = 0, kept = 0; object && i < object->count && kept < MAX_METADATA_ENTRIES; i += 2) {
+    for (uint32_t i = 0, kept = 0; object && i < object->count; i += 2) {
         Value key = object->items[i], value = object->items[i + 1];
         if (key.kind != VALUE_TEXT || value.kind < VALUE_INTEGER || value.kind > VALUE_TEXT)
             continue;
+        if (kept++ == MAX_METADATA_ENTRIES) {
+            lines_add(&walk->file->warnings, "%s: only the first %d entries of its metadata are read",
+                      walk->file->path, MAX_METADATA_ENTRIES);
+            break;
+        }
         if ((walk->text_bytes += (size_t)key.length + value.length) > MAX_TEXT)
             return fail(walk->error, "its metadata is over the limit of 32 MiB");
         const char *name = copy_text(arena, key.text, key.length);
@@ -187,9 +195,8 @@ static bool read_metadata(Walk *walk, Value mapping)
                            : value.kind == VALUE_REAL
                                ? arena_printf(arena, "%s", format_exact(value.real).text)
                                : arena_printf(arena, "%" PRId64, value.integer);
-        if (!name || !text || !metadata_set(walk->file->metadata, name, text))
+        if (!name || !text || !json_put(walk->file->metadata, name, cJSON_CreateString(text)))
             return fail_memory(walk->error);
-        kept++;
     }
     return true;
 }

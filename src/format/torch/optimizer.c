@@ -6,6 +6,10 @@
 #include <inttypes.h>
 #include <math.h>
 
+enum {
+    MAX_GROUP_KEYS = 64
+};
+
 static const Object *as_list(Value value)
 {
     return value.kind == VALUE_OBJECT && !value.object->mapping ? value.object : NULL;
@@ -18,6 +22,9 @@ static double number_of(Value value)
 
 static bool read_group(ParameterGroup *group, Value mapping, Arena *arena, size_t *room)
 {
+    /* Keys are searched one by one, and all groups may be one huge dict. */
+    if (mapping.kind == VALUE_OBJECT && mapping.object->count > 2 * MAX_GROUP_KEYS)
+        mapping = (Value){0};
     const Object *parameters = as_list(value_get(mapping, "params")),
                  *names = as_list(value_get(mapping, "param_names"));
     *group =

@@ -16,6 +16,7 @@ enum {
     MAX_CONFIG_VALUES = 20000,
     MAX_PATTERN = 256,
     MAX_REPEATS = 6,
+    MAX_ANCHORS = 12,
     MAX_EXPRESSIONS = 64,
     MAX_COMPARISONS = 4 << 20
 };
@@ -32,15 +33,25 @@ typedef struct {
     regex_t compiled;
 } Pattern;
 
-/* Python's syntax as POSIX spells it. Back-references, counted repeats and many repeats could take
- * unbounded time or memory. */
+/* Counted, many or nested repeats, and many anchors, cost regcomp() exponential time or memory. */
+static bool is_cheap(const char *text)
+{
+    int repeats = 0, of_groups = 0, anchors = 0;
+    for (const char *next = text; *next; next++) {
+        bool repeat = *next == '*' || *next == '+';
+        repeats += repeat;
+        of_groups += repeat && next > text && strchr(")*+?", next[-1]);
+        anchors += *next == '^' || *next == '$';
+    }
+    return strlen(text) <= MAX_PATTERN && !strchr(text, '{') && repeats <= MAX_REPEATS && of_groups <= 1 &&
+           anchors <= MAX_ANCHORS;
+}
+
+/* Python's syntax as POSIX spells it, without back-references. */
 static bool compile(Pattern *pattern, const char *text)
 {
     char posix[8 * MAX_PATTERN] = "^(.*\\.)?(";
-    int repeats = 0;
-    for (const char *next = text; (next = strpbrk(next, "*+")); next++)
-        repeats++;
-    if (strlen(text) > MAX_PATTERN || strchr(text, '{') || repeats > MAX_REPEATS)
+    if (!is_cheap(text))
         return false;
     for (bool in_set = false; *text; text++) {
         if (starts_with(text, "\\d"))
@@ -82,6 +93,7 @@ static const cJSON *field(const Section *section, const char *name)
 static void offer_alpha(const Section *section, const Pattern *pattern, double alpha)
 {
     bool root_scaled = cJSON_IsTrue(field(section, "use_rslora"));
+    double usual_rank = cJSON_GetNumberValue(field(section, "r"));
     Lora *lora = section->lora;
     for (LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
         if (!takes_alpha(module) || !isnan(module->alpha) || !starts_with(module->name, section->prefix))
@@ -92,7 +104,7 @@ static void offer_alpha(const Section *section, const Pattern *pattern, double a
             continue;
         module->alpha = alpha;
         /* Unlike LyCORIS, PEFT scales a LoKr that has no factors too. */
-        double rank = module->rank ? (double)module->rank : cJSON_GetNumberValue(field(section, "r"));
+        double rank = module->rank ? (double)module->rank : usual_rank;
         if (alpha != 0 && rank >= 1 && !module->tensors[ROLE_SCALE])
             module->scale = alpha / (root_scaled ? sqrt(rank) : rank);
     }
