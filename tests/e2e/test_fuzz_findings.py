@@ -99,6 +99,15 @@ def test_the_last_of_a_repeated_metadata_key_counts(sdbench):
     assert [trigger["word"] for trigger in sdbench.json("inspect", IN)["trigger_words"]] == ["new"]
 
 
+@pytest.mark.parametrize("depth", [990, 100_000])
+def test_deep_json_fits_a_workers_stack(sdbench, depth):
+    header = b'{"__metadata__":{"deep":' + b"[" * depth + b"]" * depth + b"}}"
+    for name in A, B:
+        Path(name).write_bytes(len(header).to_bytes(8, "little") + header)
+    assert sdbench.run("inspect", A, B) == (depth > 1000)
+    assert sdbench.said.count("unreadable header" if depth > 1000 else "kept as JSON text") == 2
+
+
 def test_yaml_merges_each_map_in_pyyamls_order(sdbench, lora):
     meta = "meta: {<<: {a: 1, b: 1, c: 1}, <<: [{b: 2}, {b: 3, c: 3}], c: 4}"
     sdbench.ok("run", write("job.yaml", JOB + meta))

@@ -132,11 +132,14 @@ def test_a_lora_in_a_pt_file_works_everywhere(sdbench):
     assert sdbench.json("inspect", OUT, "--hash")["hashes"]["data_sha256"] == models.metadata(OUT)["sshs_model_hash"]
 
 
-def test_a_training_checkpoint_is_both_a_lora_and_its_optimizers_state(sdbench):
+@pytest.mark.parametrize("lightning", [False, True])
+def test_a_training_checkpoint_is_both_a_lora_and_its_optimizers_state(sdbench, lightning):
     tensors = loras.module(loras.MIDDLE)
     hessian = whole(np.ones(loras.RANK * (loras.ROWS + loras.INPUTS), np.float32))
-    root = {"model_state_dict": {name: whole(tensor) for name, tensor in tensors.items()}}
-    root |= {"optimizer_state_dict": {"param_groups": [{"params": [0, 1], "ess": 100, "hess": hessian}]}}
+    model = {name: whole(tensor) for name, tensor in tensors.items()}
+    state = {"param_groups": [{"params": [0, 1], "ess": 100, "hess": hessian}]}
+    root = {"model_state_dict": model, "optimizer_state_dict": state}
+    root = {"state_dict": model, "optimizer_states": [state]} if lightning else root
     report = sdbench.json("inspect", pickles.save(IN, root))
     (module,) = report["modules"]
     assert (module["name"], module["block"], report["optimizer"]["kind"]) == (loras.MIDDLE, "M00", "IVON")

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "format/metadata.h"
 #include "format/safetensors.h"
+#include "format/torch/optimizer.h"
 #include "ops/inspect/describe.h"
 #include "ops/inspect/report.h"
 #include "ops/inspect/tables.h"
@@ -79,15 +80,22 @@ static void check_view(const TensorFile *file, const Tensor *tensor)
                 memcmp(got + i * size, &wanted, size) == 0);
 }
 
-static void check_tensors(const TensorFile *file)
+static void check_tensors(const TensorFile *file, const Tensor *tensors, size_t count)
 {
-    for (const Tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
+    for (const Tensor *tensor = tensors; tensor < tensors + count; tensor++) {
         uint64_t size = (tensor->shard ? tensor->shard : file)->size;
-        REQUIRE(tensor == file->tensors || strcmp(tensor[-1].name, tensor->name) < 0);
+        REQUIRE(tensor == tensors || strcmp(tensor[-1].name, tensor->name) < 0);
         REQUIRE(tensor->offset <= size && (tensor->strides || tensor->bytes <= size - tensor->offset));
         if (tensor->strides)
             check_view(file, tensor);
     }
+}
+
+static void check_file(const TensorFile *file)
+{
+    check_tensors(file, file->tensors, file->count);
+    if (file->optimizer)
+        check_tensors(file, file->optimizer->tensors, file->optimizer->tensor_count);
     for (const cJSON *item = file->metadata->child; item; item = item->next)
         REQUIRE(cJSON_IsString(item));
 }
@@ -132,7 +140,7 @@ bool check_model(const char *path)
     REQUIRE(opened || starts_with(error.message, path));
     if (!explained(opened, &error))
         return false;
-    check_tensors(&inspection.model.file);
+    check_file(&inspection.model.file);
     check_blocks(&inspection.model);
     check_reports(&inspection);
     inspection_close(&inspection);

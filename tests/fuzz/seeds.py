@@ -115,6 +115,7 @@ def pickle():
         {"state_dict": {"w": tensor(2, dtype=np.int64)}, "epoch": 2**70, "lr": 0.5, "ema": [tensor(1), b"x", {1}]},
         {"model_state_dict": {name: tensor(*shape) for name, shape in pair("lora_te_a").items()}},
         {"optimizer": {"state": {0: {"h": tensor(2)}}, "param_groups": [group]}, "note": "a\0b"},
+        {"state_dict": {"w": tensor(6)}, "optimizer_states": [{"param_groups": [group]}]},
         call("nets.Net", state={"_parameters": {"w": call("torch._utils._rebuild_parameter", tensor(2), True, {})}}),
         call("collections.OrderedDict", [["w", tensor()]], state={"sdbench_metadata": {"k": "v"}}),
         call("torch._tensor._rebuild_from_type_v2", rebuild, None, tensor(2).reduced[1], {}),

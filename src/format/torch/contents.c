@@ -5,6 +5,7 @@
 #include "base/unicode.h"
 #include "format/safetensors.h"
 #include "format/torch/names.h"
+#include "format/torch/optimizer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -237,6 +238,27 @@ static void warn_of_extras(TensorFile *file, const Object *root)
                   walk.count, walk.count == 1 ? " is" : "s are", keys);
 }
 
+/* Lightning lists its optimizers beside the model. The first is kept if pruning can use it, but its tensors
+ * are none of the file's. */
+static void read_lightnings_optimizer(TensorFile *file, Value root, const Storages *storages)
+{
+    Value list = value_get(root, "optimizer_states");
+    if (list.kind != VALUE_OBJECT || !list.object->count)
+        return;
+    Error ignored;
+    TensorFile state = {.size = file->size};
+    Walk walk = {.file = &state, .storages = storages, .error = &ignored};
+    if (visit(&walk, list.object->items[0]) &&
+        tensor_file_take_tensors(&state, walk.tensors, walk.count, &ignored) &&
+        torch_read_optimizer(&state, list.object->items[0]) && state.optimizer &&
+        optimizer_has_hessian(&state)) {
+        file->optimizer = state.optimizer;
+        arena_adopt(&file->arena, &state.arena);
+    }
+    arena_free(&state.arena);
+    free(walk.tensors);
+}
+
 bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, const Storages *storages,
                          Error *error)
 {
@@ -250,8 +272,10 @@ bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, con
               tensor_file_take_tensors(file, walk.tensors, walk.count, error) &&
               (wrapped || torch_read_optimizer(file, root) || fail_memory(error));
     free(walk.tensors);
-    if (ok && wrapped)
+    if (ok && wrapped) {
+        read_lightnings_optimizer(file, root, storages);
         warn_of_extras(file, root.object);
+    }
     warn_of_globals(file, &pickle->globals);
     return ok;
 }

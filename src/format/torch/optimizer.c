@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 enum {
     MAX_GROUP_KEYS = 64
@@ -54,11 +56,17 @@ bool torch_read_optimizer(TensorFile *file, Value root)
     if (!groups || groups->count > MAX_TENSORS)
         return true;
     Optimizer optimizer = {arena_printf(&file->arena, "%s%s", *key, **key ? "." : ""),
-                           arena_alloc(&file->arena, groups->count, sizeof(ParameterGroup)), groups->count};
+                           arena_alloc(&file->arena, groups->count, sizeof(ParameterGroup)), groups->count,
+                           file->tensors, file->count};
     bool ok = optimizer.prefix && optimizer.groups;
     for (size_t i = 0, room = MAX_TENSORS; ok && i < optimizer.count; i++)
         ok = read_group(&optimizer.groups[i], groups->items[i], &file->arena, &room);
     return ok && (file->optimizer = arena_copy(&file->arena, &optimizer, sizeof optimizer));
+}
+
+static int compare_name(const void *name, const void *tensor)
+{
+    return strcmp(name, ((const Tensor *)tensor)->name);
 }
 
 static const Tensor *find(const TensorFile *file, const char *section, int64_t index, const char *const *keys)
@@ -67,7 +75,8 @@ static const Tensor *find(const TensorFile *file, const char *section, int64_t i
     for (; *keys && !tensor; keys++) {
         char name[96] = "";
         append(name, sizeof name, "%s%s.%" PRId64 ".%s", file->optimizer->prefix, section, index, *keys);
-        tensor = tensor_file_find(file, name);
+        tensor = bsearch(name, file->optimizer->tensors, file->optimizer->tensor_count, sizeof *tensor,
+                         compare_name);
     }
     return tensor;
 }
@@ -84,10 +93,11 @@ const Tensor *optimizer_parameter_hessian(const TensorFile *file, int64_t id)
 
 static bool has_any(const TensorFile *file, const char *ending)
 {
+    const Optimizer *optimizer = file->optimizer;
     bool found = false;
-    for (size_t i = 0; !found && i < file->count; i++)
-        found = starts_with(file->tensors[i].name, file->optimizer->prefix) &&
-                ends_with(file->tensors[i].name, ending);
+    for (size_t i = 0; !found && i < optimizer->tensor_count; i++)
+        found = starts_with(optimizer->tensors[i].name, optimizer->prefix) &&
+                ends_with(optimizer->tensors[i].name, ending);
     return found;
 }
 

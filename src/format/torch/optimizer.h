@@ -14,6 +14,8 @@ typedef struct Optimizer {
     const char *prefix; /* of its tensors' names, where it is part of a training checkpoint */
     ParameterGroup *groups;
     size_t count;
+    const Tensor *tensors; /* sorted by name: the file's, or beside a "state_dict" its own */
+    size_t tensor_count;
 } Optimizer;
 
 /* A group's flat Hessian estimate, or that of one of its parameters; NULL if there is none. */
