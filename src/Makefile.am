@@ -50,6 +50,7 @@ libengine_a_SOURCES = \
 	src/format/metadata.c src/format/metadata.h \
 	src/format/model_files.c src/format/model_files.h \
 	src/format/output.c src/format/output.h \
+	src/format/part_file.c src/format/part_file.h \
 	src/format/safetensors.h \
 	src/format/safetensors_read.c \
 	src/format/safetensors_scan.c src/format/safetensors_scan.h \
@@ -77,6 +78,7 @@ libengine_a_SOURCES = \
 	src/job/history.c src/job/history.h \
 	src/job/job.c src/job/job.h \
 	src/job/job_file.c src/job/job_file.h \
+	src/job/non_finite.c src/job/non_finite.h \
 	src/job/plan_report.c src/job/plan_report.h \
 	src/job/preferences.c src/job/preferences.h \
 	src/job/prepare.c src/job/prepare.h \

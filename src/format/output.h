@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "format/part_file.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -16,7 +17,7 @@ typedef struct {
     const char *path; /* borrowed; NULL while the output is not open */
     OutputPolicy policy;
     int fd, folder_fd;
-    char temporary[48]; /* its name in the folder so far; empty while it has none */
+    PartName part;
 } Output;
 
 /* Every refusal that can be made without writing. `bytes` must fit on the file system. */

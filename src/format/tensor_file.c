@@ -166,16 +166,23 @@ bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, doubl
             fail(error, "%s cannot be read as a number", dtype_name(tensor->dtype)));
 }
 
+static bool has_changed(const struct stat *then, const struct stat *now)
+{
+    return now->st_size != then->st_size || now->st_mtim.tv_sec != then->st_mtim.tv_sec ||
+           now->st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+}
+
+/* Not by inode numbers, which FUSE and overlay file systems may change under an open file. */
 bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
 {
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
         struct stat now;
-        if (fstat(part->fd, &now) != 0)
-            return fail_errno(error, "%s", part->path);
-        if (now.st_size != part->status.st_size || now.st_mtim.tv_sec != part->status.st_mtim.tv_sec ||
-            now.st_mtim.tv_nsec != part->status.st_mtim.tv_nsec)
-            return fail(error, "%s: changed while it was being read; is it still downloading?", part->path);
+        if (stat(part->path, &now) == 0 && has_changed(&part->status, &now))
+            return fail(error, "%s: changed or replaced while it was being read; is it still downloading?",
+                        part->path);
+        if (fstat(part->fd, &now) == 0 && has_changed(&part->status, &now))
+            return fail(error, "%s: changed while it was being read, under another name", part->path);
     }
     return true;
 }

@@ -65,8 +65,9 @@ void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor);
 /* The value of a tensor that has one element. */
 bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error);
 
-/* Fails if the file was written to since it was opened, as what was read may then be a mixture. */
+/* Fails if the file was written to since it was opened, as what was read may then be a mixture; or if it was
+ * replaced, as the output would then not be of the file that it names, or would overwrite the new one. */
 bool tensor_file_check_unchanged(const TensorFile *file, Error *error);
 
-/* Whether that is so, or another file has its path by now. */
+/* The same question, for reopening: any sign of a change counts. */
 bool tensor_file_is_outdated(const TensorFile *file);

@@ -3,18 +3,15 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "compute/cpu.h"
 #include "compute/self_test.h"
+#include "job/non_finite.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-enum {
-    NAMED_TENSORS = 8
-};
 
 Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
 {
@@ -128,43 +125,11 @@ static bool write_somewhere(Job *job, Plan *plan, Error *error)
     return false;
 }
 
-static void describe_tally(const Tally *tally, bool saturates, char *text, size_t size)
-{
-    const uint64_t counts[] = {tally->nan, tally->inf, tally->overflow};
-    const char *const labels[] = {"NaN", saturates ? "Inf cut down to 448" : "Inf",
-                                  saturates ? "overflows cut down to 448" : "overflowed to Inf"};
-    *text = '\0';
-    for (size_t i = 0; i < COUNT_OF(counts); i++)
-        if (counts[i])
-            append(text, size, "%s%" PRIu64 " %s", *text ? ", " : "", counts[i], labels[i]);
-}
-
-static void warn_of_non_finite(Job *job, const Sink *sink)
-{
-    Tally total = {0};
-    size_t affected = 0;
-    bool half_overflowed = false, all_saturate = true;
-    char counts[128];
-    for (size_t i = 0; i < sink->count; i++) {
-        bool saturates = sink->tensors[i].dtype == DTYPE_F8_E4M3;
-        describe_tally(&sink->tallies[i], saturates, counts, sizeof counts);
-        all_saturate &= saturates || !*counts;
-        if (*counts && affected++ < NAMED_TENSORS)
-            lines_add(&job->warnings, "wrote %s in %.200s", counts, sink->tensors[i].name);
-        half_overflowed |= sink->tallies[i].overflow && sink->tensors[i].dtype == DTYPE_F16;
-        tally_add(&total, &sink->tallies[i]);
-    }
-    describe_tally(&total, all_saturate, counts, sizeof counts);
-    if (affected > 1)
-        lines_add(&job->warnings, "%s holds %s in %zu tensors", path_name(sink->path), counts, affected);
-    if (half_overflowed)
-        lines_add(&job->warnings, "F16 ends at 65504; --dtype bf16 or f32 holds larger values");
-    tally_add(&job->tally, &total);
-}
-
-/* What an output's analysis found goes with that output. */
+/* What an output's analysis found goes with that output. This is little work, and on the CPU no failing GPU
+ * can cost an output that is whole. */
 static bool report(Job *job, Plan *plan, bool written, Error *error)
 {
+    const Device cpu = {.backend = &cpu_backend};
     plan_report_brief(plan, &job->summary);
     job->report = plan_report_json(&job->recipe, plan);
     for (size_t i = 0; written && job->report && i <= plan->stream.sink_count; i++) {
@@ -172,7 +137,8 @@ static bool report(Job *job, Plan *plan, bool written, Error *error)
         if (!analysis)
             continue;
         Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
-
+        if (device_is_gpu(place.device))
+            place.device = &cpu;
         cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
         uint64_t bytes = job->progress.total; /* which stay the job's progress */
         if (analysis->conclude && !analysis->conclude(analysis, &place, findings, error))
@@ -184,21 +150,6 @@ static bool report(Job *job, Plan *plan, bool written, Error *error)
         lines_extend_unique(&job->warnings, &analysis->warnings);
     }
     return written && (job->report || fail_memory(error));
-}
-
-static bool check_overflow(const Plan *plan, Error *error)
-{
-    for (const Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + plan->stream.sink_count; sink++) {
-        for (size_t i = 0; plan->refuses_overflow && i < sink->count; i++) {
-            Dtype dtype = sink->tensors[i].dtype;
-            if (sink->tallies[i].overflow)
-                return fail(error, "%s is not written: %.200s overflows %s%s", sink->path,
-                            sink->tensors[i].name, dtype_name(dtype),
-                            dtype == DTYPE_F16 ? ", which ends at 65504; --dtype bf16 or f32 would hold it"
-                                               : "");
-        }
-    }
-    return true;
 }
 
 static bool flush_all(Plan *plan, Output *beside, OutputPolicy policy, Error *error)
@@ -228,7 +179,7 @@ static bool commit(Job *job, Plan *plan, OutputPolicy policy, Error *error)
     bool ok = flush_all(plan, beside, policy, error) && progress_check(&job->progress, error);
     for (size_t i = 0; ok && i < stream->sink_count; i++) {
         if ((ok = output_commit(&stream->sinks[i].output, error))) {
-            warn_of_non_finite(job, &stream->sinks[i]);
+            non_finite_report(&stream->sinks[i], &job->tally, &job->warnings);
             lines_add(&job->outputs, "%s", stream->sinks[i].path);
         } else if (i) {
             append(error->message, sizeof error->message, "; the %zu before it are written", i);
@@ -282,7 +233,7 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     lines_extend(&job->warnings, &plan->warnings);
     lines_extend(&job->pruned, &plan->pruned);
     bool written = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
-                   write_somewhere(job, plan, error) && check_overflow(plan, error);
+                   write_somewhere(job, plan, error) && non_finite_check(plan, error);
     if (report(job, plan, written, error) && commit(job, plan, policy_of(&job->recipe.settings), error))
         return true;
     for (size_t i = 0; i < plan->stream.sink_count; i++) {

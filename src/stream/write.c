@@ -1,6 +1,7 @@
 #include "stream/write.h"
 
-#include "base/thread.h"
+#include "base/parallel.h"
+#include "compute/crew.h"
 #include "format/torch/torch.h"
 #include "stream/room.h"
 #include "stream/schedule.h"
@@ -15,7 +16,6 @@ enum {
 
 typedef struct {
     Stream *stream;
-    const Device *device;
     const CpuKernels *host_kernels;
     Progress *progress;
     Schedule schedule;
@@ -23,8 +23,6 @@ typedef struct {
     _Atomic uint64_t *written_back; /* per sink: the offset up to which write-back has begun */
     Seal *seals;                    /* per sink */
     pthread_mutex_t tallying;
-    atomic_bool failed;
-    Error *error;
 } Writer;
 
 double progress_fraction(const Progress *progress)
@@ -155,11 +153,11 @@ static bool run_task(Writer *writer, Workspace *workspace, Room *room, const Tas
                                             : run_all_passes(writer, workspace, task, error);
 }
 
-static bool run_tasks(Writer *writer, Workspace *workspace, Room *room, Error *error)
+static bool run_tasks(Writer *writer, const Crew *crew, Workspace *workspace, Room *room, Error *error)
 {
     Schedule *schedule = &writer->schedule;
     unsigned worker = schedule_join(schedule);
-    for (Task task; !writer->failed && schedule_take(schedule, worker, &task);) {
+    for (Task task; !crew->failed && schedule_take(schedule, worker, &task);) {
         if (!run_task(writer, workspace, room, &task, error))
             return false;
         schedule_finish(schedule, worker);
@@ -170,14 +168,12 @@ static bool run_tasks(Writer *writer, Workspace *workspace, Room *room, Error *e
     return true;
 }
 
-static void *work(void *argument)
+static bool work(void *context, Crew *crew, Lane *lane, Error *error)
 {
-    Writer *writer = argument;
-    const Backend *backend = writer->device->backend;
-    Error error;
+    Writer *writer = context;
+    const Backend *backend = crew->device->backend;
     Buffer buffer = {0};
     Room room = {.budget = &writer->spare};
-    Lane *lane = backend->lane_open(writer->device->index, &error);
     Algebra algebra;
     algebra_init(&algebra, backend, lane);
     Workspace workspace = {.algebra = &algebra,
@@ -186,23 +182,18 @@ static void *work(void *argument)
                            .host_kernels = writer->host_kernels,
                            .lane = lane,
                            .buffer = &buffer};
-    bool ok = lane && backend->buffer_alloc(lane, writer->schedule.buffer_size, &buffer, &error) &&
-              run_tasks(writer, &workspace, &room, &error);
-    if (!ok && !atomic_exchange(&writer->failed, true))
-        *writer->error = error;
-    if (lane) {
-        room_close(&room);
-        algebra_free(&algebra);
-        backend->buffer_free(lane, &buffer);
-        backend->lane_close(lane);
-    }
-    return NULL;
+    bool ok = backend->buffer_alloc(lane, writer->schedule.buffer_size, &buffer, error) &&
+              run_tasks(writer, crew, &workspace, &room, error);
+    room_close(&room);
+    algebra_free(&algebra);
+    backend->buffer_free(lane, &buffer);
+    return ok;
 }
 
 static unsigned share_budget(Writer *writer, unsigned wanted)
 {
     size_t budget = writer->stream->memory_budget ? writer->stream->memory_budget : DEFAULT_BUDGET;
-    unsigned workers = (unsigned)CLAMP(budget / writer->schedule.buffer_size, 1, wanted);
+    unsigned workers = (unsigned)CLAMP(budget / writer->schedule.buffer_size, 1, LESSER(wanted, MAX_WORKERS));
     writer->spare = BUDGET_OF(budget - LESSER(budget, workers * writer->schedule.buffer_size));
     return workers;
 }
@@ -241,42 +232,25 @@ static bool finish_sinks(Writer *writer, Error *error)
     return true;
 }
 
-/* This thread is a worker too, so a helper that cannot start only costs time. */
-static bool run_workers(Writer *writer, unsigned *threads, Error *error)
-{
-    unsigned workers = share_budget(writer, *threads), started = 0;
-    pthread_t *helpers = arena_alloc(&writer->stream->arena, workers, sizeof *helpers);
-    if (!helpers)
-        return fail_memory(error);
-    Error ignored;
-    while (started + 1 < workers && thread_start(&helpers[started], work, writer, &ignored))
-        started++;
-    work(writer);
-    for (unsigned i = 0; i < started; i++)
-        pthread_join(helpers[i], NULL);
-    *threads = started + 1;
-    return !writer->failed;
-}
-
 bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progress *progress, Error *error)
 {
     Writer writer = {
         .stream = stream,
-        .device = device,
         .host_kernels = device->backend == &portable_backend ? &portable_kernels : cpu_fastest_kernels(),
         .progress = progress,
         .written_back = arena_alloc(&stream->arena, stream->sink_count, sizeof(uint64_t)),
         .seals = arena_alloc(&stream->arena, stream->sink_count, sizeof(Seal)),
         .tallying = PTHREAD_MUTEX_INITIALIZER,
-        .error = error,
     };
     if (*threads == 0)
         *threads = device_default_workers(device);
     if (!writer.written_back || !writer.seals ||
         !schedule_init(&writer.schedule, stream, device->backend->chunk_bytes, *threads))
         return fail_memory(error);
-    bool ok =
-        start_sinks(&writer, error) && run_workers(&writer, threads, error) && finish_sinks(&writer, error);
+    bool ok = start_sinks(&writer, error) &&
+              crew_run(device, share_budget(&writer, *threads), work, &writer, error) &&
+              finish_sinks(&writer, error);
+    *threads = writer.schedule.workers;
     for (size_t i = 0; i < stream->sink_count; i++)
         seal_close(&writer.seals[i]);
     return ok;

@@ -3,6 +3,7 @@
  *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
  *   no-links    no hard links, as on mounted cloud drives
  *   disk-full   writes past the first 256 KiB fail
+ *   no-room     every write fails
  *   bad-read    reads past the first 128 KiB fail
  *   bad-sync    fsync fails */
 #include <errno.h>
@@ -31,8 +32,8 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
 {
     if (fault("slow"))
         usleep(5000);
-    return fault("disk-full") && offset > 256 << 10 ? refuse(ENOSPC)
-                                                    : syscall(SYS_pwrite64, fd, data, size, offset);
+    bool full = fault("no-room") || (fault("disk-full") && offset > 256 << 10);
+    return full ? refuse(ENOSPC) : syscall(SYS_pwrite64, fd, data, size, offset);
 }
 
 ssize_t pread(int fd, void *data, size_t size, off_t offset)

@@ -1,6 +1,6 @@
-/* Preloaded into sdbench. With "no-memory:N" in FAULT, the first allocation from the Nth distinct call stack
- * fails, so a few hundred runs reach every place that allocates. With N = 0 none fails, and the number of
- * such places is printed at exit. */
+/* Preloaded into sdbench. A place that allocates is told by the program's own last few calls, whatever
+ * library lies between. With "no-memory:N" in FAULT, the first allocation from the Nth place fails, so a few
+ * hundred runs reach them all. With N = 0 none fails, and the number of places is printed at exit. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
@@ -10,11 +10,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 
 #define FAULT_NAME "no-memory:"
 
 enum {
-    FRAMES = 7,
+    FRAMES = 24,
+    OWN_FRAMES = 3,
+    PROGRAM_BYTES = 64 << 20,
     SLOTS = 1 << 16
 };
 
@@ -56,8 +59,13 @@ static bool must_fail(void)
     int depth = backtrace(frames, FRAMES);
     unwinding = false;
     uint64_t key = 0;
-    for (int i = 0; i < depth; i++)
-        key = (key + (uintptr_t)frames[i]) * 0x9E3779B97F4A7C15;
+    for (int i = 0, own = 0; i < depth && own < OWN_FRAMES; i++) {
+        uintptr_t offset = (uintptr_t)frames[i] - getauxval(AT_PHDR);
+        if (offset < PROGRAM_BYTES) {
+            key = (key + offset) * 0x9E3779B97F4A7C15;
+            own++;
+        }
+    }
     if (!is_new(key | 1) || ++places != doomed)
         return false;
     if (getenv("FAULT_TRACE"))

@@ -1,51 +1,105 @@
-"""Every operation that writes, under each kind of fault: a message, no partial output, and the earlier file intact."""
+"""Every operation that writes, under each kind of fault: a message, no partial output, and earlier files intact."""
 
+import itertools
 import os
+import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 import stacks
 from conftest import faults, simulated_gpu, wait_for
-from models import OUT, PROGRAM, A, B, save
+from models import OUT, PROGRAM, A, B, load, save
 from stacks import X, Y, noise, plain
 
-COMMANDS = [
-    f"merge {A} {B} --lora {X}",
-    f"convert {A} --dtype f32",
-    f"sparsify {A} --sparsity 0.5",
-    f"lora apply {A} {X}",
-    f"lora extract {A} {B} --rank 40",
-    f"lora rescale {X} --current 0.5",
-    f"lora merge {X} {X}",
-    f"lora resize {X} --rank 40",
-    f"lora convert {X} --naming diffusers",
-    f"lora normalize {X} --base {A}",
-    f"lora prune {X} --ratio 0.5",
-    f"lora sample {X} --hessian {Y}",
-]
+# Every Nth allocating place fails in turn. FAULT_STRIDE=1 tries them all, which takes minutes.
+STRIDE = int(os.environ.get("FAULT_STRIDE", 13))
+
+RECIPE = "recipe.safetensors"
+COMMANDS = {
+    "merge": f"merge {A} {B} --lora {X} -o {OUT} --force",
+    "sorting merge": f"merge {A} {B} -m top_k_tensor_sum --rule BASE:fc1:0.2 -o {OUT} --force",
+    "sweep": f"merge {A} {B} --sweep alpha=0.2,GRAD_V -o swept-{{}}.safetensors",
+    "meh": f"meh -a {A} -b {B} -m weighted_sum -ba 0.5 -o new",
+    "run": f"run {RECIPE} -o {OUT} --force",
+    "convert": f"convert {A} --dtype f32 -o {OUT} --force",
+    "convert to ckpt": f"convert {A} --dtype f16 -o new.ckpt",
+    "convert in place": f"convert {A} --dtype bf16 -o {A} --force",
+    "sparsify": f"sparsify {A} --sparsity 0.5 -o {OUT} --force",
+    "apply": f"lora apply {A} {X} -o {OUT} --force",
+    "extract": f"lora extract {A} {B} --rank 40 -o {OUT} --force",
+    "rescale": f"lora rescale {X} --current 0.5 -o {OUT} --force",
+    "join": f"lora merge {X} {X} -o {OUT} --force",
+    "resize": f"lora resize {X} --rank 40 -o {OUT} --force",
+    "rename": f"lora convert {X} --naming diffusers --dtype f32 -o {OUT} --force",
+    "normalize": f"lora normalize {X} --base {A} -o {OUT} --force",
+    "prune": f"lora prune {X} --ratio 0.5 -o {OUT} --force",
+    "sample": f"lora sample {X} --hessian {Y} -o {OUT} --force",
+}
+SMALL_WRITES = {
+    "save a preset": "presets save other GRAD_A",
+    "delete a preset": "presets delete mine",
+    "export presets": "presets export exported.json",
+    "import presets": "presets import presets.tsv",
+    "change a setting": "settings set dtype f16",
+}
 
 
-@pytest.fixture(params=COMMANDS, ids=lambda command: command.split(".")[0][:-2])
-def command(request):
+class Scene:
+    """The files that a command starts from: the working folder and the configuration."""
+
+    def __init__(self, command):
+        self.command = command.split()
+        self.before = self.files()
+
+    def files(self):
+        paths = [*Path().rglob("*"), *Path(os.environ["XDG_CONFIG_HOME"]).rglob("*.json")]
+        return {path: path.read_bytes() for path in paths if path.is_file()}
+
+    def changes(self):
+        """What differs from the start, which is then put back."""
+        now = self.files()
+        changed = {path: now.get(path) for path in {*now, *self.before} if now.get(path) != self.before.get(path)}
+        for path in changed:
+            path.write_bytes(self.before[path]) if path in self.before else path.unlink()
+        return changed
+
+    def first_input(self):
+        return X if X in self.command and A not in self.command else A
+
+
+@pytest.fixture
+def scene(sdbench, request):
+    sdbench.ok("presets", "save", "mine", "GRAD_V")
+    Path("presets.tsv").write_text("theirs\t" + ",".join(["0.25"] * 25))
+    if request.param in SMALL_WRITES:
+        return Scene(SMALL_WRITES[request.param])
+    if request.param == "demo":
+        return Scene("demo models --no-ui --only loras")
     names = [f"lora_te_text_model_encoder_layers_{i // 2}_mlp_fc{i % 2 + 1}" for i in range(24)]
-    lora = {key: tensor for name in names for key, tensor in plain(name, 64, 64, 48)[0].items()}
+    lora = {key: tensor for name in names for key, tensor in plain(name, 96, 64, 48)[0].items()}
     model = stacks.model_for(lora)
     save(A, model), save(B, {name: noise(99, *tensor.shape) for name, tensor in model.items()})
     save(X, lora), save(Y, {name: 1 + abs(tensor) for name, tensor in lora.items()})
+    if request.param == "run":
+        sdbench.ok("merge", A, B, "--alpha", "0.3", "-o", RECIPE, "--no-sync")
     Path(OUT).write_text("earlier")
-    yield [*request.param.split(), "-o", OUT, "--force"]
-    assert sorted(os.listdir()) == [A, B, OUT, X, Y] and Path(OUT).read_text() == "earlier"
+    return Scene(COMMANDS[request.param])
+
+
+def each(*names):
+    return pytest.mark.parametrize("scene", names, indirect=True)
 
 
 def start_writing(command):
     """Returns once the job has a file open beside its output."""
-    job = subprocess.Popen(
-        [PROGRAM, *command, "--threads", "1"], env=os.environ | faults("slow"), stderr=subprocess.PIPE, text=True
-    )
+    job = subprocess.Popen([PROGRAM, *command], env=os.environ | faults("slow"), stderr=subprocess.PIPE, text=True)
 
     def is_writing():
+        assert job.poll() is None, job.stderr.read()
         try:
             links = [os.readlink(link) for link in Path(f"/proc/{job.pid}/fd").iterdir()]
         except FileNotFoundError:  # a descriptor closed while it was being looked at
@@ -53,25 +107,96 @@ def start_writing(command):
         return any(link.startswith(os.getcwd()) and link.endswith(("(deleted)", ".part")) for link in links)
 
     wait_for(is_writing)
+    job.send_signal(signal.SIGSTOP)
     return job
 
 
-def test_a_failing_disk(sdbench, command):
-    sdbench.fails(*command, saying="Input/output", env=faults("bad-sync"))
-    sdbench.fails(*command, saying="Input/output", env=faults("bad-read"))
-    sdbench.fails(*command, saying="No space", env=faults("disk-full", "no-tmpfile"))
+def finish(job):
+    job.send_signal(signal.SIGCONT)
+    return job.communicate()[1], job.returncode
 
 
-def test_an_unusable_gpu(sdbench, command):
-    sdbench.fails(*command, "--device", "cuda", saying="out of memory", env=simulated_gpu("full"))
+@each(*COMMANDS, *SMALL_WRITES, "demo")
+def test_a_failing_disk(sdbench, scene):
+    for fault, saying in [("bad-sync", "Input/output"), ("no-room", "No space"), ("no-room no-tmpfile", "No space")]:
+        assert sdbench.run(*scene.command, env=faults(fault)) == 1 and saying in sdbench.said
+        assert not scene.changes()
 
 
-def test_signals_and_an_input_that_shrinks(command):
-    for number, status in [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)]:
-        job = start_writing(command)
+@each(*COMMANDS)
+def test_a_disk_that_fails_midway(sdbench, scene):
+    for fault, saying in [("bad-read", "cannot read: Input/output"), ("disk-full no-tmpfile", "No space")]:
+        assert sdbench.run(*scene.command, env=faults(fault)) == 1 and saying in sdbench.said
+        assert not scene.changes()
+
+
+@each(*COMMANDS, "demo")
+def test_signals(scene):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
+        job = start_writing([*scene.command, "--threads", "1"])
         job.send_signal(number)
-        assert job.wait() == status
-    job = start_writing(command)
-    path = next(word for word in command if word.endswith(".safetensors"))
-    os.truncate(path, 100)
-    assert path in job.communicate()[1] and job.returncode == 1
+        said, status = finish(job)
+        assert status == -9 if number == signal.SIGKILL else status == 130 and "cancelled" in said
+        assert not scene.changes()
+
+
+@each(*COMMANDS)
+def test_an_input_that_shrinks_or_is_replaced(scene):
+    path = scene.first_input()
+    for change in (lambda: os.truncate(path, 100), lambda: os.rename(shutil.copy(Y, "../new"), path)):
+        job = start_writing([*scene.command, "--threads", "1"])
+        change()
+        theirs = Path(path).read_bytes()
+        said, status = finish(job)
+        assert status == 1 and re.search(f"{path}: (cut off|changed or replaced)", said), said
+        assert scene.changes() == {Path(path): theirs}
+
+
+@each(*COMMANDS, *SMALL_WRITES, "demo")
+def test_a_failed_allocation(sdbench, scene):
+    """It either fails the job, or costs no more than a remark."""
+    command = scene.command + ["--threads", "1", "--no-sync"] * (scene.command[0] not in ("presets", "settings"))
+    sdbench.ok(*command, env=faults("no-memory:0"))
+    places, wanted, statuses, problems = int(sdbench.said.split()[-3]), scene.changes(), set(), []
+    for place in range(places % STRIDE or STRIDE, places + 1, STRIDE):
+        status = sdbench.run(*command, env=faults(f"no-memory:{place}") | {"FAULT_TRACE": "1"})
+        explained = status == 1 and re.search("(out of|allocate) memory|cannot start a thread", sdbench.said)
+        if scene.changes() != ({} if status else wanted) or status and not explained:
+            problems.append(f"place {place}, status {status}\n{sdbench.said}")
+        statuses.add(status)
+    assert not problems, "\n".join(problems)
+    assert 1 in statuses
+
+
+@each(*COMMANDS)
+def test_an_unusable_gpu(sdbench, scene):
+    stale = {"SDBENCH_CUDA_MODULE": str(PROGRAM.parent / "tests" / "stale-module.so")}
+    missing = {"SDBENCH_CUDA_MODULE": "nowhere.so"}
+    for env, saying in [(missing, "is missing"), (stale, "another version"), (simulated_gpu("full"), "out of memory")]:
+        assert sdbench.run(*scene.command, "--device", "cuda", env=env) == 1 and saying in sdbench.said
+        assert not scene.changes()
+
+
+@pytest.mark.parametrize("fault, saying", [("stream", "launch failure"), ("memory", "out of memory")])
+@each(*COMMANDS)
+def test_a_gpu_that_fails_at_any_stage(sdbench, scene, fault, saying):
+    command = [*scene.command, "--threads", "1", "--no-sync", "--device", "cuda"]
+    for count in itertools.count(2 if fault == "stream" else 6):  # past the check of the kernels
+        if sdbench.run(*command, env=simulated_gpu(f"{fault}:{count}")) == 0:
+            break
+        assert saying in sdbench.said and "--device cpu" in sdbench.said and not scene.changes()
+    assert scene.changes()
+
+
+@each("sorting merge", "apply", "extract", "resize", "normalize")
+def test_auto_starts_again_on_the_cpu(sdbench, scene):
+    sdbench.ok(*scene.command, "--device", "cpu")
+    wanted = load(OUT)
+    for count in itertools.count(2):
+        report = sdbench.json(*scene.command, "--threads", 1, env=simulated_gpu(f"stream:{count}"))
+        if report["device"] != "cpu":
+            break
+        assert "ran on the CPU instead" in sdbench.said
+        for name, tensor in load(OUT).items():
+            np.testing.assert_allclose(abs(tensor), abs(wanted[name]), atol=1e-2)
+    assert count > 2

@@ -2,13 +2,15 @@
  *
  * Like the real one it keeps device memory apart from host memory and runs nothing before a wait, so a
  * missing copy or wait gives wrong bytes. It says nothing about nvcc, drivers or speed.
- * FAKE_CUDA picks a fault: no-driver, old-driver, no-device, old-card, full, mid-job, miscounts. */
+ * FAKE_CUDA picks a fault: no-driver, old-driver, no-device, old-card, full, mid-job, miscounts;
+ * stream:N, from whose creation on every wait fails; memory:N, the one allocation that fails. */
 #pragma once
 
 #include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <functional>
+#include <string>
 #include <vector>
 
 #define __global__
@@ -57,6 +59,13 @@ inline cudaError_t fault(const char *name, cudaError_t status)
     const char *chosen = getenv("FAKE_CUDA");
     return chosen && strcmp(chosen, name) == 0 ? status : cudaSuccess;
 }
+
+inline cudaError_t nth_fault(const char *name, int count, cudaError_t status)
+{
+    return fault((name + std::to_string(count)).c_str(), status);
+}
+
+inline std::atomic<bool> device_lost;
 
 inline const char *cudaGetErrorString(cudaError_t status)
 {
@@ -113,8 +122,10 @@ inline cudaError_t cudaHostAlloc(void **memory, size_t size, unsigned)
 
 inline cudaError_t cudaMalloc(void **memory, size_t size)
 {
-    cudaError_t status = fault("full", cudaErrorMemoryAllocation);
-    return status ? status : cudaHostAlloc(memory, size, 0);
+    static std::atomic<int> allocations;
+    const cudaError_t full = cudaErrorMemoryAllocation;
+    return fault("full", full) || nth_fault("memory:", ++allocations, full) ? full
+                                                                            : cudaHostAlloc(memory, size, 0);
 }
 
 inline cudaError_t cudaFree(void *memory)
@@ -130,6 +141,9 @@ inline cudaError_t cudaFreeHost(void *memory)
 
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)
 {
+    static std::atomic<int> streams;
+    if (nth_fault("stream:", ++streams, cudaErrorLaunchFailure))
+        device_lost = true;
     *stream = new std::vector<std::function<void()>>;
     return cudaSuccess;
 }
@@ -164,6 +178,8 @@ inline cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
     static std::atomic<int> waits;
     cudaStreamSynchronize(*event);
+    if (device_lost)
+        return cudaErrorLaunchFailure;
     return ++waits > 160 ? fault("mid-job", cudaErrorLaunchFailure) : cudaSuccess;
 }
 
