@@ -9,8 +9,12 @@ enum {
     HELP_INDENT = 24
 };
 
-/* Finds a word's option, and the value if the word holds that too. */
-static const Option *identify(const Option *const *tables, const char *word, const char **value)
+bool arguments_is_option(const char *word)
+{
+    return word[0] == '-' && word[1] && !strchr("0123456789.", word[1]);
+}
+
+const Option *arguments_identify(const Option *const *tables, const char *word, const char **value)
 {
     const Option *option;
     for (size_t i = 0; (option = option_at(tables, i)); i++) {
@@ -35,7 +39,7 @@ bool arguments_parse(char **words, Settings *settings, bool *help, Error *error)
     *help = false;
     for (bool operands_only = false; *words; words++) {
         const char *word = *words, *value;
-        if (operands_only || word[0] != '-' || !word[1] || strchr("0123456789.", word[1])) {
+        if (operands_only || !arguments_is_option(word)) {
             if (!settings_add_operand(settings, word, error))
                 return false;
             continue;
@@ -45,7 +49,7 @@ bool arguments_parse(char **words, Settings *settings, bool *help, Error *error)
         if ((*help = strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0))
             return true;
 
-        const Option *option = identify(settings->tables, word, &value);
+        const Option *option = arguments_identify(settings->tables, word, &value);
         if (!option)
             return fail_usage(error, "unknown option %.80s; see --help", word);
         if (option->type == OPTION_FLAG && value)

@@ -34,30 +34,17 @@ static void examine_cpu(Findings *findings)
 {
     Device device;
     Error error;
-    char text[sizeof error.message] = "";
-    if (device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error) && self_test(&device, &error))
-        append(text, sizeof text, "%s kernels, %u processor%s; test passed", device.info.name,
+    char cpu[sizeof error.message] = "", blas[sizeof error.message] = "";
+    bool open = device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error);
+    if (open && self_test(&device, &error))
+        append(cpu, sizeof cpu, "%s kernels, %u processor%s; test passed", device.info.name,
                thread_processors(), PLURAL(thread_processors()));
-    note(findings, "CPU", "cpu", *text ? text : error.message);
-}
-
-static void examine_blas(Findings *findings)
-{
-    Device device;
-    Error error;
-    char text[sizeof error.message] = "";
-    if (device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error) && self_test_products(&device, &error))
-        append(text, sizeof text, "%s; test passed", blas_load(&error)->library);
-    note(findings, "BLAS", "blas", *text ? text : error.message);
-}
-
-static void examine_fft(Findings *findings)
-{
-    Device device;
-    Error error;
-    bool ok =
-        device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error) && self_test_transforms(&device, &error);
-    note(findings, "FFTW", "fftw", ok ? "test passed" : error.message);
+    note(findings, "CPU", "cpu", *cpu ? cpu : error.message);
+    if (open && self_test_products(&device, &error))
+        append(blas, sizeof blas, "%s; test passed", blas_load(&error)->library);
+    note(findings, "BLAS", "blas", *blas ? blas : error.message);
+    note(findings, "FFTW", "fftw",
+         open && self_test_transforms(&device, &error) ? "test passed" : error.message);
 }
 
 /* Returns false once there is no such GPU. */
@@ -117,8 +104,6 @@ static bool run(const Settings *settings, Error *error)
     Findings findings = {.json = cJSON_CreateObject(), .complete = true};
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
-    examine_blas(&findings);
-    examine_fft(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
 

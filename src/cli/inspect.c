@@ -54,9 +54,17 @@ typedef struct {
     Hash data; /* empty unless it was hashed */
 } Result;
 
+/* Of two operands, one may be the other's optimizer, so both are opened before either is examined. */
+typedef struct {
+    bool open;
+    size_t index; /* among the paths */
+    Inspection inspection;
+} Partner;
+
 typedef struct {
     const Settings *settings;
     Lines paths;
+    Partner pair[2];
     bool as_json, brief, stats;
     const char *posterior; /* the file with the LoRAs' Hessian, or NULL */
     Device device;
@@ -219,21 +227,29 @@ static void print_result(Inspector *inspector, size_t index)
     lines_free(&result->warnings);
 }
 
+static bool open_and_examine(Inspector *inspector, size_t index, Error *error)
+{
+    Result *result = &inspector->results[index];
+    for (Partner *partner = inspector->pair; partner < inspector->pair + COUNT_OF(inspector->pair); partner++)
+        if (partner->open && partner->index == index)
+            return examine(inspector, &partner->inspection, result, error);
+    Inspection inspection;
+    if (!inspection_open(&inspection, inspector->paths.items[index], TRIGGERS_REPORTED, error))
+        return false;
+    bool ok = examine(inspector, &inspection, result, error);
+    inspection_close(&inspection);
+    return ok;
+}
+
 static bool inspect_file(void *context, size_t index)
 {
     Inspector *inspector = context;
     Result *result = &inspector->results[index];
-    Inspection inspection;
     Error error;
-    bool ok = inspection_open(&inspection, inspector->paths.items[index], TRIGGERS_REPORTED, &error);
-    if (ok) {
-        ok = examine(inspector, &inspection, result, &error);
-        inspection_close(&inspection);
-    }
-    if (!ok)
+    if (!open_and_examine(inspector, index, &error)) {
         device_add_advice(&error);
-    if (!ok)
         result->error = strdup(error.message);
+    }
     pthread_mutex_lock(&inspector->lock);
     result->ready = true;
     for (; inspector->printed < inspector->paths.count && inspector->results[inspector->printed].ready;
@@ -241,6 +257,16 @@ static bool inspect_file(void *context, size_t index)
         print_result(inspector, inspector->printed);
     pthread_mutex_unlock(&inspector->lock);
     return !ferror(stdout);
+}
+
+/* A file that does not open is reported in its turn. */
+static void open_partner(Inspector *inspector, Partner *partner, const char *path, size_t index)
+{
+    Error ignored;
+    partner->index = index;
+    partner->open = inspection_open(&partner->inspection, path, TRIGGERS_REPORTED, &ignored);
+    if (partner->open && partner->inspection.model.file.optimizer && !posterior_is_given(inspector->settings))
+        inspector->posterior = path;
 }
 
 static bool list_files(Inspector *inspector, Error *error)
@@ -257,6 +283,8 @@ static bool list_files(Inspector *inspector, Error *error)
             lines_add(&inspector->paths, "%s", path);
         else if (!model_files_list(path, true, &inspector->paths, error))
             return false;
+        if (!folder && operands->count == COUNT_OF(inspector->pair))
+            open_partner(inspector, &inspector->pair[i], path, before);
         if (inspector->paths.count == before)
             print_line(stderr, "sdbench: warning: %s: no model files are in it", path);
     }
@@ -311,22 +339,6 @@ static bool inspect_all(Inspector *inspector, Error *error)
     return !inspector->failed;
 }
 
-static const char *find_posterior(const Settings *settings)
-{
-    if (posterior_is_given(settings))
-        return settings_text(settings, posterior_option(settings));
-    const char *found = NULL;
-    for (size_t i = 0; settings->operands.count == 2 && i < 2; i++) {
-        TensorFile file;
-        Error ignored;
-        if (tensor_file_open(&file, settings->operands.items[i], &ignored)) {
-            found = file.optimizer ? settings->operands.items[i] : found;
-            tensor_file_close(&file);
-        }
-    }
-    return found;
-}
-
 static void interrupted(int number)
 {
     (void)number;
@@ -341,7 +353,9 @@ static bool run(const Settings *settings, Error *error)
     Inspector inspector = {.settings = settings,
                            .as_json = settings_given(settings, "json"),
                            .stats = settings_given(settings, "stats") || settings_given(settings, "spectra"),
-                           .posterior = find_posterior(settings),
+                           .posterior = posterior_is_given(settings)
+                                            ? settings_text(settings, posterior_option(settings))
+                                            : NULL,
                            .effort = {.device = &inspector.device,
                                       .threads = (unsigned)settings_integer(settings, "threads"),
                                       .thorough = settings_given(settings, "spectra")},
@@ -349,6 +363,9 @@ static bool run(const Settings *settings, Error *error)
     bool ok = list_files(&inspector, error) &&
               (!(inspector.stats || inspector.posterior) || open_device(&inspector, error)) &&
               inspect_all(&inspector, error);
+    for (size_t i = 0; i < COUNT_OF(inspector.pair); i++)
+        if (inspector.pair[i].open)
+            inspection_close(&inspector.pair[i].inspection);
     lines_free(&inspector.paths);
     return ok;
 }

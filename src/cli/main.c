@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
+#include "cli/complete.h"
 #include "cli/print.h"
 #include "config.h"
 #include "ops/demo/demo.h"
@@ -12,15 +13,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-static const Command *const commands[] = {
-    &inspect_command, &compare_command, &fit_command,      &run_command,    &meh_command,
-    &jobs_command,    &presets_command, &settings_command, &doctor_command, NULL};
-
-const Option json_options[] = {
-    {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
-    {0},
-};
 
 static const Option workbench_options[] = {
     {.name = "no-mouse", .type = OPTION_FLAG, .help = "leave the mouse to the terminal, for selecting text"},
@@ -48,7 +40,8 @@ static bool run_workbench(const Settings *settings, Error *error)
     return workbench_run(paths, !settings_given(settings, "no-mouse"), error);
 }
 
-static const Command workbench_command = {
+const Command workbench_command = {
+    .operands = "[DIR | A [B [C]] | FILE]",
     .tables = (const Option *const[]){workbench_options, NULL},
     .run = run_workbench,
 };
@@ -66,14 +59,13 @@ static bool open_demo(const Settings *settings, Error *error)
 
 static void print_overview(void)
 {
-    puts("Usage: sdbench [DIR | A [B [C]] | FILE]   open the workbench on a folder, models, a LoRA or a "
-         "recipe\n"
-         "       sdbench COMMAND ...                see `sdbench COMMAND --help`\n\n"
-         "A terminal workbench for Stable Diffusion weights.\n\nCommands:");
-    for (const Operation *const *operation = operations; *operation; operation++)
-        print_line(stdout, "  %-16s%s", (*operation)->name, (*operation)->summary);
-    for (const Command *const *command = commands; *command; command++)
-        print_line(stdout, "  %-16s%s", (*command)->name, (*command)->summary);
+    printf("Usage: sdbench %s   open the workbench on a folder, models, a LoRA or a recipe\n"
+           "       sdbench COMMAND ...                see `sdbench COMMAND --help`\n\n"
+           "A terminal workbench for Stable Diffusion weights.\n\nCommands:\n",
+           workbench_command.operands);
+    Command command;
+    for (size_t i = 0; command_at(i, &command); i++)
+        print_line(stdout, "  %-16s%s", command.name, command.summary);
 }
 
 static void print_help(const Command *command)
@@ -87,38 +79,6 @@ static void print_help(const Command *command)
         print_overview();
     }
     arguments_print_help(command->tables);
-}
-
-/* How many of the words spell the name, which may have two; 0 if they do not. */
-static int words_in_name(const char *name, char **words)
-{
-    const char *rest = *words ? after_prefix(name, words[0]) : NULL;
-    if (rest && !*rest)
-        return 1;
-    return rest && *rest == ' ' && words[1] && strcmp(rest + 1, words[1]) == 0 ? 2 : 0;
-}
-
-/* Steps over the command's name. An operation is a command whose run is the common road. */
-static Command find_command(char ***words, const Operation **found)
-{
-    *found = NULL;
-    for (const Operation *const *next = operations; *next; next++) {
-        const Operation *operation = *next;
-        int length = words_in_name(operation->name, *words);
-        if (length) {
-            *words += length;
-            *found = operation;
-            return (Command){operation->name, operation->operands, operation->summary, operation->tables,
-                             NULL};
-        }
-    }
-    for (const Command *const *command = commands; *command; command++) {
-        if (words_in_name((*command)->name, *words)) {
-            ++*words;
-            return **command;
-        }
-    }
-    return workbench_command;
 }
 
 /* A first word such as "lora" is not a command by itself, and many people have a folder of that name. */
@@ -136,12 +96,9 @@ static bool check_group(char **words, Error *error)
     return fail_usage(error, "%s takes one of:%s; see `sdbench --help`", words[0], members);
 }
 
-/* A recipe's own options come before the defaults, so `run` applies them itself; `meh` has sd-meh's. */
-static bool apply_defaults(const Command *command, const Operation *operation, Settings *settings,
-                           Error *error)
+static bool apply_defaults(const Command *command, Settings *settings, Error *error)
 {
-    if (command->run == run_command.run || command->run == meh_command.run || operation == &demo_operation ||
-        !option_find(settings->tables, "device"))
+    if (command->own_defaults || !option_find(settings->tables, "device"))
         return true;
     Preferences preferences;
     command_load_preferences(&preferences);
@@ -150,12 +107,12 @@ static bool apply_defaults(const Command *command, const Operation *operation, S
     return ok;
 }
 
-static bool run(const Command *command, const Operation *operation, const Settings *settings, Error *error)
+static bool run(const Command *command, const Settings *settings, Error *error)
 {
-    if (!operation)
+    if (!command->operation)
         return command->run(settings, error);
-    return command_run_recipe(&(Recipe){operation, *settings}, error) &&
-           (operation != &demo_operation || open_demo(settings, error));
+    return command_run_recipe(&(Recipe){command->operation, *settings}, SAY_ALL, error) &&
+           (command->operation != &demo_operation || open_demo(settings, error));
 }
 
 int main(int argc, char **argv)
@@ -164,9 +121,13 @@ int main(int argc, char **argv)
     setvbuf(stderr, NULL, _IOLBF, 0);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */
 
-    const Operation *operation;
+    /* Not a command, which would hide a folder of that name. */
+    if (argc == 4 && strcmp(argv[1], "--complete") == 0) {
+        complete(argv[2], argv[3]);
+        return EXIT_DONE;
+    }
     char **words = argv + (argc > 0);
-    Command command = find_command(&words, &operation);
+    Command command = command_find(&words);
     Settings settings = {.tables = command.tables};
     Error error;
     bool help = false;
@@ -175,8 +136,7 @@ int main(int argc, char **argv)
     if (ok && help)
         print_help(&command);
     else
-        ok = ok && apply_defaults(&command, operation, &settings, &error) &&
-             run(&command, operation, &settings, &error);
+        ok = ok && apply_defaults(&command, &settings, &error) && run(&command, &settings, &error);
     ok = ok &&
          ((fflush(stdout) == 0 && !ferror(stdout)) || fail_errno(&error, "cannot write to standard output"));
 

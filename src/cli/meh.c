@@ -142,7 +142,7 @@ static bool run(const Settings *flags, Error *error)
               set_options(flags, &recipe.settings, error) &&
               set_weights(flags, &curves[0], &recipe.settings, error) &&
               (!method->uses_beta || set_weights(flags, &curves[1], &recipe.settings, error)) &&
-              command_run_recipe_saying(&recipe, verbosity, error);
+              command_run_recipe(&recipe, verbosity, error);
     settings_free(&recipe.settings);
     return ok;
 }
@@ -153,4 +153,5 @@ const Command meh_command = {
     .summary = "merge with the flags and defaults of sd-meh",
     .tables = (const Option *const[]){meh_options, sweep_options, common_options, NULL},
     .run = run,
+    .own_defaults = true, /* sd-meh's */
 };

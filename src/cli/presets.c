@@ -192,7 +192,6 @@ static bool run(const Settings *settings, Error *error)
 static const Option options[] = {
     {.name = "skip-bad", .type = OPTION_FLAG, .help = "import: pass over lines that are not presets"},
     {.name = "force", .type = OPTION_FLAG, .help = "export: replace an existing file"},
-    {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
     {0},
 };
 
@@ -200,6 +199,6 @@ const Command presets_command = {
     .name = "presets",
     .operands = "list | show NAME | save NAME W | import FILE | export FILE | delete NAME",
     .summary = "list, show, save, import, export or delete named block weights",
-    .tables = (const Option *const[]){options, NULL},
+    .tables = (const Option *const[]){options, json_options, NULL},
     .run = run,
 };

@@ -13,7 +13,6 @@ static const Option options[] = {
      .type = OPTION_TEXT,
      .value_name = "OUT",
      .help = "the file to write; a recipe needs it, and a job has its own"},
-
     {0},
 };
 
@@ -72,7 +71,7 @@ static bool run(const Settings *settings, Error *error)
             putchar('\n');
         ok = apply_overrides(&recipes.items[i], settings, error) &&
              preferences_apply(&preferences, &recipes.items[i].settings, error) &&
-             command_run_recipe(&recipes.items[i], error);
+             command_run_recipe(&recipes.items[i], SAY_ALL, error);
         fflush(stdout);
         if (!ok && recipes.count > 1)
             error_prefix(error, "job %zu of %zu", i + 1, recipes.count);
@@ -89,4 +88,5 @@ const Command run_command = {
     .summary = "replay a recipe or a model's own, or run ai-toolkit's rescale jobs",
     .tables = (const Option *const[]){options, sweep_options, device_options, common_options, NULL},
     .run = run,
+    .own_defaults = true, /* a recipe's options come first */
 };

@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 enum {
-    PROGRESS_MILLISECONDS = 100,
     PRUNED_SHOWN = 10
 };
 
@@ -131,7 +130,7 @@ static bool show_result(const Job *job, Verbosity verbosity, Error *error)
     return true;
 }
 
-bool command_run_recipe_saying(const Recipe *recipe, Verbosity verbosity, Error *error)
+bool command_run_recipe(const Recipe *recipe, Verbosity verbosity, Error *error)
 {
     if (settings_given(&recipe->settings, "dry-run"))
         return show_plan(recipe, error);
@@ -149,9 +148,4 @@ bool command_run_recipe_saying(const Recipe *recipe, Verbosity verbosity, Error 
     }
     close(signal_fd);
     return ok;
-}
-
-bool command_run_recipe(const Recipe *recipe, Error *error)
-{
-    return command_run_recipe_saying(recipe, SAY_ALL, error);
 }

@@ -12,7 +12,6 @@
 #include <unistd.h>
 
 enum {
-    PROGRESS_MILLISECONDS = 100,
     BAR_WIDTH = 30
 };
 

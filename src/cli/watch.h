@@ -4,6 +4,10 @@
 #include "ops/settings.h"
 #include "stream/write.h"
 
+enum {
+    PROGRESS_MILLISECONDS = 100
+};
+
 /* On standard error, if that is a terminal. A NULL `remark` wipes the line. */
 void watch_show(double fraction, const char *remark);
 
