@@ -7,9 +7,11 @@ LDADD += $(CMOCKA_LIBS)
 endif
 
 PYTHON_WITH_PEERS = $(PYTHON)
+# More than two cores would suggest, since many tests wait on a terminal.
+PYTEST_JOBS = 3
 check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
 CLEANFILES += $(check_DATA)
-EXTRA_DIST += tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
+EXTRA_DIST += tests/installcheck tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
 
 # The real module's source, compiled as C++ against a stand-in runtime.
 tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h \
@@ -34,7 +36,7 @@ check-unit: all $(check_PROGRAMS) $(check_DATA)
 	@for program in $(check_PROGRAMS); do ./$$program || exit 1; done
 
 check-e2e: all $(check_DATA)
-	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest $(srcdir)/tests/e2e $(PYTEST_FLAGS)
+	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest -n $(PYTEST_JOBS) $(srcdir)/tests/e2e $(PYTEST_FLAGS)
 
 # PYTHON_WITH_PEERS names a Python with pytest, torch, diffusers and sd-meh.
 check-peers: all
@@ -44,10 +46,14 @@ check-local:
 	@$(MAKE) $(AM_MAKEFLAGS) check-unit
 	@$(MAKE) $(AM_MAKEFLAGS) check-e2e
 
+installcheck-local:
+	$(srcdir)/tests/installcheck "$(DESTDIR)$(bindir)" "$(DESTDIR)$(mandir)" "$(DESTDIR)$(completiondir)" \
+		$(if $(module_DATA),"$(DESTDIR)$(moduledir)")
+
 bench: all
 	'$(PYTHON)' -B $(srcdir)/tests/bench/bench.py ./sdbench $(BENCH_FLAGS)
 
-lint: config.h
+lint: config.h module_dir.h
 	cd $(srcdir) && PYTHON='$(PYTHON)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
 
 .PHONY: check-unit check-e2e check-peers bench lint

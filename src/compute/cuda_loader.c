@@ -1,7 +1,9 @@
 #include "compute/cuda_loader.h"
 
 #include "base/path.h"
+#include "base/text.h"
 #include "config.h"
+#include "module_dir.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>
@@ -18,17 +20,28 @@ const char *cuda_build_description(void)
 #endif
 }
 
-static char *beside_executable(void)
+/* In the build folder; where `make install` put it, even if the tree has moved since; or where it is for a
+ * program that was copied alone. The current folder is never searched: it may be a folder of downloads. */
+static char *find_module(Error *error)
 {
-    char *executable = realpath("/proc/self/exe", NULL);
-    char *folder = executable ? path_folder(executable) : NULL;
-    char *path = folder ? path_join(folder, MODULE_NAME) : NULL;
-    free(executable);
+    char *program = realpath("/proc/self/exe", NULL), *found = NULL;
+    char *folder = program ? path_folder(program) : NULL;
+    for (const char *const *way = LIST(MODULE_NAME, MODULE_DIR_FROM_PROGRAM "/" MODULE_NAME);
+         folder && !found && *way; way++) {
+        char *path = path_join(folder, *way);
+        found = path ? realpath(path, NULL) : NULL;
+        free(path);
+    }
+    if (!found && !(found = realpath(MODULE_DIR "/" MODULE_NAME, NULL)))
+        error_set(error, ERROR_DEVICE,
+                  "the CUDA module is missing: no " MODULE_NAME
+                  " beside the program, in %s from there, or in %s",
+                  MODULE_DIR_FROM_PROGRAM, MODULE_DIR);
+    free(program);
     free(folder);
-    return path;
+    return found;
 }
 
-/* The current folder is never searched: it may be a folder of downloads. */
 char *cuda_module_path(Error *error)
 {
     const char *chosen = getenv("SDBENCH_CUDA_MODULE");
@@ -38,12 +51,8 @@ char *cuda_module_path(Error *error)
             error_set_errno(error, "the CUDA module is missing: %s", chosen);
     } else if (!cuda_build_description()) {
         error_set(error, ERROR_DEVICE, "built without CUDA; install the CUDA toolkit and build again");
-    } else if (!(path = beside_executable()) || !path_exists(path)) {
-        free(path);
-        if (!(path = realpath(MODULE_DIR "/" MODULE_NAME, NULL)))
-            error_set(error, ERROR_DEVICE,
-                      "the CUDA module is missing: no " MODULE_NAME " beside the program or in %s",
-                      MODULE_DIR);
+    } else {
+        path = find_module(error);
     }
     if (!path)
         error->kind = ERROR_DEVICE;

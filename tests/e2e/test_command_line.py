@@ -1,7 +1,6 @@
-"""Usage, help, the progress bar, memory, and the demo."""
+"""Usage, the progress bar, memory, and the demo."""
 
 import os
-import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -10,7 +9,7 @@ import models
 import numpy as np
 import pytest
 from conftest import faults
-from models import OUT, PROGRAM, ROOT, A, B, C
+from models import OUT, PROGRAM, A, B, C
 
 
 @pytest.mark.parametrize(
@@ -44,17 +43,6 @@ def test_option_spellings(sdbench, abc):
 def test_a_failure_is_json_too(sdbench):
     assert sdbench.run("merge", A, B, "-o", OUT, "--json") == 1
     assert sdbench.out == '{"error":"a.safetensors: No such file or directory"}\n'
-
-
-@pytest.mark.parametrize(
-    "command",
-    ",merge,convert,sparsify,meh,demo,presets,doctor,inspect,run,compare,fit,jobs,settings".split(",")
-    + [f"lora {name}" for name in "rescale apply merge resize extract convert normalize prune sample".split()],
-)
-def test_the_manual_has_every_option(sdbench, command):
-    options = re.findall(r"^  (?:-\w+, )?(--[\w-]+)", sdbench.ok(*command.split(), "--help"), re.M)
-    manual = (ROOT / "man" / "sdbench.1").read_text().replace("\\-", "-")
-    assert options and [option for option in options if option not in manual] == []
 
 
 def test_progress_bar_and_ctrl_c_on_a_terminal(window, abc):
