@@ -4,8 +4,8 @@ completiondir = $(datadir)/bash-completion/completions
 WARNINGS = -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wvla $(WERROR)
 AM_CPPFLAGS = -D_GNU_SOURCE -DNCURSES_NOMACROS -I$(srcdir)/src -I$(srcdir) $(ENGINE_CFLAGS) $(CURSES_CFLAGS) $(CMOCKA_CFLAGS) \
 	-DDATA_SOURCE_DIR='"$(srcdir)/data"' -DMODULE_DIR='"$(moduledir)"'
-# These let the compiler vectorise the formulas, and change no result.
-VECTORISE = -fopenmp-simd -fno-math-errno -fno-trapping-math
+# These let the compiler vectorise the formulas, and change no result. Clang would warn of the loops that it leaves alone.
+VECTORISE = -fopenmp-simd -fno-math-errno -fno-trapping-math -Wno-pass-failed
 # Without contraction, every back end rounds at the same places.
 AM_CFLAGS = -std=c11 -pthread -ffp-contract=off $(VECTORISE) $(WARNINGS) -Wstrict-prototypes -Wmissing-prototypes
 
