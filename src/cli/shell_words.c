@@ -21,7 +21,7 @@ char shell_words_split(const char *line, size_t length, Lines *words)
             if (i < length)
                 word[used++] = line[i];
         } else if (quote ? c == quote : c == '\'' || c == '"') {
-            quote ^= c;
+            quote = (char)(quote ? 0 : c);
         } else if (quote || !strchr(" \t\n", c)) {
             word[used++] = c;
         } else {
