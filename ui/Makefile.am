@@ -2,6 +2,7 @@
 
 libui_a_SOURCES = \
 	ui/app.c ui/app.h \
+	ui/await.c ui/await.h \
 	ui/chore.c ui/chore.h \
 	ui/command_view.c \
 	ui/composer.c ui/composer.h \
@@ -13,9 +14,11 @@ libui_a_SOURCES = \
 	ui/form.c ui/form.h \
 	ui/frame.c ui/frame.h \
 	ui/importer.c ui/importer.h \
+	ui/inbox.c ui/inbox.h \
 	ui/job_view.c ui/job_view.h \
 	ui/jobs_screen.c \
 	ui/keymap.c ui/keymap.h \
+	ui/launch.c ui/launch.h \
 	ui/list.c ui/list.h \
 	ui/lora/module_table.c \
 	ui/lora/module_view.c \
@@ -41,9 +44,10 @@ libui_a_SOURCES = \
 	ui/picks_view.c ui/picks_view.h \
 	ui/plot.c ui/plot.h \
 	ui/preset_picker.c \
-	ui/preset_saver.c \
+	ui/preset_saver.c ui/preset_saver.h \
 	ui/prompt.c \
 	ui/rect.h \
+	ui/rescue.c ui/rescue.h \
 	ui/screens.h \
 	ui/session.c ui/session.h \
 	ui/slider_layout.c ui/slider_layout.h \
@@ -53,7 +57,8 @@ libui_a_SOURCES = \
 	ui/surveyor.c ui/surveyor.h \
 	ui/table_dialog.c ui/table_dialog.h \
 	ui/tensors/data.c ui/tensors/data.h \
-	ui/tensors/histogram.c \
+	ui/tensors/histogram.c ui/tensors/histogram.h \
+	ui/tensors/order.c ui/tensors/order.h \
 	ui/tensors/rows.c ui/tensors/rows.h \
 	ui/tensors/table.c ui/tensors/table.h \
 	ui/terminal.c ui/terminal.h \

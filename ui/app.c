@@ -21,13 +21,19 @@ void app_complain(App *app, const Error *error)
     app_say(app, STYLE_BAD, "%s", error->message);
 }
 
+void *app_allocate(App *app, size_t size)
+{
+    void *memory = calloc(1, size);
+    if (!memory)
+        app_say(app, STYLE_BAD, "out of memory");
+    return memory;
+}
+
 void *app_new_panel(App *app, const PanelType *type, size_t size)
 {
-    Panel *panel = calloc(1, size);
+    Panel *panel = app_allocate(app, size);
     if (panel)
         *panel = (Panel){.type = type, .app = app};
-    else
-        app_say(app, STYLE_BAD, "out of memory");
     return panel;
 }
 
@@ -134,13 +140,11 @@ static void quit(Panel *panel, int unused)
     menu_open(panel, &menu);
 }
 
+#define SCREEN_BINDING(id, make)                                                                             \
+    {{'1' + (id)}, show_screen, id, (id) ? NULL : "the screen with that digit", NULL},
+
 const Binding app_keys[] = {
-    {{'1'}, show_screen, SCREEN_MODELS, "Models, Merge, LoRA, Tools, Jobs", NULL},
-    {{'2'}, show_screen, SCREEN_MERGE, NULL, NULL},
-    {{'3'}, show_screen, SCREEN_LORA, NULL, NULL},
-    {{'4'}, show_screen, SCREEN_TOOLS, NULL, NULL},
-    {{'5'}, show_screen, SCREEN_JOBS, NULL, NULL},
-    {{'\t'}, next_screen, 1, "next or previous screen", NULL},
+    SCREENS(SCREEN_BINDING){{'\t'}, next_screen, 1, "next or previous screen", NULL},
     {{KEY_BTAB}, next_screen, -1, NULL, NULL},
     {{KEY_CONTROL('L')}, repaint, 0, "repaint, and look at the files again", NULL},
     {{'?', KEY_F(1)}, app_show_help, 0, "this help", "help"},
@@ -150,10 +154,7 @@ const Binding app_keys[] = {
 
 int app_screen_key(ScreenId screen)
 {
-    const Binding *binding = app_keys;
-    while (binding->run != show_screen || binding->argument != (int)screen)
-        binding++;
-    return binding->keys[0];
+    return app_keys[screen].keys[0];
 }
 
 void app_key(App *app, int key)

@@ -7,13 +7,19 @@
 #include "ui/panel.h"
 #include "ui/picks.h"
 
+/* Each row is a tab, in the order of the digits: its ScreenId, and the function that makes it. */
+/* clang-format off */
+#define SCREENS(row) \
+    row(SCREEN_MODELS, models_screen_new) \
+    row(SCREEN_MERGE, merge_screen_new) \
+    row(SCREEN_LORA, lora_screen_new) \
+    row(SCREEN_TOOLS, tools_screen_new) \
+    row(SCREEN_JOBS, jobs_screen_new)
+/* clang-format on */
+
+#define SCREEN_ID(id, make) id,
 typedef enum {
-    SCREEN_MODELS,
-    SCREEN_MERGE,
-    SCREEN_LORA,
-    SCREEN_TOOLS,
-    SCREEN_JOBS,
-    SCREEN_COUNT
+    SCREENS(SCREEN_ID) SCREEN_COUNT
 } ScreenId;
 
 /* A place where a click is the same as a key. */
@@ -28,9 +34,12 @@ struct App {
     Preferences preferences;
     int wake_fd; /* for errands */
     Chores chores;
-    struct Import *import; /* the recipe or fit that is on its way, or NULL */
-    bool touched;          /* the session may have changed since it was saved */
-    bool wants_tick;       /* set by an update that needs another soon */
+    struct Import *import;     /* the recipe or fit that is on its way, or NULL */
+    struct Awaited *awaited;   /* the file that keys wait for, or NULL */
+    struct PresetSaver *saver; /* the preset that is being written, or NULL */
+    bool unsaved;              /* the session's last save failed */
+    bool touched;              /* the session may have changed since it was saved */
+    bool wants_tick;           /* set by an update that needs another soon */
 
     Panel *screens[SCREEN_COUNT];
     ScreenId current;
@@ -56,6 +65,9 @@ int app_screen_key(ScreenId screen);
 void app_show(App *app, ScreenId screen);
 void app_say(App *app, Style style, const char *format, ...) PRINTF_LIKE(3);
 void app_complain(App *app, const Error *error);
+
+/* Zeroed, or NULL, of which the user is told. */
+void *app_allocate(App *app, size_t size);
 
 /* Allocates a zeroed panel of `size` bytes, or returns NULL. */
 void *app_new_panel(App *app, const PanelType *type, size_t size);

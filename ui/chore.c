@@ -10,9 +10,14 @@ static void perform(void *data)
 
 void chore_start(Chores *chores, Chore *chore)
 {
-    chore->wake_fd = chores->wake_fd;
-    chore->next = chores->first;
-    chores->first = chore;
+    if (!chore->listed) {
+        chore->listed = true;
+        chore->wake_fd = chores->wake_fd;
+        chore->next = chores->first;
+        chores->first = chore;
+        if (chore->source)
+            chore->source->readers++;
+    }
     errand_start(&chore->errand, perform, chore, chores->wake_fd);
 }
 
@@ -21,25 +26,41 @@ bool chore_is_over(const Chore *chore)
     return !chore->errand.busy;
 }
 
+bool chore_wait(Chore *chore, int milliseconds)
+{
+    errand_collect(&chore->errand, milliseconds);
+    return chore_is_over(chore);
+}
+
+static void free_chore(Chore *chore)
+{
+    if (chore->destroy)
+        chore->destroy(chore);
+    free(chore);
+}
+
 void chore_drop(Chore *chore)
 {
-    if (chore) {
+    if (chore && chore->listed) {
         chore->dropped = true;
         chore->progress.cancel = true;
+    } else if (chore) {
+        free_chore(chore);
     }
 }
 
+/* A chore comes before its source in the list, so one pass frees both. */
 static void reap(Chores *chores, int milliseconds)
 {
     for (Chore **link = &chores->first, *chore; (chore = *link);) {
-        errand_collect(&chore->errand, milliseconds);
-        if (!chore->dropped || chore->errand.busy) {
+        if (!chore_wait(chore, milliseconds) || !chore->dropped || chore->readers) {
             link = &chore->next;
             continue;
         }
         *link = chore->next;
-        chore->destroy(chore);
-        free(chore);
+        if (chore->source)
+            chore->source->readers--;
+        free_chore(chore);
     }
 }
 

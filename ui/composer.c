@@ -24,7 +24,7 @@ void composer_init(Composer *composer, const ComposerType *type, WeightUse use)
 
 void composer_mark_stale(Panel *panel)
 {
-    ((Composer *)panel)->stale = true;
+    ((Composer *)panel)->planner.stale = true;
 }
 
 static char *wanted_output(const Composer *composer)
@@ -52,56 +52,31 @@ bool composer_set_weights(const Composer *composer, int curve, Settings *setting
     return ok;
 }
 
-static bool build_recipe(Composer *composer, Recipe *recipe, Error *error)
+bool composer_compose(Panel *panel, Recipe *recipe, Error *error)
 {
+    Composer *composer = (Composer *)panel;
     choose_next_output(composer);
     *recipe = recipe_for(composer->type->operation);
     Settings *settings = &recipe->settings;
-    if (settings_copy(settings, &composer->settings, error) &&
-        composer->type->fill(composer, settings, error) &&
-        (composer->next_output ? settings_set(settings, "output", composer->next_output, error)
-                               : fail_memory(error)))
-        return true;
-    settings_free(settings);
-    return false;
+    return settings_copy(settings, &composer->settings, error) &&
+           composer->type->fill(composer, settings, error) &&
+           (composer->next_output ? settings_set(settings, "output", composer->next_output, error)
+                                  : fail_memory(error));
 }
 
 void composer_update(Panel *panel)
 {
     Composer *composer = (Composer *)panel;
-    App *app = panel->app;
-    preset_saver_collect(&composer->base);
-    composer->stale |= composer->sliders_seen != composer->base.sliders.version;
+    composer->planner.stale |= composer->sliders_seen != composer->base.sliders.version;
     composer->sliders_seen = composer->base.sliders.version;
-    if (!planner_collect(&composer->planner) || !composer->stale || app->screens[app->current] != panel)
-        return;
-
-    composer->stale = false;
-    Recipe recipe;
-    Error error;
-    if (build_recipe(composer, &recipe, &error))
-        planner_start(&composer->planner, recipe, app->wake_fd);
-    else
-        planner_refuse(&composer->planner, error.message);
-}
-
-void composer_run(Panel *panel, int unused)
-{
-    (void)unused;
-    Recipe recipe;
-    Error error;
-    if (!build_recipe((Composer *)panel, &recipe, &error) ||
-        !queue_add(&panel->app->queue, &recipe, true, &error))
-        app_complain(panel->app, &error);
-    settings_free(&recipe.settings);
-    composer_mark_stale(panel);
+    planner_update(&composer->planner, panel);
 }
 
 static bool accept_output(Panel *panel, int unused, const char *text, Error *error)
 {
     (void)unused;
     Composer *composer = (Composer *)panel;
-    composer->stale = true;
+    composer->planner.stale = true;
     if (!*text) {
         settings_unset(&composer->settings, "output");
         return true;
@@ -139,7 +114,7 @@ static bool accept_sweep(Panel *panel, int unused, const char *text, Error *erro
 {
     (void)unused;
     Composer *composer = (Composer *)panel;
-    composer->stale = true;
+    composer->planner.stale = true;
     if (!*text)
         settings_unset(&composer->settings, "sweep");
     return !*text || settings_set(&composer->settings, "sweep", text, error);
@@ -173,7 +148,7 @@ static bool accept_rules(Panel *panel, int unused, const char *text, Error *erro
     Rules rules = {0};
     if (!rules_add(&rules, text, &composer->base.sliders.blocks, error))
         return false;
-    composer->stale = true;
+    composer->planner.stale = true;
     settings_unset(&composer->settings, "rule");
     for (int i = 0; i < rules.count; i++)
         if (!settings_set(&composer->settings, "rule", rule_text(&rules, i), error))
@@ -203,17 +178,6 @@ void composer_ask_for_rules(Panel *panel, int unused)
                                    "means all, NOT inverts one, and commas separate rules. Empty for none."});
 }
 
-void composer_show_command(Panel *panel, int unused)
-{
-    (void)unused;
-    Recipe recipe;
-    Error error;
-    if (build_recipe((Composer *)panel, &recipe, &error))
-        command_view_open(panel, recipe);
-    else
-        app_complain(panel->app, &error);
-}
-
 static bool load_curves(Composer *composer, const Settings *settings, Lines *warnings, Error *error)
 {
     Sliders *sliders = &composer->base.sliders;
@@ -237,7 +201,7 @@ static bool load_curves(Composer *composer, const Settings *settings, Lines *war
 
 bool composer_load(Composer *composer, const Settings *settings, Lines *warnings, Error *error)
 {
-    composer->stale = true;
+    composer->planner.stale = true;
     if (!load_curves(composer, settings, warnings, error))
         return false;
     settings_unset(&composer->settings, "sweep");
@@ -265,7 +229,6 @@ void composer_show_plan(Panel *panel, int unused)
 void composer_destroy(Panel *panel)
 {
     Composer *composer = (Composer *)panel;
-    preset_saver_finish(&composer->base);
     planner_free(&composer->planner);
     settings_free(&composer->settings);
     free(composer->next_output);

@@ -1,7 +1,7 @@
-/* What the screens that build a job from sliders share: options, the output's name, the plan, and running it.
- */
+/* What the screens that build a job from sliders share: options, the output's name and the plan. */
 #pragma once
 
+#include "ui/launch.h"
 #include "ui/slider_panel.h"
 #include "ui/verdict.h"
 
@@ -27,7 +27,6 @@ struct Composer {
     Settings settings; /* the options, and the output if the user chose one */
     char *next_output; /* what `r` would write */
     Planner planner;
-    bool stale; /* the verdict is of an earlier recipe */
     unsigned sliders_seen;
 };
 
@@ -42,14 +41,13 @@ bool composer_load(Composer *composer, const Settings *settings, Lines *warnings
 void composer_update(Panel *panel);
 void composer_mark_stale(Panel *panel);
 void composer_destroy(Panel *panel);
+bool composer_compose(Panel *panel, Recipe *recipe, Error *error);
 
 /* These fit a Binding. */
-void composer_run(Panel *panel, int unused);
 void composer_ask_for_output(Panel *panel, int unused);
 void composer_ask_for_options(Panel *panel, int unused);
 void composer_ask_for_sweep(Panel *panel, int unused);
 void composer_ask_for_rules(Panel *panel, int unused);
-void composer_show_command(Panel *panel, int unused);
 void composer_show_plan(Panel *panel, int unused);
 
 /* composer_view.c */

@@ -2,7 +2,7 @@
 
 #include "base/thread.h"
 
-#include <unistd.h>
+#include <time.h>
 
 static void *perform(void *argument)
 {
@@ -22,14 +22,23 @@ void errand_start(Errand *errand, void (*run)(void *data), void *data, int wake_
         perform(errand);
 }
 
+static bool join_within(pthread_t thread, int milliseconds)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    long nanoseconds = until.tv_nsec + 1000000L * milliseconds;
+    until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
+    return pthread_timedjoin_np(thread, NULL, &until) == 0;
+}
+
 bool errand_collect(Errand *errand, int milliseconds)
 {
-    for (int waited = 0; errand->busy && !errand->finished && waited < milliseconds; waited++)
-        usleep(1000);
-    if (!errand->busy || (!errand->finished && milliseconds >= 0))
+    if (!errand->busy)
         return false;
-    if (errand->threaded)
+    if (errand->threaded && (errand->finished || milliseconds < 0))
         pthread_join(errand->thread, NULL);
+    else if (errand->threaded && !(milliseconds && join_within(errand->thread, milliseconds)))
+        return false;
     errand->busy = false;
     return true;
 }

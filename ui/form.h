@@ -35,8 +35,8 @@ void form_draw(Form *form, Rect area);
 /* As a dialog on top of `owner`. */
 void form_open(Panel *owner, Settings *settings, const char *const *hidden, void (*changed)(Panel *owner));
 
-/* weights_dialog.c: sliders for an option; of a repeated one, for its first value. */
-void weights_dialog_open(Form *form, const Option *option);
+/* weights_dialog.c: sliders for a field of a screen's form; of a repeated option, for its first value. */
+void weights_dialog_open(Form *form, int field);
 
 /* thinning_dialog.c: takes over the recipe, which needs no output. */
 void thinning_dialog_open(Form *form, Recipe recipe);

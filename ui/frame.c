@@ -1,5 +1,6 @@
 #include "ui/frame.h"
 
+#include "ui/await.h"
 #include "ui/job_view.h"
 #include "ui/keymap.h"
 
@@ -47,6 +48,8 @@ static void draw_tabs(App *app, Rect row)
     int room = pen.end - pen.x - 1;
     if (app->intent == QUIT_WHEN_IDLE)
         pen_cell(&pen, STYLE_WARNING, -room, "quitting after the jobs");
+    else if (app->unsaved)
+        pen_cell(&pen, STYLE_BAD, -room, "session not saved");
     else if (device)
         pen_cell(&pen, STYLE_DIM, -room, "%s: %s", device->id, device->info.name);
     else
@@ -97,7 +100,13 @@ static const Binding *draw_key_bar(App *app, Rect row)
 /* A long message grows upwards over the screen, so that its cause is never cut off. */
 static void draw_status(App *app, Rect area, const Binding *more_keys)
 {
-    if (*app->message) {
+    const char *slow = await_slow_file(app);
+    if (slow) {
+        Pen pen = pen_at(rect_inset(area, 1, 0), area.height - 1);
+        pen_put(&pen, STYLE_WARNING, "waiting for ");
+        pen_name(&pen, STYLE_BOLD, area.width / 2, slow);
+        pen_put(&pen, STYLE_DIM, "  Esc gives up");
+    } else if (*app->message) {
         int rows = draw_wrapped((Rect){.width = area.width - 2}, 0, STYLE_PLAIN, app->message);
         Rect lines = rect_take_bottom(&area, LESSER(rows, MAX_MESSAGE_ROWS));
         draw_clear(lines);

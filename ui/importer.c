@@ -6,6 +6,7 @@
 #include "model/weights.h"
 #include "ops/survey/fit.h"
 #include "ui/composer.h"
+#include "ui/lora/subject.h"
 #include "ui/screens.h"
 #include "ui/surveyor.h"
 
@@ -18,6 +19,8 @@ typedef struct Import {
     bool fitting, quietly;
     Lines folders, warnings;
     Recipes recipes;
+    Pick picks[PICK_COUNT]; /* the first recipe's inputs, if it is a merge */
+    Subject *lora;          /* or if it is a rescale */
     char remark[256];
 } Import;
 
@@ -26,9 +29,8 @@ static const char *path_of(const Import *import)
     return import->surveyor.paths.items[import->surveyor.paths.count - 1];
 }
 
-static bool read_recipe(Chore *chore, Error *error)
+static bool read_recipe(Import *import, Error *error)
 {
-    Import *import = (Import *)chore;
     Preferences preferences; /* afresh, since a folder is often added just because an input was not found */
     Error ignored;
     preferences_load(&preferences, &ignored);
@@ -48,9 +50,8 @@ static bool set_fitted(Settings *settings, const char *option, double *weights, 
     return ok;
 }
 
-static bool fit_recipe(Chore *chore, Error *error)
+static bool fit_recipe(Import *import, Error *error)
 {
-    Import *import = (Import *)chore;
     Survey *survey = &import->surveyor.survey;
     const Lines *paths = &import->surveyor.paths;
     Fit fit;
@@ -77,9 +78,30 @@ static bool fit_recipe(Chore *chore, Error *error)
     return ok;
 }
 
+static bool read_inputs(Import *import, Error *error)
+{
+    const Recipe *recipe = import->recipes.items;
+    const Lines *paths = &recipe->settings.operands;
+    if (recipe->operation == &rescale_operation && paths->count && *paths->items[0])
+        return (import->lora = subject_read(paths->items[0], error)) != NULL;
+    for (size_t i = 0; recipe->operation == &merge_operation && i < LESSER(paths->count, PICK_COUNT); i++)
+        if (*paths->items[i] && !pick_read(&import->picks[i], paths->items[i], error))
+            lines_add(&import->warnings, "%s", error->message);
+    return true;
+}
+
+static bool run(Chore *chore, Error *error)
+{
+    Import *import = (Import *)chore;
+    return (import->fitting ? fit_recipe : read_recipe)(import, error) && read_inputs(import, error);
+}
+
 static void destroy(Chore *chore)
 {
     Import *import = (Import *)chore;
+    for (int slot = 0; slot < PICK_COUNT; slot++)
+        pick_free(&import->picks[slot]);
+    chore_drop((Chore *)import->lora);
     lines_free(&import->folders);
     lines_free(&import->warnings);
     recipes_free(&import->recipes);
@@ -94,7 +116,7 @@ static void start(App *app, const char *const *paths, int count, bool quietly)
         return;
     import->fitting = count > 1;
     import->quietly = quietly;
-    import->surveyor.chore.run = import->fitting ? fit_recipe : read_recipe;
+    import->surveyor.chore.run = run;
     import->surveyor.chore.destroy = destroy;
     for (const Pick *pick = app->picks.slots; pick < app->picks.slots + PICK_COUNT; pick++)
         if (pick->path)
@@ -125,21 +147,30 @@ void importer_fit(App *app, const char *path)
                 "first pick its parents with a and b (and c), then press f on the merged model");
 }
 
-static bool take_inputs(App *app, const Recipe *recipe, Lines *warnings, Error *error)
+static void exchange_picks(App *app, Import *import)
 {
-    const Lines *paths = &recipe->settings.operands;
-    if (recipe->operation == &rescale_operation)
-        return !paths->count || !*paths->items[0] || lora_screen_open(app, paths->items[0], true, error);
-    for (int slot = 0; slot < PICK_COUNT; slot++) {
-        const char *path = (size_t)slot < paths->count && *paths->items[slot] ? paths->items[slot] : NULL;
-        if (!picks_set(&app->picks, slot, path, error)) {
-            lines_add(warnings, "%s", error->message);
-            picks_set(&app->picks, slot, NULL, error);
-        }
-    }
-    if (!app->picks.slots[0].path)
-        picks_suit_weights(&app->picks, settings_text(&recipe->settings, "alpha"));
-    return true;
+    for (int slot = 0; slot < PICK_COUNT; slot++)
+        picks_exchange(&app->picks, slot, &import->picks[slot]);
+}
+
+/* Weights can be judged only against the inputs' blocks, so the picks change first, and may have to go back.
+ */
+static bool load_composer(App *app, ScreenId screen, Import *import, Error *error)
+{
+    const Settings *settings = &import->recipes.items->settings;
+    if (import->lora)
+        lora_screen_take(app, import->lora);
+    import->lora = NULL;
+    if (screen == SCREEN_MERGE)
+        exchange_picks(app, import);
+    if (screen == SCREEN_MERGE && !app->picks.slots[0].path)
+        picks_suit_weights(&app->picks, settings_text(settings, "alpha"));
+    Panel *panel = app->screens[screen];
+    panel->type->update(panel); /* which gives the sliders the inputs' blocks */
+    bool ok = composer_load((Composer *)panel, settings, &import->warnings, error);
+    if (!ok && screen == SCREEN_MERGE)
+        exchange_picks(app, import);
+    return ok;
 }
 
 static bool apply(App *app, Import *import, Error *error)
@@ -153,13 +184,8 @@ static bool apply(App *app, Import *import, Error *error)
     ScreenId screen = recipe->operation == &merge_operation     ? SCREEN_MERGE
                       : recipe->operation == &rescale_operation ? SCREEN_LORA
                                                                 : SCREEN_TOOLS;
-    Panel *panel = app->screens[screen];
     if (screen == SCREEN_TOOLS ? !tools_screen_load(app, recipe, error)
-                               : !take_inputs(app, recipe, &import->warnings, error))
-        return false;
-    panel->type->update(panel); /* which gives the sliders the inputs' blocks */
-    if (screen != SCREEN_TOOLS &&
-        !composer_load((Composer *)panel, &recipe->settings, &import->warnings, error))
+                               : !load_composer(app, screen, import, error))
         return false;
     app_show(app, screen);
     char text[sizeof app->message] = "";
@@ -171,26 +197,11 @@ static bool apply(App *app, Import *import, Error *error)
     return true;
 }
 
-/* Weights can be judged only against the inputs' blocks, so the picks change first, and may have to go back.
- */
-static bool apply_or_leave_picks(App *app, Import *import, Error *error)
-{
-    Lines before = {0};
-    for (int slot = 0; slot < PICK_COUNT; slot++)
-        lines_add(&before, "%s", app->picks.slots[slot].path ? app->picks.slots[slot].path : "");
-    bool ok = apply(app, import, error);
-    Error ignored;
-    for (size_t slot = 0; !ok && slot < before.count; slot++)
-        picks_set(&app->picks, (int)slot, *before.items[slot] ? before.items[slot] : NULL, &ignored);
-    lines_free(&before);
-    return ok;
-}
-
 void importer_update(App *app)
 {
     Import *import = app->import;
     Chore *chore = (Chore *)import;
-    if (!import || app->dialog)
+    if (!import || app->dialog || app->awaited)
         return;
     if (!chore_is_over(chore)) {
         if (import->fitting)
@@ -198,7 +209,7 @@ void importer_update(App *app)
                     (int)(100 * progress_fraction(&chore->progress)));
         return;
     }
-    if (!(chore->ok && apply_or_leave_picks(app, import, &chore->error)) && !import->quietly)
+    if (!(chore->ok && apply(app, import, &chore->error)) && !import->quietly)
         app_complain(app, &chore->error);
     chore_drop(chore);
     app->import = NULL;

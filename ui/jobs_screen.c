@@ -72,6 +72,13 @@ static void read_history(void *history)
     history_read(history, &ignored);
 }
 
+/* The other screens need only the names that other sessions are about to take. */
+static void read_unfinished(void *history)
+{
+    Error ignored;
+    history_read_unfinished(history, &ignored);
+}
+
 static bool others_are_running(const JobsScreen *screen)
 {
     bool running = false;
@@ -112,7 +119,8 @@ static void update(Panel *panel)
         (screen->wanted || (watching && clock_seconds() > screen->read_at + REREAD_SECONDS))) {
         screen->wanted = false;
         screen->read_at = clock_seconds();
-        errand_start(&screen->reader, read_history, &screen->fresh, app->wake_fd);
+        errand_start(&screen->reader, app->current == SCREEN_JOBS ? read_history : read_unfinished,
+                     &screen->fresh, app->wake_fd);
     }
 }
 
@@ -166,8 +174,11 @@ static void draw(Panel *panel, Rect area)
 {
     JobsScreen *screen = (JobsScreen *)panel;
     if (!screen->list.count) {
-        draw_wrapped(rect_inset(area, 2, 2), 0, STYLE_DIM,
-                     "No jobs yet. Pick models in Models, shape the weights in Merge, and press r there.");
+        draw_wrapped(
+            rect_inset(area, 2, 2), 0, STYLE_DIM,
+            screen->reader.busy
+                ? ""
+                : "No jobs yet. Pick models in Models, shape the weights in Merge, and press r there.");
         return;
     }
     Pen pen = pen_at(rect_take_top(&area, 2), 1);

@@ -1,6 +1,7 @@
 /* A panel is a screen, or a dialog on top of one. Its key table drives the keys, the key bar and the help. */
 #pragma once
 
+#include "job/recipe.h"
 #include "ui/draw.h"
 #include "ui/terminal.h"
 
@@ -25,6 +26,8 @@ typedef struct {
     void (*mouse)(Panel *panel, Mouse mouse);
     void (*update)(Panel *panel);  /* before every frame, to collect and start background work */
     void (*refresh)(Panel *panel); /* files may have changed */
+    /* For a panel that stands for a job: fills in the recipe, or says what is missing. */
+    bool (*compose)(Panel *panel, Recipe *recipe, Error *error);
 } PanelType;
 
 /* The first member of each panel's own struct. */

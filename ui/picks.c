@@ -6,6 +6,34 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool pick_read(Pick *pick, const char *path, Error *error)
+{
+    *pick = (Pick){0};
+    Model model;
+    if (!model_open(&model, path, error))
+        return false;
+    *pick = (Pick){.families = model.families,
+                   .dtype = model_main_dtype(&model),
+                   .size = tensor_file_total_size(&model.file)};
+    bool ok = (model.kind != KIND_LORA || fail(error, "%s: a LoRA, but a merge takes checkpoints", path)) &&
+              ((pick->path = path_absolute(path)) || fail_errno(error, "%s", path)) &&
+              ((pick->blocks = calloc(FAMILY_COUNT, sizeof(Blocks))) || fail_memory(error));
+    for (Family family = 0; ok && family < FAMILY_COUNT; family++)
+        if (model.families & FAMILY_BIT(family))
+            ok = model_blocks(&model, family, &pick->blocks[family], NULL, error);
+    model_close(&model);
+    if (!ok)
+        pick_free(pick);
+    return ok;
+}
+
+void pick_free(Pick *pick)
+{
+    free(pick->path);
+    free(pick->blocks);
+    *pick = (Pick){0};
+}
+
 void picks_init(Picks *picks)
 {
     *picks = (Picks){0};
@@ -15,57 +43,38 @@ void picks_init(Picks *picks)
 void picks_free(Picks *picks)
 {
     for (int i = 0; i < PICK_COUNT; i++)
-        free(picks->slots[i].path);
+        pick_free(&picks->slots[i]);
 }
 
 /* As the plan will have them. While the picks share no family, which the verdict says, they are A's. */
 static void find_blocks(Picks *picks)
 {
     picks->version++;
-    Model a;
-    Error ignored;
-    if (!picks->slots[0].path || !model_open(&a, picks->slots[0].path, &ignored))
-        return;
-    FamilySet shared = a.families;
+    const Pick *a = picks->slots;
+    FamilySet shared = a->families;
     for (int i = 1; i < PICK_COUNT; i++)
-        if (picks->slots[i].path && shared & picks->slots[i].families)
+        if (shared & picks->slots[i].families)
             shared &= picks->slots[i].families;
-    model_blocks(&a, family_first(shared), &picks->blocks, NULL, &ignored);
-    model_close(&a);
+    if (a->path)
+        picks->blocks = a->blocks[family_first(shared)];
 }
 
-static bool read_pick(Pick *pick, const char *path, Error *error)
+void picks_exchange(Picks *picks, int slot, Pick *pick)
 {
-    Model model;
-    if (!model_open(&model, path, error))
-        return false;
-    bool ok = model.kind != KIND_LORA || fail(error, "%s: a LoRA, but a merge takes checkpoints", path);
-    if (ok) {
-        *pick = (Pick){path_absolute(path), model.families, model_main_dtype(&model),
-                       tensor_file_total_size(&model.file)};
-        ok = pick->path || fail_errno(error, "%s", path);
-    }
-    model_close(&model);
-    return ok;
-}
-
-bool picks_set(Picks *picks, int slot, const char *path, Error *error)
-{
-    Pick pick = {0};
-    if (path && !read_pick(&pick, path, error))
-        return false;
-    free(picks->slots[slot].path);
-    picks->slots[slot] = pick;
+    Pick held = picks->slots[slot];
+    picks->slots[slot] = *pick;
+    *pick = held;
     find_blocks(picks);
+}
+
+bool picks_read_now(Picks *picks, int slot, const char *path, Error *error)
+{
+    Pick pick;
+    if (!pick_read(&pick, path, error))
+        return false;
+    picks_exchange(picks, slot, &pick);
+    pick_free(&pick);
     return true;
-}
-
-void picks_swap(Picks *picks, int first, int second)
-{
-    Pick held = picks->slots[first];
-    picks->slots[first] = picks->slots[second];
-    picks->slots[second] = held;
-    find_blocks(picks);
 }
 
 void picks_suit_family(Picks *picks, Family family)

@@ -12,6 +12,7 @@ typedef struct {
     FamilySet families;
     Dtype dtype;
     uint64_t size;
+    Blocks *blocks; /* by Family, for those that it fits */
 } Pick;
 
 typedef struct {
@@ -20,12 +21,18 @@ typedef struct {
     unsigned version; /* goes up with every change */
 } Picks;
 
+/* Reads the header, on any thread. After a failure the pick is empty. */
+bool pick_read(Pick *pick, const char *path, Error *error);
+void pick_free(Pick *pick);
+
 void picks_init(Picks *picks);
 void picks_free(Picks *picks);
 
-/* Reads the header. A NULL path empties the slot. */
-bool picks_set(Picks *picks, int slot, const char *path, Error *error);
-void picks_swap(Picks *picks, int first, int second);
+/* The pick gets what the slot had. An empty one empties the slot. */
+void picks_exchange(Picks *picks, int slot, Pick *pick);
+
+/* Reads on this thread, which is for start-up only. */
+bool picks_read_now(Picks *picks, int slot, const char *path, Error *error);
 
 /* While there is no A, the blocks can be those of a family, or those that some weights are for. */
 void picks_suit_family(Picks *picks, Family family);

@@ -1,49 +1,57 @@
-/* Saving the sliders as a preset. The write is an errand, since its fsync may wait behind a job's. */
+#include "ui/preset_saver.h"
+
 #include "base/text.h"
 #include "model/presets.h"
 #include "ui/app.h"
 #include "ui/dialogs.h"
-#include "ui/slider_panel.h"
 
-static void write_preset(void *data)
+typedef struct PresetSaver {
+    Chore chore;
+    Preset preset;
+    SliderPanel *owner; /* NULL once it has closed */
+    unsigned version;   /* of its sliders, when the preset was taken from them */
+    int curve;
+} PresetSaver;
+
+static bool write_preset(Chore *chore, Error *error)
 {
-    PresetSaver *saver = data;
-    saver->ok = presets_save(&saver->preset, NULL, &saver->error);
+    return presets_save(&((PresetSaver *)chore)->preset, NULL, error);
 }
 
 static void start_saving(SliderPanel *self)
 {
-    self->saver.version = self->sliders.version;
-    self->saver.curve = self->sliders.active;
-    app_say(self->panel.app, STYLE_DIM, "saving %s…", self->saver.preset.name);
-    errand_start(&self->saver.errand, write_preset, &self->saver, self->panel.app->wake_fd);
+    App *app = self->panel.app;
+    if (!(app->saver = app_allocate(app, sizeof *app->saver)))
+        return;
+    *app->saver = (PresetSaver){
+        {.run = write_preset}, self->to_save, self, self->sliders.version, self->sliders.active};
+    app_say(app, STYLE_DIM, "saving %s…", self->to_save.name);
+    chore_start(&app->chores, &app->saver->chore);
 }
 
 /* The curve counts as saved only once it is on the disk, and only if it is still what was saved. */
-static bool collect(SliderPanel *self, int milliseconds)
+void preset_saver_update(App *app)
 {
-    const PresetSaver *saver = &self->saver;
-    if (!errand_collect(&self->saver.errand, milliseconds))
-        return false;
-    if (saver->ok && saver->version == self->sliders.version && saver->curve == self->sliders.active)
-        sliders_set_origin(&self->sliders, saver->preset.name);
-    return true;
-}
-
-void preset_saver_collect(SliderPanel *self)
-{
-    if (!collect(self, 0))
+    PresetSaver *saver = app->saver;
+    if (!saver || !chore_is_over(&saver->chore))
         return;
-    if (self->saver.ok)
-        app_say(self->panel.app, STYLE_GOOD, "saved the preset %s", self->saver.preset.name);
+    Sliders *sliders = saver->owner ? &saver->owner->sliders : NULL;
+    if (saver->chore.ok && sliders && saver->version == sliders->version && saver->curve == sliders->active)
+        sliders_set_origin(sliders, saver->preset.name);
+    if (saver->chore.ok)
+        app_say(app, STYLE_GOOD, "saved the preset %s", saver->preset.name);
     else
-        app_say(self->panel.app, STYLE_BAD, "%s was not saved: %s", self->saver.preset.name,
-                self->saver.error.message);
+        app_say(app, STYLE_BAD, "%s was not saved: %s", saver->preset.name, saver->chore.error.message);
+    chore_drop(&saver->chore);
+    app->saver = NULL;
+    app->touched = true;
 }
 
-void preset_saver_finish(SliderPanel *self)
+void preset_saver_forget(Panel *panel)
 {
-    collect(self, -1);
+    PresetSaver *saver = panel->app->saver;
+    if (saver && saver->owner == (SliderPanel *)panel)
+        saver->owner = NULL;
 }
 
 static void choose_whether_to_replace(Panel *panel, int item)
@@ -57,14 +65,14 @@ static bool accept_name(Panel *panel, int unused, const char *name, Error *error
     (void)unused;
     SliderPanel *self = (SliderPanel *)panel;
     Presets presets;
-    if (self->saver.errand.busy)
+    if (panel->app->saver)
         return fail(error, "the last preset is still being saved; try again in a moment");
-    if (!preset_set_name(&self->saver.preset, name, error) || !presets_load(&presets, error))
+    if (!preset_set_name(&self->to_save, name, error) || !presets_load(&presets, error))
         return false;
-    preset_set_weights(&self->saver.preset, &self->sliders.blocks,
+    preset_set_weights(&self->to_save, &self->sliders.blocks,
                        sliders_curve(&self->sliders, self->sliders.active)->values);
     const Preset *namesake = presets_find(&presets, name);
-    bool taken = namesake && !preset_equal(namesake, &self->saver.preset);
+    bool taken = namesake && !preset_equal(namesake, &self->to_save);
     if (taken) {
         Menu menu = {.title = "Save preset",
                      .items = {{.label = "Replace", .detail = "save these weights under that name"},

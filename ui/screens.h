@@ -1,19 +1,26 @@
-/* The screens. Each returns NULL when memory runs out. */
+/* The screens, and what they may ask of each other. */
 #pragma once
 
 #include "ui/app.h"
 
-Panel *models_screen_new(App *app, const char *folder);
-Panel *merge_screen_new(App *app);
-Panel *lora_screen_new(App *app);
-Panel *tools_screen_new(App *app);
-Panel *jobs_screen_new(App *app);
+/* Each returns NULL when memory runs out. */
+#define DECLARE_SCREEN(id, make) Panel *make(App *app);
+SCREENS(DECLARE_SCREEN)
+
+void models_screen_open(App *app, const char *folder);
 
 /* Shows Models to pick one slot, and comes back to Merge. */
 void models_screen_ask(App *app, int slot);
 
-/* Starts opening a LoRA on its screen. Unless told to `wait`, a failure may come later, as a message. */
-bool lora_screen_open(App *app, const char *path, bool wait, Error *error);
+/* Reads a LoRA while keys wait, and then shows it. */
+void lora_screen_open(App *app, const char *path);
+
+/* Reads it on this thread, which is for start-up only. */
+bool lora_screen_open_now(App *app, const char *path, Error *error);
+
+/* Takes over one that has been read. */
+struct Subject;
+void lora_screen_take(App *app, struct Subject *subject);
 
 /* NULL if none is open. */
 const char *lora_screen_path(const App *app);

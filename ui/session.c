@@ -98,14 +98,14 @@ static cJSON *to_json(Session *session, const App *app)
                   json_put(json, "lora", screen_to_store(app, SCREEN_LORA, &session->lora)));
 }
 
-/* A session that cannot be saved still works. */
 static void save(void *data)
 {
     Session *session = data;
-    Error ignored;
-    char *path = path_in_xdg(XDG_STATE, SESSION_FILE, &ignored), *folder = path ? path_folder(path) : NULL;
-    if (folder && path_make_folders(folder, NULL, &ignored))
-        output_save_json(path, session->pending, (OutputPolicy){.replace = true}, &ignored);
+    Error *error = &session->error;
+    char *path = path_in_xdg(XDG_STATE, SESSION_FILE, error), *folder = path ? path_folder(path) : NULL;
+    session->ok = path && (folder || fail_memory(error)) && path_make_folders(folder, NULL, error);
+    if (session->ok)
+        session->ok = output_save_json(path, session->pending, (OutputPolicy){.replace = true}, error);
     else
         cJSON_Delete(session->pending);
     free(folder);
@@ -123,20 +123,39 @@ static cJSON *take_state(Session *session, const App *app)
     return json_finish(json, changed);
 }
 
-void session_update(Session *session, App *app, bool last)
+/* A session that cannot be saved still works. The next key tries again, but the reason is given only once. */
+static void collect(Session *session, App *app, int milliseconds)
 {
-    errand_collect(&session->errand, last ? -1 : 0);
+    if (!errand_collect(&session->errand, milliseconds))
+        return;
+    if (!session->ok) {
+        free(session->saved);
+        session->saved = NULL;
+    }
+    if (!session->ok && !app->unsaved && (!*app->message || app->message_style != STYLE_BAD))
+        app_say(app, STYLE_WARNING, "the session is not saved: %s", session->error.message);
+    app->unsaved = !session->ok;
+}
+
+void session_update(Session *session, App *app)
+{
+    collect(session, app, 0);
     if (app->touched && !session->errand.busy && !session->foreign) {
         app->touched = false;
         if ((session->pending = take_state(session, app)))
             errand_start(&session->errand, save, session, app->wake_fd);
     }
-    if (last) {
-        errand_collect(&session->errand, -1);
-        free(session->saved);
-        forget(&session->merge);
-        forget(&session->lora);
-    }
+}
+
+void session_finish(Session *session, App *app)
+{
+    collect(session, app, -1);
+    app->touched |= app->unsaved;
+    session_update(session, app);
+    collect(session, app, -1);
+    free(session->saved);
+    forget(&session->merge);
+    forget(&session->lora);
 }
 
 static void restore_options(Composer *composer, const cJSON *options)
@@ -186,7 +205,7 @@ static bool restore_composer(Composer *composer, const cJSON *json, bool same_in
     sliders->active = 0;
     while (!same_inputs && sliders_undo(sliders))
         continue;
-    composer->stale = true;
+    composer->planner.stale = true;
     return moved;
 }
 
@@ -201,7 +220,8 @@ static bool restore_inputs(App *app, const cJSON *json, bool lora, bool keep, Li
         if (keep)
             same &= open ? path && strcmp(open, path) == 0 : slot == PICK_COUNT - 1 || !path;
         if (path && !open && (!keep || same) &&
-            !(lora ? lora_screen_open(app, path, true, &error) : picks_set(&app->picks, slot, path, &error)))
+            !(lora ? lora_screen_open_now(app, path, &error)
+                   : picks_read_now(&app->picks, slot, path, &error)))
             lines_add(problems, "%s", error.message);
         free(path);
     }

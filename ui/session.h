@@ -14,8 +14,10 @@ typedef struct {
 /* A zeroed Session is idle. */
 typedef struct {
     Errand errand;
-    cJSON *pending; /* the errand's */
-    char *saved;    /* the text of the last state that was restored or saved */
+    cJSON *pending; /* the errand's, as are the next two */
+    bool ok;
+    Error error;
+    char *saved; /* the text of the last state that was restored or saved */
     SetAside merge, lora;
     bool foreign; /* the file is from a newer release, and is left alone */
 } Session;
@@ -24,5 +26,8 @@ typedef struct {
  */
 void session_restore(Session *session, App *app, bool keep_picks, bool keep_lora, bool go_back);
 
-/* Starts saving if the state has changed. With `last`, finishes that and frees the session. */
-void session_update(Session *session, App *app, bool last);
+/* Starts saving if the state has changed. */
+void session_update(Session *session, App *app);
+
+/* Saves, waits for that, and frees the session. */
+void session_finish(Session *session, App *app);

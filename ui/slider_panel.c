@@ -4,6 +4,7 @@
 #include "model/weights.h"
 #include "ui/app.h"
 #include "ui/dialogs.h"
+#include "ui/preset_saver.h"
 
 #include <inttypes.h>
 #include <string.h>

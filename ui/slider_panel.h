@@ -1,18 +1,8 @@
 /* Sliders that answer to keys and the mouse. A screen with block weights starts with one of these. */
 #pragma once
 
-#include "ui/errand.h"
 #include "ui/list.h"
 #include "ui/slider_view.h"
-
-typedef struct {
-    Errand errand;
-    Preset preset;
-    unsigned version; /* of the sliders that it was taken from */
-    int curve;
-    bool ok;
-    Error error;
-} PresetSaver;
 
 typedef struct {
     Panel panel;
@@ -21,7 +11,7 @@ typedef struct {
     int curves;          /* how many are in use */
     bool gauged;         /* as last drawn */
     bool dragging, drag_made_step;
-    PresetSaver saver;
+    Preset to_save; /* while the user is asked whether to replace its namesake */
 } SliderPanel;
 
 extern const Binding slider_keys[];
@@ -40,10 +30,3 @@ void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras)
 
 /* preset_picker.c */
 void preset_picker_open(SliderPanel *owner);
-
-/* preset_saver.c. A screen collects in its update. */
-void preset_saver_ask(SliderPanel *self);
-void preset_saver_collect(SliderPanel *self);
-
-/* Waits for a save. */
-void preset_saver_finish(SliderPanel *self);

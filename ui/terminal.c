@@ -1,42 +1,84 @@
 #include "ui/terminal.h"
 
 #include "base/signals.h"
+#include "base/text.h"
 #include "ui/draw.h"
+#include "ui/rescue.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
+#include <term.h>
 #include <unistd.h>
 
+/* Curses keeps sizes in shorts, and some thirty bytes for each cell. */
 enum {
-    ESCAPE_MILLISECONDS = 40
+    ESCAPE_MILLISECONDS = 40,
+    MAX_COLUMNS = 2000,
+    MAX_ROWS = 1000
 };
 
 static struct {
     bool mouse, modes, button_down;
+    bool taken;
+    char farewell[256];
 } terminal;
 
 /* Curses knows neither bracketed paste nor dragging. Terminals that report a mouse take both. */
+static const char *mode_changes(bool on)
+{
+    if (terminal.modes && terminal.mouse)
+        return on ? "\033[?2004h\033[?1002h" : "\033[?2004l\033[?1002l";
+    return !terminal.modes ? "" : on ? "\033[?2004h" : "\033[?2004l";
+}
+
 static void set_modes(bool on)
 {
-    if (!terminal.modes)
-        return;
-    fputs(on ? "\033[?2004h" : "\033[?2004l", stdout);
-    if (terminal.mouse)
-        fputs(on ? "\033[?1002h" : "\033[?1002l", stdout);
+    fputs(mode_changes(on), stdout);
     fflush(stdout);
+}
+
+static int add_to_farewell(int byte)
+{
+    append(terminal.farewell, sizeof terminal.farewell, "%c", byte);
+    return byte;
+}
+
+/* What give_back() sends, worked out beforehand for a signal's handler. */
+static void compose_farewell(void)
+{
+    append(terminal.farewell, sizeof terminal.farewell, "%s%s", mode_changes(false),
+           terminal.mouse ? "\033[?1006;1000l" : "");
+    for (const char *const *name = LIST("sgr0", "cnorm", "rmkx", "rmcup"); *name; name++)
+        tputs(tigetstr(*name), 1, add_to_farewell);
 }
 
 static void give_back(void)
 {
+    if (!terminal.taken)
+        return;
     set_modes(false);
     endwin();
+    rescue_stand_by(NULL);
+    terminal.taken = false;
 }
 
-static void on_crash(int number)
+bool terminal_take(void)
 {
-    give_back(); /* NOLINT(bugprone-signal-handler): unsafe, but the process is lost and the shell is not */
-    raise(number);
+    pid_t foreground = terminal.taken ? -1 : tcgetpgrp(STDIN_FILENO);
+    if (terminal.taken || (foreground > 0 && foreground != getpgrp()))
+        return terminal.taken;
+    rescue_stand_by(terminal.farewell);
+    if (isendwin())
+        refresh();
+    set_modes(true);
+    terminal_resize(); /* which also overrules a stale COLUMNS or LINES */
+    return terminal.taken = true;
+}
+
+static void do_nothing(int number)
+{
+    (void)number;
 }
 
 static void define_keys(void)
@@ -58,6 +100,10 @@ static void define_keys(void)
 bool terminal_open(bool mouse, Error *error)
 {
     const char *type = getenv("TERM");
+    /* Unless SIGTSTP has a handler, curses ignores it during each refresh, which discards one that waits. */
+    if (!signal_is_ignored(SIGTSTP))
+        signal(SIGTSTP, do_nothing);
+    rescue_prepare();
     const SCREEN *screen = newterm(NULL, stdout, stdin);
     if (!screen || !tigetstr("cup")) {
         if (screen)
@@ -68,6 +114,7 @@ bool terminal_open(bool mouse, Error *error)
     cbreak();
     noecho();
     nonl();
+    noqiflush(); /* or Ctrl-C would discard output that curses takes to be on the screen */
     keypad(stdscr, TRUE);
     nodelay(stdscr, TRUE);
     typeahead(-1);
@@ -76,17 +123,14 @@ bool terminal_open(bool mouse, Error *error)
         set_escdelay(ESCAPE_MILLISECONDS);
     define_keys();
     draw_setup();
-    terminal_resize(); /* an exported COLUMNS or LINES is often stale */
 
     terminal.modes = tigetstr("kmous") != NULL;
     terminal.mouse = mouse && mousemask(BUTTON1_PRESSED | BUTTON1_RELEASED | BUTTON4_PRESSED |
                                             BUTTON5_PRESSED | REPORT_MOUSE_POSITION,
                                         NULL);
     mouseinterval(0);
-    set_modes(true);
-
-    for (const int *number = fatal_signals; *number; number++)
-        sigaction(*number, &(struct sigaction){.sa_handler = on_crash, .sa_flags = (int)SA_RESETHAND}, NULL);
+    compose_farewell();
+    terminal_take();
     return true;
 }
 
@@ -106,16 +150,24 @@ void terminal_suspend(void)
     raise(SIGTSTP);
     pthread_sigmask(SIG_UNBLOCK, &stop, NULL); /* stops here, until `fg` */
     pthread_sigmask(SIG_BLOCK, &stop, NULL);
-    refresh();
-    set_modes(true);
-    terminal_resize();
+    signal(SIGTSTP, do_nothing);
+}
+
+void terminal_continue(void)
+{
+    sigset_t background_write;
+    sigemptyset(&background_write);
+    sigaddset(&background_write, SIGTTOU);
+    pthread_sigmask(SIG_BLOCK, &background_write, NULL); /* after `bg` or `kill`, it would stop again */
+    give_back();
+    pthread_sigmask(SIG_UNBLOCK, &background_write, NULL);
 }
 
 void terminal_resize(void)
 {
     struct winsize size;
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_row && size.ws_col)
-        resizeterm(size.ws_row, size.ws_col);
+        resizeterm(LESSER(size.ws_row, MAX_ROWS), LESSER(size.ws_col, MAX_COLUMNS));
     clearok(curscr, TRUE);
 }
 

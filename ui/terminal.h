@@ -28,7 +28,14 @@ typedef struct {
 bool terminal_open(bool mouse, Error *error);
 void terminal_close(void);
 
+/* Takes the terminal again if it was given back. False while the process runs in the background. */
+bool terminal_take(void);
+
+/* Gives the terminal back, and stops until SIGCONT. */
 void terminal_suspend(void);
+
+/* On SIGCONT. After SIGSTOP the shell has had the terminal, so it is given back, to be taken afresh. */
+void terminal_continue(void);
 void terminal_resize(void);
 
 /* ERR if no key is waiting. */

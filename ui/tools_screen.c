@@ -3,6 +3,7 @@
 #include "ops/thin/forecast.h"
 #include "ui/dialogs.h"
 #include "ui/form.h"
+#include "ui/launch.h"
 #include "ui/output_name.h"
 #include "ui/screens.h"
 #include "ui/verdict.h"
@@ -20,12 +21,11 @@ typedef struct {
     int count, current;
     Settings settings[MAX_OPERATIONS]; /* each operation keeps its own */
     Planner planner;
-    bool stale;
 } ToolsScreen;
 
 static void mark_stale(Panel *panel)
 {
-    ((ToolsScreen *)panel)->stale = true;
+    ((ToolsScreen *)panel)->planner.stale = true;
 }
 
 static void choose(Panel *panel, int index)
@@ -63,44 +63,18 @@ static bool name_output(const App *app, Settings *settings, Error *error)
     return ok;
 }
 
-static bool build_recipe(const ToolsScreen *screen, Recipe *recipe, Error *error)
+static bool compose(Panel *panel, Recipe *recipe, Error *error)
 {
+    const ToolsScreen *screen = (ToolsScreen *)panel;
     *recipe = recipe_for(operations[screen->current]);
-    if (settings_copy(&recipe->settings, screen->form.settings, error) &&
-        add_operands(screen, &recipe->settings, error) &&
-        name_output(screen->form.panel.app, &recipe->settings, error))
-        return true;
-    settings_free(&recipe->settings);
-    return false;
+    return settings_copy(&recipe->settings, screen->form.settings, error) &&
+           add_operands(screen, &recipe->settings, error) &&
+           name_output(panel->app, &recipe->settings, error);
 }
 
 static void update(Panel *panel)
 {
-    ToolsScreen *screen = (ToolsScreen *)panel;
-    if (!planner_collect(&screen->planner) || !screen->stale || panel->app->current != SCREEN_TOOLS)
-        return;
-    screen->stale = false;
-    Recipe recipe;
-    Error error;
-    if (build_recipe(screen, &recipe, &error))
-        planner_start(&screen->planner, recipe, panel->app->wake_fd);
-    else
-        planner_refuse(&screen->planner, error.message);
-}
-
-static void run(Panel *panel, int as_command)
-{
-    Recipe recipe;
-    Error error;
-    bool ok = build_recipe((ToolsScreen *)panel, &recipe, &error);
-    if (ok && as_command) {
-        command_view_open(panel, recipe);
-        return;
-    }
-    if (!ok || !queue_add(&panel->app->queue, &recipe, true, &error))
-        app_complain(panel->app, &error);
-    settings_free(&recipe.settings);
-    mark_stale(panel);
+    planner_update(&((ToolsScreen *)panel)->planner, panel);
 }
 
 static void step(Panel *panel, int by)
@@ -140,22 +114,22 @@ static void take_picks(Panel *panel, int unused)
     mark_stale(panel);
 }
 
-/* That under the cursor, or else the first. */
-static const Option *weights_field(const Form *form)
+/* That under the cursor, or else the first, or else -1. */
+static int weights_field(const Form *form)
 {
-    const Option *found = NULL;
+    int found = -1;
     for (int i = form->operand_count; i < form->list.count; i++)
-        if (form->fields[i]->type == OPTION_WEIGHTS && (!found || i == form->list.cursor))
-            found = form->fields[i];
+        if (form->fields[i]->type == OPTION_WEIGHTS && (found < 0 || i == form->list.cursor))
+            found = i;
     return found;
 }
 
 static void show_sliders(Panel *panel, int unused)
 {
     (void)unused;
-    const Option *option = weights_field((Form *)panel);
-    if (option)
-        weights_dialog_open((Form *)panel, option);
+    int field = weights_field((Form *)panel);
+    if (field >= 0)
+        weights_dialog_open((Form *)panel, field);
     else
         app_say(panel->app, STYLE_DIM, "this operation has no block weights");
 }
@@ -197,7 +171,7 @@ static void draw(Panel *panel, Rect area)
     int spare = area.height - screen->form.list.count - 1;
     form_draw(&screen->form, rect_take_top(&area, area.height - 1 - GREATER(spare, VERDICT_ROWS - 1)));
     char offers[64] = "";
-    if (weights_field(&screen->form))
+    if (weights_field(&screen->form) >= 0)
         append(offers, sizeof offers, "s sliders");
     if (thinning_ratio_option(operations[screen->current]))
         append(offers, sizeof offers, "%sp plot error against ratio", *offers ? "  " : "");
@@ -214,7 +188,7 @@ static void destroy(Panel *panel)
 }
 
 static const Binding keys[] = {
-    {{'r'}, run, false, "queue the job; a taken name gets a number", "run"},
+    {{'r'}, launch_run, 0, "queue the job; a taken name gets a number", "run"},
     {{'m'}, ask_for_operation, 0, "choose the operation", "operation"},
     {{'['}, step, -1, "the previous or next operation", NULL},
     {{']'}, step, 1, NULL, NULL},
@@ -222,7 +196,7 @@ static const Binding keys[] = {
     {{'s'}, show_sliders, 0, "shape block weights with sliders", NULL},
     {{'p'}, show_plot, 0, "plot error against ratio, and the schedule", NULL},
     {{'v'}, show_plan, 0, "view the whole plan", NULL},
-    {{'C'}, run, true, "show it as a command line", NULL},
+    {{'C'}, launch_show_command, 0, "show it as a command line", NULL},
     {.run = NULL},
 };
 
@@ -233,7 +207,8 @@ static const PanelType tools_type = {.title = "Tools",
                                      .destroy = destroy,
                                      .mouse = form_mouse,
                                      .update = update,
-                                     .refresh = mark_stale};
+                                     .refresh = mark_stale,
+                                     .compose = compose};
 
 Panel *tools_screen_new(App *app)
 {

@@ -4,6 +4,8 @@
 #include "base/text.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
+#include "ui/app.h"
+#include "ui/launch.h"
 
 static void clear_verdict(Verdict *verdict)
 {
@@ -76,22 +78,20 @@ static void take_in(Planner *planner, int milliseconds)
     }
 }
 
-bool planner_collect(Planner *planner)
+void planner_update(Planner *planner, Panel *screen)
 {
+    App *app = screen->app;
     take_in(planner, 0);
-    return !planner->errand.busy;
-}
-
-void planner_start(Planner *planner, Recipe recipe, int wake_fd)
-{
-    planner->recipe = recipe;
-    errand_start(&planner->errand, judge, planner, wake_fd);
-}
-
-void planner_refuse(Planner *planner, const char *reason)
-{
-    clear_verdict(&planner->latest);
-    append(planner->latest.text, sizeof planner->latest.text, "%s", reason);
+    if (planner->errand.busy || !planner->stale || app->screens[app->current] != screen)
+        return;
+    planner->stale = false;
+    Error error;
+    if (launch_compose(screen, &planner->recipe, &error)) {
+        errand_start(&planner->errand, judge, planner, app->wake_fd);
+    } else {
+        clear_verdict(&planner->latest);
+        append(planner->latest.text, sizeof planner->latest.text, "%s", error.message);
+    }
 }
 
 void planner_free(Planner *planner)

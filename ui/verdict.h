@@ -15,20 +15,14 @@ typedef struct {
 /* A zeroed Planner is idle. */
 typedef struct {
     Verdict latest; /* stays on show while the next is made, so that nothing flickers */
+    bool stale;     /* it is of an earlier recipe */
     Errand errand;
     Recipe recipe;
     Verdict pending;
 } Planner;
 
-/* Takes a finished verdict in. True if the planner is free for another recipe. */
-bool planner_collect(Planner *planner);
-
-/* Takes over the recipe. */
-void planner_start(Planner *planner, Recipe recipe, int wake_fd);
-
-/* Stands in for a plan where there is not enough for a recipe. Only while the planner is free. */
-void planner_refuse(Planner *planner, const char *reason);
-
+/* Before every frame. While the screen is on show, plans what it composes. */
+void planner_update(Planner *planner, Panel *screen);
 void planner_free(Planner *planner);
 
 /* verdict_view.c. With `roomy` it goes on to the plan's inputs and outputs. */

@@ -1,8 +1,9 @@
 /* Sliders for one option of a form. */
 #include "model/model.h"
 #include "model/weights.h"
-#include "ui/app.h"
+#include "ui/await.h"
 #include "ui/form.h"
+#include "ui/preset_saver.h"
 #include "ui/slider_panel.h"
 
 #include <stdlib.h>
@@ -39,16 +40,6 @@ static void draw(Panel *panel, Rect area)
     slider_panel_draw(&dialog->base, area, NULL);
 }
 
-static void update(Panel *panel)
-{
-    preset_saver_collect((SliderPanel *)panel);
-}
-
-static void destroy(Panel *panel)
-{
-    preset_saver_finish((SliderPanel *)panel);
-}
-
 static const Binding keys[] = {
     {{'\n'}, accept, 0, "take these weights", "accept"},
     {{'q'}, app_close_dialog, 0, "go back without them", "cancel"},
@@ -60,49 +51,61 @@ static const PanelType weights_type = {.title = "Weights",
                                        .keys = keys,
                                        .shared_keys = slider_keys,
                                        .draw = draw,
-                                       .destroy = destroy,
-                                       .mouse = slider_panel_mouse,
-                                       .update = update};
+                                       .destroy = preset_saver_forget,
+                                       .mouse = slider_panel_mouse};
 
-static bool read_blocks(const Settings *settings, Blocks *blocks, Error *error)
-{
-    Model model;
-    if (!settings->operands.count || !*settings->operands.items[0])
-        return fail(error, "the sliders are the first file's blocks; fill that in");
-    if (!model_open(&model, settings->operands.items[0], error))
-        return false;
-    bool ok = model_blocks(&model, family_first(model.families), blocks, NULL, error);
-    model_close(&model);
-    return ok;
-}
-
-void weights_dialog_open(Form *form, const Option *option)
-{
-    App *app = form->panel.app;
+typedef struct {
     Blocks blocks;
     Presets presets;
-    Error error;
-    if (!read_blocks(form->settings, &blocks, &error) || !presets_load(&presets, &error)) {
-        app_complain(app, &error);
+} Background;
+
+static bool read_background(void *result, const char *path, Error *error)
+{
+    Background *background = result;
+    Model model;
+    if (!model_open(&model, path, error))
+        return false;
+    bool ok = model_blocks(&model, family_first(model.families), &background->blocks, NULL, error);
+    model_close(&model);
+    return ok && presets_load(&background->presets, error);
+}
+
+static void clear_background(void *result)
+{
+    presets_free(&((Background *)result)->presets);
+}
+
+static void open_dialog(Panel *screen, void *result, const char *path, int field)
+{
+    (void)path;
+    const Background *background = result;
+    WeightsDialog *dialog = app_open_dialog(screen->app, &weights_type, sizeof *dialog);
+    if (!dialog)
         return;
-    }
-    WeightsDialog *dialog = app_open_dialog(app, &weights_type, sizeof *dialog);
-    if (dialog) {
-        Sliders *sliders = &dialog->base.sliders;
-        dialog->form = form;
-        dialog->option = option;
-        dialog->base.curves = 1;
-        sliders->symbol = option->name;
-        sliders->use = starts_with(option->name, "blocks") ? USE_LORA : USE_MERGE;
-        sliders_set_blocks(sliders, &blocks);
-        double values[MAX_BLOCKS];
-        const char *text = settings_text(form->settings, option->name);
-        if (text &&
-            weights_parse(text, &(WeightContext){.blocks = &blocks, .presets = &presets, .use = sliders->use},
-                          values, &error))
-            sliders_load(sliders, values, "");
-        else if (text)
-            app_complain(app, &error);
-    }
-    presets_free(&presets);
+    Sliders *sliders = &dialog->base.sliders;
+    dialog->form = (Form *)screen;
+    dialog->option = dialog->form->fields[field];
+    dialog->base.curves = 1;
+    sliders->symbol = dialog->option->name;
+    sliders->use = starts_with(dialog->option->name, "blocks") ? USE_LORA : USE_MERGE;
+    sliders_set_blocks(sliders, &background->blocks);
+    WeightContext context = {
+        .blocks = &sliders->blocks, .presets = &background->presets, .use = sliders->use};
+    const char *text = settings_text(dialog->form->settings, dialog->option->name);
+    double values[MAX_BLOCKS];
+    Error error;
+    if (text && weights_parse(text, &context, values, &error))
+        sliders_load(sliders, values, "");
+    else if (text)
+        app_complain(screen->app, &error);
+}
+
+void weights_dialog_open(Form *form, int field)
+{
+    static const AwaitType reading = {sizeof(Background), read_background, open_dialog, clear_background};
+    const Lines *paths = &form->settings->operands;
+    if (paths->count && *paths->items[0])
+        await_file(&form->panel, &reading, paths->items[0], field);
+    else
+        app_say(form->panel.app, STYLE_BAD, "the sliders are the first file's blocks; fill that in");
 }

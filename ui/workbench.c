@@ -5,9 +5,13 @@
 #include "base/signals.h"
 #include "base/thread.h"
 #include "format/model_files.h"
+#include "ui/await.h"
 #include "ui/frame.h"
 #include "ui/importer.h"
+#include "ui/inbox.h"
 #include "ui/job_view.h"
+#include "ui/preset_saver.h"
+#include "ui/rescue.h"
 #include "ui/screens.h"
 #include "ui/session.h"
 
@@ -20,51 +24,24 @@ enum {
     PROGRESS_MILLISECONDS = 100,
     MAX_EMPTY_READS = 50
 };
-#define PASTE_TIMEOUT_SECONDS 2.0
 
 typedef struct {
     App app;
     Session session;
+    Inbox inbox;
     int signal_fd;
     const Job *announced; /* the last job whose end the user was told of */
-    double pasting_until; /* a paste whose end is lost must not swallow keys for ever */
     int empty_reads;
     bool hung_up, terminated;
 } Workbench;
-
-/* Pasted text is only ever text: it cannot press Enter, or any other key. */
-static void paste(App *app, int key)
-{
-    Panel *panel = app_focus(app);
-    if (key == '\n' || key == '\t')
-        key = ' ';
-    if (panel->type->type && key >= ' ' && key <= 0xFF)
-        panel->type->type(panel, key);
-}
-
-static void handle_key(Workbench *bench, int key)
-{
-    double now = clock_seconds();
-    if (key == KEY_PASTE_END) {
-        bench->pasting_until = 0;
-    } else if (now < bench->pasting_until) {
-        bench->pasting_until = now + PASTE_TIMEOUT_SECONDS;
-        paste(&bench->app, key);
-    } else if (key == KEY_MOUSE) {
-        Mouse actions[MAX_MOUSE_ACTIONS];
-        for (int i = 0, count = terminal_read_mouse(actions); i < count; i++)
-            app_mouse(&bench->app, actions[i]);
-    } else if (key != KEY_RESIZE) {
-        bench->pasting_until = key == KEY_PASTE_BEGIN ? now + PASTE_TIMEOUT_SECONDS : 0;
-        app_key(&bench->app, key);
-    }
-}
 
 static void update_screens(App *app)
 {
     app->wants_tick = false;
     chores_update(&app->chores);
+    await_update(app);
     importer_update(app);
+    preset_saver_update(app);
     for (Panel *dialog = app->dialog; dialog; dialog = dialog->below)
         if (dialog->type->update)
             dialog->type->update(dialog);
@@ -77,10 +54,9 @@ static void update_screens(App *app)
 static void read_keys(Workbench *bench, short events)
 {
     bench->empty_reads += (events & POLLIN) != 0;
-    for (int key; bench->app.intent != QUIT && (key = terminal_read_key()) != ERR;) {
+    for (int key; (key = terminal_read_key()) != ERR;) {
         bench->empty_reads = 0;
-        handle_key(bench, key);
-        update_screens(&bench->app);
+        inbox_add(&bench->inbox, &bench->app, key);
     }
     bench->hung_up |= events & (POLLHUP | POLLERR | POLLNVAL) || bench->empty_reads > MAX_EMPTY_READS;
 }
@@ -96,8 +72,10 @@ static void read_signals(Workbench *bench)
             terminal_resize();
         else if (number == SIGTSTP)
             terminal_suspend();
+        else if (number == SIGCONT)
+            terminal_continue();
         else
-            app_key(&bench->app, KEY_CONTROL('C'));
+            inbox_add(&bench->inbox, &bench->app, KEY_CONTROL('C'));
     }
 }
 
@@ -126,17 +104,27 @@ static void interact(Workbench *bench)
                               {.fd = bench->signal_fd, .events = POLLIN},
                               {.fd = app->queue.wake_fd, .events = POLLIN},
                               {.fd = app->wake_fd, .events = POLLIN}};
-    while (app->intent != QUIT && !bench->hung_up && !bench->terminated) {
-        update_screens(app);
-        frame_draw(app);
-        session_update(&bench->session, app, false);
-        bool ticking =
-            queue_count_unfinished(&app->queue) || chores_are_running(&app->chores) || app->wants_tick;
+    while (!bench->hung_up && !bench->terminated) {
+        do
+            update_screens(app);
+        while (inbox_deliver(&bench->inbox, app));
+        if (app->intent == QUIT)
+            break;
+        session_update(&bench->session, app);
+        bool shown = terminal_take(); /* `fg` may send no signal, so in the background it is asked in turns */
+        if (shown)
+            frame_draw(app);
+        bool ticking = !shown || queue_count_unfinished(&app->queue) || chores_are_running(&app->chores) ||
+                       app->wants_tick;
+        events[0].fd = shown ? STDIN_FILENO : -1;
+        rescue_watch(false, false);
         poll(events, COUNT_OF(events), ticking ? PROGRESS_MILLISECONDS : -1);
+        rescue_watch(true, false);
         wake_clear(app->queue.wake_fd);
         wake_clear(app->wake_fd);
         read_signals(bench);
-        read_keys(bench, events[0].revents);
+        if (!bench->hung_up && !bench->terminated && terminal_take())
+            read_keys(bench, events[0].revents);
         notice_ended_jobs(bench);
     }
 }
@@ -176,16 +164,15 @@ static bool create_screens(App *app, const Lines *paths, Error *error)
     char *folder = first_folder(app, paths);
     if (!folder)
         return fail_errno(error, "cannot open the folder");
-    app->screens[SCREEN_MODELS] = models_screen_new(app, folder);
-    app->screens[SCREEN_MERGE] = merge_screen_new(app);
-    app->screens[SCREEN_LORA] = lora_screen_new(app);
-    app->screens[SCREEN_TOOLS] = tools_screen_new(app);
-    app->screens[SCREEN_JOBS] = jobs_screen_new(app);
+#define SCREEN_MAKER(id, make) make,
+    Panel *(*const makers[])(App *) = {SCREENS(SCREEN_MAKER)};
+    bool ok = true;
+    for (ScreenId id = 0; ok && id < SCREEN_COUNT; id++)
+        ok = (app->screens[id] = makers[id](app)) != NULL || fail_memory(error);
+    if (ok)
+        models_screen_open(app, folder);
     free(folder);
-    for (ScreenId id = 0; id < SCREEN_COUNT; id++)
-        if (!app->screens[id])
-            return fail_memory(error);
-    return true;
+    return ok;
 }
 
 static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
@@ -199,12 +186,12 @@ static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
                      : only && file_is_lora(only)                              ? SCREEN_LORA
                                                                                : SCREEN_MERGE;
     for (size_t i = 0; first == SCREEN_MERGE && i < paths->count; i++)
-        if (!picks_set(&app->picks, (int)i, paths->items[i], error))
+        if (!picks_read_now(&app->picks, (int)i, paths->items[i], error))
             return false;
     Error problem;
     bool preferred = preferences_load(&app->preferences, &problem);
     if (!create_screens(app, paths, error) ||
-        (first == SCREEN_LORA && !lora_screen_open(app, only, true, error)))
+        (first == SCREEN_LORA && !lora_screen_open_now(app, only, error)))
         return false;
     session_restore(&bench->session, app, first == SCREEN_MERGE, first == SCREEN_LORA, !paths->count);
     app_show(app, paths->count ? first : app->current);
@@ -219,13 +206,20 @@ static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
 {
     App *app = &bench->app;
     picks_init(&app->picks);
-    bool ok = open_screens(bench, paths, error) && terminal_open(mouse, error);
+    /* Until the signals are blocked, Ctrl-C ends a start that hangs on a disk. */
+    const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGTSTP, SIGCONT, 0};
+    bool ok = open_screens(bench, paths, error) && (bench->signal_fd = signals_open(signals, error)) >= 0 &&
+              terminal_open(mouse, error);
     if (ok) {
+        rescue_watch(true, false);
         interact(bench);
+        rescue_watch(true, bench->hung_up || bench->terminated);
         terminal_close();
+        rescue_watch(false, false);
     }
+    inbox_free(&bench->inbox);
     app->touched &= ok;
-    session_update(&bench->session, app, true);
+    session_finish(&bench->session, app);
     while (app->dialog)
         app_close_dialog(app->dialog, 0);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
@@ -241,10 +235,7 @@ static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
 
 bool workbench_run(const Lines *paths, bool mouse, Error *error)
 {
-    Workbench bench = {0};
-    bench.signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGTSTP, 0}, error);
-    if (bench.signal_fd < 0)
-        return false;
+    Workbench bench = {.signal_fd = -1};
     bench.app.chores.wake_fd = bench.app.wake_fd = wake_open(error);
     bool ok = bench.app.wake_fd >= 0 && queue_open(&bench.app.queue, error);
     if (ok) {
@@ -253,6 +244,7 @@ bool workbench_run(const Lines *paths, bool mouse, Error *error)
     }
     if (bench.app.wake_fd >= 0)
         close(bench.app.wake_fd);
-    close(bench.signal_fd);
+    if (bench.signal_fd >= 0)
+        close(bench.signal_fd);
     return ok;
 }

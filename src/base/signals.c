@@ -4,9 +4,9 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGQUIT, 0};
+const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGQUIT, SIGTRAP, SIGSYS, 0};
 
-static bool is_ignored(int number)
+bool signal_is_ignored(int number)
 {
     struct sigaction action;
     return sigaction(number, NULL, &action) == 0 && action.sa_handler == SIG_IGN;
@@ -17,7 +17,7 @@ int signals_open(const int *numbers, Error *error)
     sigset_t set;
     sigemptyset(&set);
     for (; *numbers; numbers++)
-        if (*numbers != SIGHUP || !is_ignored(SIGHUP))
+        if ((*numbers != SIGHUP && *numbers != SIGTSTP) || !signal_is_ignored(*numbers))
             sigaddset(&set, *numbers);
     pthread_sigmask(SIG_BLOCK, &set, NULL);
     int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);

@@ -218,7 +218,7 @@ bool history_read_one(unsigned id, JobRecord *record, Error *error)
     return ok;
 }
 
-bool history_read(History *history, Error *error)
+static bool read_many(History *history, bool only_held, Error *error)
 {
     *history = (History){0};
     Ids ids;
@@ -226,9 +226,20 @@ bool history_read(History *history, Error *error)
               ((history->items = calloc(ids.count + 1, sizeof(JobRecord))) || fail_memory(error));
     Error ignored;
     for (size_t i = 0; ok && i < ids.count; i++)
-        history->count += history_read_one(ids.items[i], &history->items[history->count], &ignored);
+        if (!only_held || is_held(ids.items[i]))
+            history->count += history_read_one(ids.items[i], &history->items[history->count], &ignored);
     free(ids.items);
     return ok;
+}
+
+bool history_read(History *history, Error *error)
+{
+    return read_many(history, false, error);
+}
+
+bool history_read_unfinished(History *history, Error *error)
+{
+    return read_many(history, true, error);
 }
 
 void history_free(History *history)

@@ -18,6 +18,9 @@ typedef struct {
 } History;
 
 bool history_read(History *history, Error *error);
+
+/* Only the jobs that some process still has. */
+bool history_read_unfinished(History *history, Error *error);
 bool history_read_one(unsigned id, JobRecord *record, Error *error);
 void history_free(History *history);
 

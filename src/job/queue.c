@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 enum {
-    FOLLOW_NANOSECONDS = 100000000
+    FOLLOW_NANOSECONDS = 100000000,
+    MAX_UNFINISHED = 200 /* each holds a descriptor, of which the running job must not go short */
 };
 
 static Job *take_job(Queue *queue)
@@ -107,7 +108,9 @@ bool queue_open(Queue *queue, Error *error)
 
 Job *queue_add(Queue *queue, const Recipe *recipe, bool gpu_is_warm, Error *error)
 {
-    Job *job = job_new(recipe, gpu_is_warm, error);
+    bool room = queue_count_unfinished(queue) < MAX_UNFINISHED ||
+                fail(error, "the queue is full at %d jobs; try again when some are done", MAX_UNFINISHED);
+    Job *job = room ? job_new(recipe, gpu_is_warm, error) : NULL;
     if (!job)
         return NULL;
     history_begin(job, queue->last ? queue->last->id + 1 : 1);

@@ -1,7 +1,6 @@
 /* File size and error against rank, and the resize that is chosen from them. */
 #include "base/path.h"
 #include "ops/rewrite/outlook.h"
-#include "ui/dialogs.h"
 #include "ui/lora/screen.h"
 #include "ui/output_name.h"
 #include "ui/plot.h"
@@ -74,8 +73,11 @@ static char *output_path(const ResizeDialog *dialog, const Settings *settings)
     return path;
 }
 
-static bool build_recipe(const ResizeDialog *dialog, Settings *settings, Error *error)
+static bool compose(Panel *panel, Recipe *recipe, Error *error)
 {
+    const ResizeDialog *dialog = (ResizeDialog *)panel;
+    *recipe = recipe_for(&resize_operation);
+    Settings *settings = &recipe->settings;
     char *output = output_path(dialog, settings);
     bool ok = (dialog->outlook.count || fail(error, "there is no rank to choose yet")) &&
               (output || fail_memory(error)) &&
@@ -91,20 +93,10 @@ static bool build_recipe(const ResizeDialog *dialog, Settings *settings, Error *
     return ok;
 }
 
-static void run(Panel *panel, int as_command)
+static void run(Panel *panel, int unused)
 {
-    Recipe recipe = recipe_for(&resize_operation);
-    Error error;
-    bool ok = build_recipe((ResizeDialog *)panel, &recipe.settings, &error);
-    if (ok && as_command) {
-        command_view_open(panel, recipe);
-        return;
-    }
-    if (ok && queue_add(&panel->app->queue, &recipe, true, &error))
-        app_close_dialog(panel, 0);
-    else
-        app_complain(panel->app, &error);
-    settings_free(&recipe.settings);
+    if (launch_queue(panel))
+        app_close_dialog(panel, unused);
 }
 
 static Label format_bytes(double bytes)
@@ -162,14 +154,15 @@ static const Binding keys[] = {
     {{KEY_RIGHT, 'l'}, step, 1, NULL, NULL},
     {{KEY_DOWN, 'j'}, leap, false, "the next power of two", "power of two"},
     {{KEY_UP, 'k'}, leap, true, NULL, NULL},
-    {{'r', '\n'}, run, false, "queue the resize; the sliders do not apply", "resize"},
-    {{'C'}, run, true, "show it as a command line", NULL},
+    {{'r', '\n'}, run, 0, "queue the resize; the sliders do not apply", "resize"},
+    {{'C'}, launch_show_command, 0, "show it as a command line", NULL},
     {{KEY_ESCAPE, 'q', 'z'}, app_close_dialog, 0, "close", "close"},
     {{'?'}, app_show_help, 0, "help", "help"},
     {.run = NULL},
 };
 
-static const PanelType resize_type = {.title = "Resize", .keys = keys, .draw = draw, .mouse = mouse};
+static const PanelType resize_type = {
+    .title = "Resize", .keys = keys, .draw = draw, .mouse = mouse, .compose = compose};
 
 void resize_dialog_open(LoraScreen *screen)
 {

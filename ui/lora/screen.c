@@ -5,15 +5,14 @@
 #include "ops/inspect/describe.h"
 #include "ops/lora/scaling.h"
 #include "ops/rule_option.h"
+#include "ui/await.h"
 #include "ui/dialogs.h"
 #include "ui/screens.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* A header that comes this fast is waited for, so that keys typed ahead act on it. */
 enum {
-    QUICK_MILLISECONDS = 50,
     METADATA_VALUE_BYTES = 4000,
     METADATA_ENTRIES = 2000
 };
@@ -37,31 +36,9 @@ static char *default_output(const Composer *composer)
 static bool fill(const Composer *composer, Settings *settings, Error *error)
 {
     const LoraScreen *screen = (const LoraScreen *)composer;
-    if (screen->incoming)
-        return fail(error, "%s is still being opened", path_name(screen->incoming->path));
     return (screen->subject || fail(error, NO_LORA)) &&
            settings_add_operand(settings, screen->subject->path, error) &&
            composer_set_weights(composer, 0, settings, "blocks", error);
-}
-
-static void retire(LoraScreen *screen, Subject **subject)
-{
-    if (*subject) {
-        (*subject)->next = screen->retired;
-        screen->retired = *subject;
-    }
-    *subject = NULL;
-}
-
-static void free_retired(LoraScreen *screen, bool wait)
-{
-    for (Subject **link = &screen->retired; *link;) {
-        Subject *next = (*link)->next;
-        if (subject_free(*link, wait))
-            *link = next;
-        else
-            link = &(*link)->next;
-    }
 }
 
 /* The chosen folder serves the next LoRA too, but the chosen name was this one's. */
@@ -78,39 +55,53 @@ static void rename_output(Composer *composer)
     free(folder);
 }
 
-static bool take_incoming(LoraScreen *screen, int milliseconds, Error *error)
-{
-    Subject *incoming = screen->incoming;
-    if (incoming->state == SUBJECT_OPENING)
-        subject_update(incoming, milliseconds);
-    /* A dialog may be showing the present one. */
-    if (incoming->state == SUBJECT_OPENING || screen->composer.base.panel.app->dialog)
-        return true;
-    screen->composer.stale = screen->composer.base.panel.app->touched = true;
-    if (incoming->state == SUBJECT_FAILED) {
-        retire(screen, &screen->incoming);
-        return fail(error, "%s", incoming->problem ? incoming->problem : "out of memory");
-    }
-    bool another = !screen->subject || strcmp(screen->subject->path, incoming->path) != 0;
-    retire(screen, &screen->subject);
-    screen->subject = incoming;
-    screen->incoming = NULL;
-    sliders_set_blocks(&screen->composer.base.sliders, &incoming->inspection.model.lora->blocks);
-    if (another)
-        rename_output(&screen->composer);
-    return true;
-}
-
-bool lora_screen_open(App *app, const char *path, bool wait, Error *error)
+void lora_screen_take(App *app, Subject *subject)
 {
     LoraScreen *screen = (LoraScreen *)app->screens[SCREEN_LORA];
-    DeviceChoice device;
-    if (!device_parse(settings_text(&screen->composer.settings, "device"), &device, error))
-        return false;
-    retire(screen, &screen->incoming);
-    screen->incoming = subject_new(path, device, app->wake_fd);
-    return screen->incoming ? take_incoming(screen, wait ? -1 : QUICK_MILLISECONDS, error)
-                            : fail_memory(error);
+    Error ignored;
+    device_parse(settings_text(&screen->composer.settings, "device"), &subject->device, &ignored);
+    subject->chores = &app->chores;
+    bool another = !screen->subject || strcmp(screen->subject->path, subject->path) != 0;
+    chore_drop((Chore *)screen->subject);
+    screen->subject = subject;
+    sliders_set_blocks(&screen->composer.base.sliders, &subject->inspection.model.lora->blocks);
+    if (another)
+        rename_output(&screen->composer);
+    composer_mark_stale(&screen->composer.base.panel);
+}
+
+bool lora_screen_open_now(App *app, const char *path, Error *error)
+{
+    Subject *subject = subject_read(path, error);
+    if (subject)
+        lora_screen_take(app, subject);
+    return subject != NULL;
+}
+
+static bool read_subject(void *subject, const char *path, Error *error)
+{
+    return (*(Subject **)subject = subject_read(path, error)) != NULL;
+}
+
+static void take_subject(Panel *panel, void *subject, const char *path, int show)
+{
+    (void)path;
+    lora_screen_take(panel->app, *(Subject **)subject);
+    *(Subject **)subject = NULL;
+    if (show)
+        app_show(panel->app, SCREEN_LORA);
+}
+
+static void clear_subject(void *subject)
+{
+    chore_drop((Chore *)*(Subject **)subject);
+}
+
+static const AwaitType opening = {sizeof(Subject *), read_subject, take_subject, clear_subject};
+
+void lora_screen_open(App *app, const char *path)
+{
+    await_file(app->screens[SCREEN_LORA], &opening, path, true);
 }
 
 const char *lora_screen_path(const App *app)
@@ -123,27 +114,25 @@ static void update(Panel *panel)
 {
     LoraScreen *screen = (LoraScreen *)panel;
     Error error;
-    if (screen->incoming && !take_incoming(screen, 0, &error))
-        app_complain(panel->app, &error);
+    /* A dialog may be showing the present subject. */
+    if (screen->look_again && !panel->app->dialog && !panel->app->awaited) {
+        screen->look_again = false;
+        if (screen->subject && tensor_file_is_outdated(&screen->subject->inspection.model.file))
+            await_file(panel, &opening, screen->subject->path, false);
+    }
     screen->rules.count = screen->rules.used = 0;
     rules_from_settings(&screen->rules, &screen->composer.settings, &screen->composer.base.sliders.blocks,
                         &error);
     if (screen->subject)
-        subject_update(screen->subject, 0);
+        subject_update(screen->subject);
     if (screen->subject && panel->app->current == SCREEN_LORA)
         subject_start_measuring(screen->subject);
-    free_retired(screen, false);
     composer_update(panel);
 }
 
 static void look_again(Panel *panel)
 {
-    LoraScreen *screen = (LoraScreen *)panel;
-    Error error;
-    if (screen->subject && !screen->incoming &&
-        tensor_file_is_outdated(&screen->subject->inspection.model.file) &&
-        !lora_screen_open(panel->app, screen->subject->path, false, &error))
-        app_complain(panel->app, &error);
+    ((LoraScreen *)panel)->look_again = true;
     composer_mark_stale(panel);
 }
 
@@ -152,7 +141,7 @@ static const char *const weight_options[] = {"current", "target"};
 static bool accept_weight(Panel *panel, int which, const char *text, Error *error)
 {
     Composer *composer = (Composer *)panel;
-    composer->stale = true;
+    composer->planner.stale = true;
     return !*text || settings_set(&composer->settings, weight_options[which], text, error);
 }
 
@@ -215,15 +204,12 @@ static void ask_for_lora(Panel *panel, int unused)
 
 static void destroy(Panel *panel)
 {
-    LoraScreen *screen = (LoraScreen *)panel;
     composer_destroy(panel);
-    retire(screen, &screen->incoming);
-    retire(screen, &screen->subject);
-    free_retired(screen, true);
+    chore_drop((Chore *)((LoraScreen *)panel)->subject);
 }
 
 static const Binding keys[] = {
-    {{'r'}, composer_run, 0, "queue the rescale; a taken name gets a number", "run"},
+    {{'r'}, launch_run, 0, "queue the rescale; a taken name gets a number", "run"},
     {{'c'}, ask_for_weight, 0, "set the current weight; the target weight", "weights"},
     {{'t'}, ask_for_weight, 1, NULL, NULL},
     {{'\n'}, show_modules, 0, "the modules, and each one's singular values", "modules"},
@@ -234,7 +220,7 @@ static const Binding keys[] = {
     {{'e'}, composer_ask_for_options, 0, "edit the options: what to scale, a DoRA's base, dtype", NULL},
     {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", NULL},
     {{':'}, composer_ask_for_rules, 0, "rules: weights for parts of blocks", NULL},
-    {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
+    {{'C'}, launch_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
 };
@@ -246,7 +232,8 @@ static const PanelType lora_type = {.title = "LoRA",
                                     .destroy = destroy,
                                     .mouse = slider_panel_mouse,
                                     .update = update,
-                                    .refresh = look_again};
+                                    .refresh = look_again,
+                                    .compose = composer_compose};
 
 static const ComposerType rescale_type = {
     .operation = &rescale_operation,

@@ -8,9 +8,8 @@
 typedef struct {
     Composer composer;
     Rules rules;
-    Subject *subject;  /* open; NULL until there is one */
-    Subject *incoming; /* being opened to take its place */
-    Subject *retired;  /* a list of those whose work has yet to stop */
+    Subject *subject; /* NULL until there is one */
+    bool look_again;  /* its file may have changed */
 } LoraScreen;
 
 /* What the rescale would multiply a module by. */

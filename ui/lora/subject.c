@@ -10,20 +10,6 @@ enum {
     TRIGGERS_KEPT = 200
 };
 
-static bool open_lora(Subject *subject, Error *error)
-{
-    Inspection *inspection = &subject->inspection;
-    if (!inspection_open(inspection, subject->path, TRIGGERS_KEPT, error))
-        return false;
-    const Lora *lora = model_as_lora(&inspection->model, error);
-    if (lora && ((subject->probed = calloc(lora->count, sizeof(bool))) || fail_memory(error))) {
-        census_take(&subject->census, lora);
-        return true;
-    }
-    inspection_close(inspection);
-    return false;
-}
-
 static bool probe(Subject *subject, const Device *device, Error *error)
 {
     const Lora *lora = subject->inspection.model.lora;
@@ -36,70 +22,77 @@ static bool probe(Subject *subject, const Device *device, Error *error)
     return ok;
 }
 
-static void work(void *data)
+static bool run(Chore *chore, Error *error)
 {
-    Subject *subject = data;
-    Error *error = &subject->work.error;
+    Subject *subject = (Subject *)chore;
     Device device;
-    if (subject->work.task == TASK_OPEN)
-        subject->work.ok = open_lora(subject, error);
-    else if (!device_open(&device, subject->device, error) || !self_test_products(&device, error))
-        subject->work.ok = false;
-    else if (subject->work.task == TASK_PROBE)
-        subject->work.ok = probe(subject, &device, error);
-    else
-        subject->work.ok = strength_measure(
-            &subject->work.strength, subject->inspection.model.lora,
-            &(Effort){.device = &device, .thorough = subject->thorough, .progress = &subject->progress},
-            error);
+    if (!device_open(&device, subject->device, error) || !self_test_products(&device, error))
+        return false;
+    if (subject->work.task == TASK_PROBE)
+        return probe(subject, &device, error);
+    return strength_measure(
+        &subject->work.strength, subject->inspection.model.lora,
+        &(Effort){.device = &device, .thorough = subject->thorough, .progress = &chore->progress}, error);
 }
 
-Subject *subject_new(const char *path, DeviceChoice device, int wake_fd)
+static void destroy(Chore *chore)
+{
+    Subject *subject = (Subject *)chore;
+    inspection_close(&subject->inspection);
+    strength_free(&subject->work.strength);
+    free(subject->work.measure.spectrum);
+    free(subject->probed);
+    free(subject->problem);
+    free(subject->path);
+}
+
+Subject *subject_read(const char *path, Error *error)
 {
     Subject *subject = calloc(1, sizeof *subject);
-    if (!subject || (!(subject->path = path_absolute(path)) && !(subject->path = strdup(path)))) {
+    if (!(subject || fail_memory(error)) ||
+        !inspection_open(&subject->inspection, path, TRIGGERS_KEPT, error)) {
         free(subject);
         return NULL;
     }
-    subject->device = device;
-    subject->wake_fd = wake_fd;
-    errand_start(&subject->errand, work, subject, wake_fd);
-    return subject;
+    subject->chore.run = run;
+    subject->chore.destroy = destroy;
+    const Lora *lora = model_as_lora(&subject->inspection.model, error);
+    if (lora && ((subject->path = path_absolute(path)) || fail_errno(error, "%s", path)) &&
+        ((subject->probed = calloc(lora->count, sizeof(bool))) || fail_memory(error))) {
+        census_take(&subject->census, lora);
+        return subject;
+    }
+    chore_drop(&subject->chore);
+    return NULL;
 }
 
-static void take_in(Subject *subject)
+void subject_update(Subject *subject)
 {
     Strength *strength = &subject->inspection.strength;
-    if (!subject->work.ok) {
+    if (subject->work.task == TASK_NONE || !chore_is_over(&subject->chore))
+        return;
+    if (!subject->chore.ok) {
         free(subject->problem);
-        subject->problem = strdup(subject->work.error.message);
-    }
-    if (subject->work.task == TASK_OPEN) {
-        subject->state = subject->work.ok ? SUBJECT_OPEN : SUBJECT_FAILED;
-    } else if (subject->work.task == TASK_MEASURE && subject->work.ok) {
+        subject->problem = strdup(subject->chore.error.message);
+    } else if (subject->work.task == TASK_MEASURE) {
         strength_free(strength);
         *strength = subject->work.strength;
         subject->work.strength = (Strength){0};
         if (!subject->thorough)
             strength_remarks(strength, subject->inspection.model.lora, &subject->inspection.warnings);
-    } else if (subject->work.ok) {
+    } else {
         strength->modules[subject->work.module] = subject->work.measure;
         subject->work.measure = (Measure){0};
     }
+    subject->work.task = TASK_NONE;
     subject->version++;
-}
-
-void subject_update(Subject *subject, int milliseconds)
-{
-    if (errand_collect(&subject->errand, milliseconds))
-        take_in(subject);
 }
 
 void subject_start_measuring(Subject *subject)
 {
-    if (subject->work.task == TASK_OPEN && subject->state == SUBJECT_OPEN) {
+    if (subject->work.task == TASK_NONE && subject->version == 0) {
         subject->work.task = TASK_MEASURE;
-        errand_start(&subject->errand, work, subject, subject->wake_fd);
+        chore_start(subject->chores, &subject->chore);
     }
 }
 
@@ -114,38 +107,21 @@ bool subject_probe(Subject *subject, size_t module)
     const Measure *measure = subject_measure(subject, module);
     if (!measure || measure->spectrum || !(measure->norm > 0))
         return false;
-    if (!subject->probed[module] && !subject->errand.busy) {
+    if (!subject->probed[module] && subject->work.task == TASK_NONE) {
         subject->probed[module] = true;
         subject->work.task = TASK_PROBE;
         subject->work.module = module;
-        errand_start(&subject->errand, work, subject, subject->wake_fd);
+        chore_start(subject->chores, &subject->chore);
     }
-    return !subject->probed[module] || (subject->errand.busy && subject->work.module == module);
+    return !subject->probed[module] || (subject->work.task == TASK_PROBE && subject->work.module == module);
 }
 
 bool subject_find_spectra(Subject *subject)
 {
-    if (!subject->thorough && !subject->errand.busy) {
+    if (!subject->thorough && subject->work.task == TASK_NONE) {
         subject->thorough = true;
         subject->work.task = TASK_MEASURE;
-        errand_start(&subject->errand, work, subject, subject->wake_fd);
+        chore_start(subject->chores, &subject->chore);
     }
-    return subject->errand.busy;
-}
-
-bool subject_free(Subject *subject, bool wait)
-{
-    subject->progress.cancel = true;
-    subject_update(subject, wait ? -1 : 0);
-    if (subject->errand.busy)
-        return false;
-    if (subject->state == SUBJECT_OPEN)
-        inspection_close(&subject->inspection);
-    strength_free(&subject->work.strength);
-    free(subject->work.measure.spectrum);
-    free(subject->probed);
-    free(subject->problem);
-    free(subject->path);
-    free(subject);
-    return true;
+    return subject->work.task != TASK_NONE;
 }

@@ -1,48 +1,40 @@
-/* The LoRA on the screen. Its header, its measures and any slow spectrum are read off the screen thread. */
+/* The LoRA on the screen. Its measures and any slow spectrum are its chore, one after another. */
 #pragma once
 
 #include "ops/inspect/census.h"
 #include "ops/inspect/inspection.h"
-#include "ui/errand.h"
+#include "ui/chore.h"
 
+/* It is freed by chore_drop(). */
 typedef struct Subject {
-    char *path;
+    Chore chore;
+    Chores *chores; /* this and the device are the screen's to set */
     DeviceChoice device;
-    int wake_fd;
-    enum {
-        SUBJECT_OPENING,
-        SUBJECT_FAILED,
-        SUBJECT_OPEN
-    } state;
-    Inspection inspection; /* once it is open; its strength comes later */
+    char *path;
+    Inspection inspection; /* its strength comes later */
     Census census;
-    char *problem;    /* why it could not be opened or measured */
+    char *problem;    /* why it could not be measured */
     bool *probed;     /* for each module: whether its spectrum has been asked for */
     bool thorough;    /* all the spectra have been asked for */
     unsigned version; /* goes up when measures arrive */
-    struct Subject *next;
 
-    Errand errand;
-    Progress progress;
     struct {
         enum {
-            TASK_OPEN,
+            TASK_NONE,
             TASK_MEASURE,
             TASK_PROBE
         } task;
         size_t module;
-        bool ok;
         Strength strength;
         Measure measure;
-        Error error;
     } work;
 } Subject;
 
-/* Starts opening it. NULL when memory runs out. */
-Subject *subject_new(const char *path, DeviceChoice device, int wake_fd);
+/* Reads the header, on any thread. */
+Subject *subject_read(const char *path, Error *error);
 
-/* Takes in finished work, waiting for it as errand_collect() does. */
-void subject_update(Subject *subject, int milliseconds);
+/* Takes in finished work. */
+void subject_update(Subject *subject);
 
 /* Does nothing after the first time. */
 void subject_start_measuring(Subject *subject);
@@ -55,6 +47,3 @@ bool subject_find_spectra(Subject *subject);
 
 /* NULL until the modules are measured. */
 const Measure *subject_measure(const Subject *subject, size_t module);
-
-/* Stops its work, and frees it. Unless told to wait, it returns false while the work has not stopped. */
-bool subject_free(Subject *subject, bool wait);

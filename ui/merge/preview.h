@@ -7,11 +7,12 @@
 
 /* A zeroed Preview is empty. */
 typedef struct {
-    Surveyor *surveyor; /* NULL while a model is missing */
+    Surveyor *surveyor;            /* NULL while a model is missing */
+    struct Forecaster *forecaster; /* on its survey */
     unsigned sliders_seen;
     bool look_again; /* the files may have changed */
-    bool known;      /* what follows is of the present merge */
-    bool settled;    /* and of a finished survey */
+    bool known;      /* what follows is of the present models, and of the sliders or their last few moves */
+    bool exact;      /* and of all their weights */
     bool unaligned;  /* the merge would reorder units first, which the figures cannot foresee */
     Mix mix;
     Forecast blocks[MAX_BLOCKS], total;

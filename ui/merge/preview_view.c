@@ -33,7 +33,7 @@ static void describe_state(const Preview *preview, char *text, size_t size)
         append(text, size, "%s", surveyor->opened ? surveyor->chore.error.message : "");
     else if (!preview->known)
         append(text, size, "%s", chore_is_over(&surveyor->chore) ? "" : "comparing…");
-    else if (!surveyor->survey.exact)
+    else if (!preview->exact)
         append(text, size, "~ estimates from a sample; %d%% read",
                (int)(100 * progress_fraction(&surveyor->chore.progress)));
     else
@@ -58,8 +58,7 @@ void preview_fill_gauges(const Preview *preview, const Sliders *sliders, SliderE
                          .level = share(forecast, forecast_distance(forecast, 0)),
                          .empty = !forecast->values};
         append(gauge->label.text, sizeof gauge->label.text, "%s%s",
-               preview->surveyor->survey.exact || !forecast->estimated ? "" : "~",
-               forecast_percent(forecast, apart).text);
+               preview->exact || !forecast->estimated ? "" : "~", forecast_percent(forecast, apart).text);
         longest = fmax(longest, fmax(gauge->shadow, gauge->level));
     }
     for (int i = 0; longest > 0 && i < sliders->blocks.count; i++) {

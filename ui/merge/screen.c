@@ -126,11 +126,11 @@ static void ask_for_model(Panel *panel, int slot)
 static void swap_models(Panel *panel, int unused)
 {
     (void)unused;
-    picks_swap(&panel->app->picks, 0, 1);
+    picks_exchange(&panel->app->picks, 0, &panel->app->picks.slots[1]);
 }
 
 static const Binding keys[] = {
-    {{'r'}, composer_run, 0, "queue the merge; a taken name gets a number", "run"},
+    {{'r'}, launch_run, 0, "queue the merge; a taken name gets a number", "run"},
     {{'a'}, ask_for_model, 0, "pick model A, B or C", "model"},
     {{'b'}, ask_for_model, 1, NULL, NULL},
     {{'c'}, ask_for_model, 2, NULL, NULL},
@@ -143,7 +143,7 @@ static const Binding keys[] = {
     {{'x'}, composer_ask_for_sweep, 0, "sweep: an output for each value of a block or option", "sweep"},
     {{':'}, composer_ask_for_rules, 0, "rules: weights for parts of blocks", NULL},
     {{'<'}, merge_ask_for_loras, 0, "add LoRAs, by path or as a prompt's tags", NULL},
-    {{'C'}, composer_show_command, 0, "show it as a command line", NULL},
+    {{'C'}, launch_show_command, 0, "show it as a command line", NULL},
     {{'v'}, composer_show_plan, 0, "view the whole plan", NULL},
     {.run = NULL},
 };
@@ -155,7 +155,8 @@ static const PanelType merge_type = {.title = "Merge",
                                      .destroy = composer_destroy,
                                      .mouse = slider_panel_mouse,
                                      .update = update,
-                                     .refresh = look_again};
+                                     .refresh = look_again,
+                                     .compose = composer_compose};
 
 static const ComposerType composer_type = {
     .operation = &merge_operation,

@@ -16,7 +16,7 @@
 enum {
     QUICK_MILLISECONDS = 30
 };
-#define BATCH_SECONDS 0.1
+#define BATCH_SECONDS 0.05
 
 static int rank(const FolderItem *item)
 {
@@ -56,6 +56,7 @@ static bool add_item(Listing *listing, int folder_fd, const char *name, bool sho
     if (!ARRAY_GROW(listing->items, listing->count) || !(item.name = strdup(name)))
         return false;
     listing->items[listing->count++] = item;
+    listing->longest_name = GREATER(listing->longest_name, strlen(name));
     return true;
 }
 
@@ -87,12 +88,17 @@ static void free_listing(Listing *listing)
     *listing = (Listing){0};
 }
 
+/* Both are in the same order. */
 static void keep_summaries(Listing *fresh, Listing *old)
 {
-    for (size_t i = 0; old->count && strcmp(fresh->path, old->path) == 0 && i < fresh->count; i++) {
-        FolderItem *item = &fresh->items[i];
-        FolderItem *twin = bsearch(item, old->items, old->count, sizeof *item, compare_items);
-        if (!twin || twin->summary.problem || twin->size != item->size ||
+    if (!old->count || strcmp(fresh->path, old->path) != 0)
+        return;
+    for (size_t i = 0, j = 0; i < fresh->count && j < old->count;) {
+        FolderItem *item = &fresh->items[i], *twin = &old->items[j];
+        int order = strcmp(item->name, twin->name) == 0 ? 0 : compare_items(item, twin);
+        i += order <= 0;
+        j += order >= 0;
+        if (order || twin->summary.problem || twin->size != item->size ||
             twin->modified.tv_sec != item->modified.tv_sec ||
             twin->modified.tv_nsec != item->modified.tv_nsec)
             continue;
@@ -154,11 +160,16 @@ static void finish_batch(Folder *folder)
     *batch = (Batch){0};
 }
 
+static bool needs_summary(const FolderItem *item)
+{
+    return !item->is_folder && !item->summarised;
+}
+
 static void add_to_batch(Folder *folder, size_t index)
 {
     Batch *batch = &folder->batch;
     const FolderItem *item = &folder->listing.items[index];
-    if (item->is_folder || item->summarised || batch->count == FOLDER_BATCH)
+    if (!needs_summary(item) || batch->count == FOLDER_BATCH)
         return;
     batch->items[batch->count] = index;
     batch->paths[batch->count] = path_join(folder->listing.path, item->name);
@@ -175,7 +186,11 @@ bool folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
     folder->outdated_batch = false;
     for (size_t i = 0; i < count; i++)
         add_to_batch(folder, urgent[i]);
-    for (size_t i = folder->batch.count ? folder->listing.count : 0; i < folder->listing.count; i++)
+    Listing *listing = &folder->listing;
+    while (listing->first_unread < listing->count && !needs_summary(&listing->items[listing->first_unread]))
+        listing->first_unread++;
+    size_t end = folder->batch.count ? 0 : LESSER(listing->count, listing->first_unread + FOLDER_BATCH);
+    for (size_t i = listing->first_unread; i < end; i++)
         add_to_batch(folder, i);
     if (folder->batch.count)
         errand_start(&folder->reader, read_batch, &folder->batch, folder->wake_fd);

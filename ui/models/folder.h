@@ -5,7 +5,7 @@
 #include "ui/models/summary.h"
 
 enum {
-    FOLDER_BATCH = 16
+    FOLDER_BATCH = 256
 };
 
 typedef struct {
@@ -20,7 +20,9 @@ typedef struct {
     char *path;
     FolderItem *items; /* "..", the folders, then the files, each in natural order */
     size_t count;
-    int problem; /* errno, if it could not be listed */
+    size_t longest_name; /* in bytes */
+    size_t first_unread; /* no item before it needs a summary */
+    int problem;         /* errno, if it could not be listed */
 } Listing;
 
 typedef struct {

@@ -1,30 +1,46 @@
 /* The model folders of the settings, from the Models screen. */
 #include "base/path.h"
 #include "base/text.h"
-#include "ui/app.h"
+#include "ui/await.h"
 #include "ui/dialogs.h"
 #include "ui/models/screen.h"
 
+static bool add_folder(void *preferences, const char *folder, Error *error)
+{
+    return preferences_keep_folder(folder, true, error) && preferences_load(preferences, error);
+}
+
+static bool remove_folder(void *preferences, const char *folder, Error *error)
+{
+    return preferences_keep_folder(folder, false, error) && preferences_load(preferences, error);
+}
+
+static void take_preferences(Panel *panel, void *preferences, const char *folder, int kept)
+{
+    (void)folder;
+    Preferences old = panel->app->preferences;
+    panel->app->preferences = *(Preferences *)preferences;
+    *(Preferences *)preferences = old;
+    app_say(panel->app, STYLE_GOOD,
+            kept ? "this is now a model folder: G comes here, and recipes find their inputs here"
+                 : "this is no longer a model folder");
+}
+
+static void clear_preferences(void *preferences)
+{
+    preferences_free(preferences);
+}
+
 void places_toggle(Panel *panel, int unused)
 {
+    static const AwaitType adding = {sizeof(Preferences), add_folder, take_preferences, clear_preferences},
+                           removing = {sizeof(Preferences), remove_folder, take_preferences,
+                                       clear_preferences};
     (void)unused;
-    App *app = panel->app;
     const char *folder = ((ModelsScreen *)panel)->folder.listing.path;
-    if (!folder)
-        return;
-    bool keep = !lines_contain(&app->preferences.folders, folder);
-    Error error;
-    bool ok = preferences_keep_folder(folder, keep, &error);
-    if (ok) {
-        preferences_free(&app->preferences);
-        ok = preferences_load(&app->preferences, &error);
-    }
-    if (ok)
-        app_say(app, STYLE_GOOD,
-                keep ? "this is now a model folder: G comes here, and recipes find their inputs here"
-                     : "this is no longer a model folder");
-    else
-        app_complain(app, &error);
+    bool keep = folder && !lines_contain(&panel->app->preferences.folders, folder);
+    if (folder)
+        await_file(panel, keep ? &adding : &removing, folder, keep);
 }
 
 static void choose(Panel *panel, int index)

@@ -3,7 +3,9 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "format/model_files.h"
+#include "ui/await.h"
 #include "ui/composer.h"
 #include "ui/dialogs.h"
 #include "ui/importer.h"
@@ -12,6 +14,8 @@
 
 #include <stdlib.h>
 #include <string.h>
+
+#define REFILTER_SECONDS 0.2
 
 const FolderItem *models_selected(const ModelsScreen *screen)
 {
@@ -40,6 +44,8 @@ static void show_items(ModelsScreen *screen, const char *name)
     screen->shown = calloc(listing->count + 1, sizeof *screen->shown);
     List *list = &screen->list;
     list->count = list->cursor = 0;
+    screen->refilter = false;
+    screen->filtered_at = clock_seconds();
     for (size_t i = 0; screen->shown && i < listing->count; i++) {
         if (!passes(&listing->items[i], screen->filter))
             continue;
@@ -68,8 +74,11 @@ static void update(Panel *panel)
     const List *list = &screen->list;
     int first = GREATER(list->cursor - list->area.height, 0);
     int end = LESSER(list->cursor + list->area.height + 1, list->count);
-    if (folder_update_summaries(&screen->folder, end ? screen->shown + first : NULL, (size_t)(end - first)) &&
-        *screen->filter)
+    screen->refilter |=
+        folder_update_summaries(&screen->folder, end ? screen->shown + first : NULL, (size_t)(end - first));
+    /* The filter sees the summaries too, but a pass over a large folder for each few would be quadratic. */
+    if (screen->refilter && *screen->filter &&
+        (!screen->folder.reader.busy || clock_seconds() > screen->filtered_at + REFILTER_SECONDS))
         show_items(screen, models_selected(screen) ? models_selected(screen)->name : "");
 }
 
@@ -129,31 +138,47 @@ static char *selected_file(const ModelsScreen *screen)
     return item && !item->is_folder ? path_join(screen->folder.listing.path, item->name) : NULL;
 }
 
-static void set_pick(App *app, int slot, const char *path, bool lead_on)
+/* Merge asked for it, or else the user is told what comes next. */
+static void take_pick(Panel *panel, void *pick, const char *path, int slot)
 {
+    (void)path;
+    App *app = panel->app;
+    ModelsScreen *screen = (ModelsScreen *)panel;
     const Pick *slots = app->picks.slots;
-    Error error;
-    if (!picks_set(&app->picks, slot, path, &error))
-        app_say(app, STYLE_BAD, "%s",
-                error.message + (path && starts_with(error.message, path) ? path_name(path) - path : 0));
-    else if (!slots[0].path != !slots[1].path)
+    picks_exchange(&app->picks, slot, pick);
+    if (!slots[0].path != !slots[1].path)
         app_say(app, STYLE_GOOD, slots[0].path ? "A is picked; now B" : "B is picked; now A");
-    else if (slots[0].path && lead_on)
+    else if (slots[0].path && screen->asked_slot != NO_SLOT)
         app_show(app, SCREEN_MERGE);
     else if (slots[0].path)
         app_say(app, STYLE_GOOD, "A and B are picked; press %c for Merge", app_screen_key(SCREEN_MERGE));
+    screen->asked_slot = NO_SLOT;
 }
+
+static bool read_pick(void *pick, const char *path, Error *error)
+{
+    return pick_read(pick, path, error);
+}
+
+static void clear_pick(void *pick)
+{
+    pick_free(pick);
+}
+
+static const AwaitType picking = {sizeof(Pick), read_pick, take_pick, clear_pick};
 
 /* Picking a file for the slot that it has already takes it out again, unless Merge asked for it. */
 static void pick(Panel *panel, int slot)
 {
     ModelsScreen *screen = (ModelsScreen *)panel;
-    bool asked = screen->asked_slot != NO_SLOT;
     const char *before = panel->app->picks.slots[slot].path;
     char *path = selected_file(screen);
-    screen->asked_slot = NO_SLOT;
-    if (path)
-        set_pick(panel->app, slot, !asked && before && strcmp(before, path) == 0 ? NULL : path, asked);
+    Pick none = {0};
+    if (path && screen->asked_slot == NO_SLOT && before && strcmp(before, path) == 0)
+        take_pick(panel, &none, path, slot);
+    else if (path)
+        await_file(panel, &picking, path, slot);
+    pick_free(&none);
     free(path);
 }
 
@@ -173,37 +198,40 @@ static void open_folder(Panel *panel, int unused)
     free(path);
 }
 
-static void open_lora(App *app, const char *path)
+static void open_model(Panel *panel, void *is_lora, const char *path, int unused)
 {
-    Error error;
-    if (lora_screen_open(app, path, false, &error))
-        app_show(app, SCREEN_LORA);
+    (void)unused;
+    App *app = panel->app;
+    int asked_slot = ((ModelsScreen *)panel)->asked_slot;
+    if (*(bool *)is_lora)
+        lora_screen_open(app, path);
+    else if (asked_slot != NO_SLOT)
+        await_file(panel, &picking, path, asked_slot);
     else
-        app_complain(app, &error);
+        tensor_table_open(app, LIST(path), 1, NULL, NO_BLOCK,
+                          &((Composer *)app->screens[SCREEN_MERGE])->settings);
+}
+
+static bool read_kind(void *is_lora, const char *path, Error *error)
+{
+    (void)error;
+    *(bool *)is_lora = file_is_lora(path);
+    return true;
 }
 
 static void open_selected(Panel *panel, int unused)
 {
-    ModelsScreen *screen = (ModelsScreen *)panel;
-    App *app = panel->app;
-    char *path = selected_file(screen);
-    if (!path) {
+    static const AwaitType telling_kind = {sizeof(bool), read_kind, open_model, NULL};
+    const FolderItem *item = models_selected((ModelsScreen *)panel);
+    char *path = selected_file((ModelsScreen *)panel);
+    if (!path)
         open_folder(panel, unused);
-        return;
-    }
-    unsigned before = app->picks.version;
-    if (is_job_file_name(path))
-        importer_open_recipe(app, path, false);
-    else if (models_selected(screen)->summarised ? models_selected(screen)->summary.kind == KIND_LORA
-                                                 : file_is_lora(path))
-        open_lora(app, path);
-    else if (screen->asked_slot != NO_SLOT)
-        set_pick(app, screen->asked_slot, path, true);
+    else if (is_job_file_name(path))
+        importer_open_recipe(panel->app, path, false);
+    else if (item->summarised)
+        open_model(panel, &(bool){item->summary.kind == KIND_LORA}, path, 0);
     else
-        tensor_table_open(app, LIST(path), 1, NULL, NO_BLOCK,
-                          &((Composer *)app->screens[SCREEN_MERGE])->settings);
-    if (app->picks.version != before)
-        screen->asked_slot = NO_SLOT;
+        await_file(panel, &telling_kind, path, 0);
     free(path);
 }
 
@@ -237,7 +265,6 @@ static void ask_for_filter(Panel *panel, int unused)
     prompt_open(panel, &(Question){.label = "filter",
                                    .text = ((ModelsScreen *)panel)->filter,
                                    .hint = "words of the name, family or notes",
-
                                    .changed = set_filter,
                                    .move = move_cursor});
 }
@@ -300,15 +327,19 @@ static const PanelType models_type = {.title = "Models",
                                       .update = update,
                                       .refresh = look_again};
 
-Panel *models_screen_new(App *app, const char *folder)
+Panel *models_screen_new(App *app)
 {
     ModelsScreen *screen = app_new_panel(app, &models_type, sizeof *screen);
     if (!screen)
         return NULL;
     screen->asked_slot = NO_SLOT;
     screen->folder.wake_fd = app->wake_fd;
-    folder_open(&screen->folder, folder);
     return &screen->panel;
+}
+
+void models_screen_open(App *app, const char *folder)
+{
+    folder_open(&((ModelsScreen *)app->screens[SCREEN_MODELS])->folder, folder);
 }
 
 void models_screen_ask(App *app, int slot)

@@ -15,6 +15,8 @@ typedef struct {
     Folder folder;
     char filter[256];
     size_t *shown; /* the items that pass the filter */
+    bool refilter; /* summaries have come since then */
+    double filtered_at;
     List list;
     char select_next[NAME_MAX + 1]; /* the item to put the cursor on when the next listing comes */
     int asked_slot;                 /* Merge is waiting for this pick */

@@ -66,9 +66,7 @@ static void draw_list(ModelsScreen *screen, Rect area)
 {
     const Listing *listing = &screen->folder.listing;
     bool wide = area.width >= WIDE;
-    int longest = 24;
-    for (size_t i = 0; i < listing->count; i++)
-        longest = GREATER(longest, (int)strlen(listing->items[i].name) + 3);
+    int longest = GREATER(24, (int)listing->longest_name + 3);
     int fixed =
         SLOT_COLUMNS + FAMILY_COLUMNS + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
     int name_columns = LESSER(longest, area.width - fixed);

@@ -51,7 +51,6 @@ static bool run(Chore *chore, Error *error)
 static void destroy(Chore *chore)
 {
     TensorData *data = (TensorData *)chore;
-    errand_collect(&data->sampler, -1);
     for (int k = 0; k < MAX_TERMS; k++) {
         spreads_close(&data->spreads[k]);
         free(data->assigned[k]);
@@ -67,10 +66,17 @@ TensorData *tensor_data_start(Chores *chores, const char *const *paths, int coun
         return NULL;
     if (mix)
         data->mix = *mix;
+    data->chores = chores;
     data->surveyor.chore.run = run;
     data->surveyor.chore.destroy = destroy;
     chore_start(chores, &data->surveyor.chore);
     return data;
+}
+
+void tensor_data_drop(TensorData *data)
+{
+    chore_drop((Chore *)data->sample);
+    chore_drop(&data->surveyor.chore);
 }
 
 ptrdiff_t tensor_data_shared(const TensorData *data, int model, size_t entry)
@@ -79,24 +85,24 @@ ptrdiff_t tensor_data_shared(const TensorData *data, int model, size_t entry)
     return survey->inputs > 1 ? survey_find(survey, survey->models[model].entries[entry].key) : -1;
 }
 
-static void read_sample(void *argument)
+static bool read_sample(Chore *chore, Error *error)
 {
-    TensorData *data = argument;
-    TensorSample *sample = &data->sample;
+    const TensorData *data = (TensorData *)chore->source;
+    TensorSample *sample = (TensorSample *)chore;
     const Survey *survey = &data->surveyor.survey;
     const Reading *reading = sample->shared < 0 ? &data->spreads[sample->model].readings[sample->entry]
                                                 : &survey->readings[sample->shared];
     size_t runs = reading->count > HISTOGRAM_SAMPLE ? SAMPLE_RUNS : 1;
     sample->count = LESSER(reading->count, HISTOGRAM_SAMPLE);
     int inputs = sample->shared < 0 ? 1 : survey->inputs;
-    Error ignored;
-    sample->ok = true;
-    for (int k = 0; sample->ok && k < inputs; k++)
-        sample->ok = pass_sample(&reading->sources[k], reading->count, runs, sample->count / runs,
-                                 sample->values + (size_t)k * sample->count, &ignored);
-    if (sample->ok && sample->shared >= 0)
-        sample->ok = forecast_values(survey, &data->mix, (size_t)sample->shared, sample->values,
-                                     sample->count, sample->values + (size_t)inputs * sample->count);
+    for (int k = 0; k < inputs; k++)
+        if (!pass_sample(&reading->sources[k], reading->count, runs, sample->count / runs,
+                         sample->values + (size_t)k * sample->count, error))
+            return false;
+    return sample->shared < 0 ||
+           forecast_values(survey, &data->mix, (size_t)sample->shared, sample->values, sample->count,
+                           sample->values + (size_t)inputs * sample->count) ||
+           fail_memory(error);
 }
 
 /* A sample that comes this fast is waited for, so that the plot does not flicker. */
@@ -105,14 +111,17 @@ const TensorSample *tensor_data_sample(TensorData *data, int model, size_t entry
     enum {
         QUICK_MILLISECONDS = 3
     };
-    TensorSample *sample = &data->sample;
-    data->sampled |= errand_collect(&data->sampler, 0);
-    if (!data->sampler.busy && (!data->sampled || sample->model != model || sample->entry != entry)) {
+    TensorSample *sample = data->sample ? data->sample : (data->sample = calloc(1, sizeof *sample));
+    if (!sample || !chore_is_over(&sample->chore))
+        return NULL;
+    if (!sample->serial || sample->model != model || sample->entry != entry) {
+        sample->chore.run = read_sample;
+        sample->chore.source = &data->surveyor.chore;
+        sample->serial++;
         sample->model = model;
         sample->entry = entry;
         sample->shared = tensor_data_shared(data, model, entry);
-        errand_start(&data->sampler, read_sample, data, data->surveyor.chore.wake_fd);
-        data->sampled = errand_collect(&data->sampler, QUICK_MILLISECONDS);
+        chore_start(data->chores, &sample->chore);
     }
-    return data->sampled ? sample : NULL;
+    return chore_wait(&sample->chore, QUICK_MILLISECONDS) ? sample : NULL;
 }

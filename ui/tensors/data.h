@@ -12,11 +12,12 @@ enum {
 
 /* The values of one tensor in each model that is shown, and then in the result. */
 typedef struct {
+    Chore chore;
+    unsigned serial; /* goes up with each tensor */
     int model;
     size_t entry;
     ptrdiff_t shared; /* its index in the survey, or -1 if only `model` has it */
     size_t count;
-    bool ok;
     float values[(MAX_TERMS + 1) * HISTOGRAM_SAMPLE];
 } TensorSample;
 
@@ -28,14 +29,15 @@ typedef struct {
     Spreads spreads[MAX_TERMS];
     Mix mix;
 
-    Errand sampler;
-    TensorSample sample;
-    bool sampled;
+    Chores *chores;
+    TensorSample *sample; /* NULL until one is asked for */
 } TensorData;
 
 /* `mix` is for several models. NULL when memory runs out. */
 TensorData *tensor_data_start(Chores *chores, const char *const *paths, int count, const Mix *mix,
                               const Settings *settings);
+
+void tensor_data_drop(TensorData *data);
 
 const Model *tensor_data_model(const TensorData *data, int model);
 

@@ -1,14 +1,9 @@
-/* Overlaid histograms of one tensor. */
-#include "ui/tensors/rows.h"
+#include "ui/tensors/histogram.h"
 
 #include <math.h>
 
 /* Beyond this many standard deviations, outliers would squeeze the rest into one bin. */
 #define REACH 4
-
-enum {
-    MAX_BINS = 400
-};
 
 typedef struct {
     const TensorSample *sample;
@@ -98,31 +93,44 @@ static void draw_axis(Rect row, const Plot *plot, double low, double high)
     pen_cell(&pen, STYLE_DIM, pen.x - pen.end, "%.3g", high);
 }
 
-void histogram_draw(Rect area, const TensorSample *sample, int inputs, bool changes)
+static void count_all(BinCounts *histogram, const Plot *plot, int width)
+{
+    const TensorSample *sample = plot->sample;
+    *histogram =
+        (BinCounts){.serial = sample->serial, .width = width, .changes = plot->changes, .tallest = 1};
+    if (!sample->chore.ok || !find_range(plot, &histogram->low, &histogram->high))
+        return;
+    int wanted = CLAMP((int)sqrt((double)sample->count), 8, LESSER(width, MAX_BINS));
+    histogram->bins = CLAMP(width / GREATER(width / wanted, 1), 1, MAX_BINS);
+    for (int series = plot->first; series <= plot->last; series++) {
+        int own = count_bins(plot, series, histogram->low, histogram->high, histogram->bins,
+                             histogram->counts[series]);
+        histogram->tallest = GREATER(histogram->tallest, own);
+    }
+}
+
+void histogram_draw(BinCounts *histogram, Rect area, const TensorSample *sample, int inputs, bool changes)
 {
     bool several = sample->shared >= 0;
     Plot plot = {sample, several && changes, several ? inputs : 0, several && changes};
-    double low, high;
     if (area.height < 2)
         return;
-    if (!sample->ok || !find_range(&plot, &low, &high)) {
+    if (histogram->serial != sample->serial || histogram->width != area.width ||
+        histogram->changes != plot.changes)
+        count_all(histogram, &plot, area.width);
+    int bins = histogram->bins, tallest = histogram->tallest;
+    if (!bins) {
         draw_wrapped(area, 0, STYLE_DIM,
-                     sample->ok ? "It has no finite values to plot." : "It cannot be read.");
+                     sample->chore.ok ? "It has no finite values to plot." : "It cannot be read.");
         return;
     }
     Rect axis = rect_take_bottom(&area, 1);
-    int bins = CLAMP((int)sqrt((double)sample->count), 8, LESSER(area.width, MAX_BINS));
-    int pitch = GREATER(area.width / bins, 1), counts[MAX_TERMS + 1][MAX_BINS] = {{0}}, tallest = 1;
-    bins = CLAMP(area.width / pitch, 1, MAX_BINS);
-    for (int series = plot.first; series <= plot.last; series++) {
-        int own = count_bins(&plot, series, low, high, bins, counts[series]);
-        tallest = GREATER(tallest, own);
-    }
+    int pitch = area.width / bins;
     for (int bin = 0; bin < bins; bin++)
         draw_bar((Rect){area.x + bin * pitch, area.y, pitch, area.height}, STYLE_ACCENT,
-                 (double)counts[plot.last][bin] / tallest);
+                 (double)histogram->counts[plot.last][bin] / tallest);
     axis.width = area.width = bins * pitch;
     for (int series = plot.first; series < plot.last; series++)
-        draw_outline(area, &plot, series, counts[series], bins, tallest);
-    draw_axis(axis, &plot, low, high);
+        draw_outline(area, &plot, series, histogram->counts[series], bins, tallest);
+    draw_axis(axis, &plot, histogram->low, histogram->high);
 }

@@ -47,9 +47,7 @@ unsigned columns_that_fit(const TensorData *data, int width, Column wanted)
 
 TensorRow tensor_row(const TensorData *data, int model, size_t index)
 {
-    TensorRow row = {.entry = &tensor_data_model(data, model)->entries[index],
-                     .index = index,
-                     .block = data->assigned[model][index]};
+    TensorRow row = {.entry = &tensor_data_model(data, model)->entries[index]};
     for (Column column = 0; column < COLUMN_COUNT; column++)
         row.values[column] = NAN;
     row.values[COLUMN_SHAPE] = (double)row.entry->tensor->elements;

@@ -24,8 +24,6 @@ typedef enum {
 
 typedef struct {
     const Entry *entry;
-    size_t index;
-    int block;
     double values[COLUMN_COUNT]; /* NaN where unknown; the shape's is the number of elements */
     bool estimated;
 } TensorRow;
@@ -42,6 +40,3 @@ void tensor_row_draw(Pen *pen, const TensorRow *row, unsigned shown, Column sort
 
 /* Each model's figures for the tensor, and the distances. Returns the rows that it took. */
 int tensor_facts_draw(Rect area, const TensorData *data, int model, size_t index);
-
-/* histogram.c: the result as bars, with each model's outline over it; or with `changes`, each one minus A. */
-void histogram_draw(Rect area, const TensorSample *sample, int inputs, bool changes);

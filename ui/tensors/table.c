@@ -1,13 +1,20 @@
 #include "ui/tensors/table.h"
 
 #include "base/path.h"
+#include "base/thread.h"
 #include "ui/app.h"
 #include "ui/table_dialog.h"
-#include "ui/tensors/rows.h"
+#include "ui/tensors/histogram.h"
+#include "ui/tensors/order.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
+
+#define RESORT_SECONDS 0.5
+
+/* An order that comes this fast is waited for, so that keys typed ahead act on it. */
+enum {
+    QUICK_MILLISECONDS = 20
+};
 
 typedef struct {
     TableDialog base;
@@ -16,54 +23,67 @@ typedef struct {
     bool whole; /* rather than the block */
     bool changes;
     Column sorted;
-    TensorRow *rows;
-    bool complete; /* the rows have the chore's last figures */
+    TensorOrder *shown, *next; /* either may be NULL */
+    bool outdated;             /* neither is what the user asks for */
+    bool to_top;               /* the cursor goes there with the next */
+    bool complete;             /* the newest began with the data's last figures */
+    double begun_at;
+    BinCounts histogram;
 } Table;
 
-/* Names ascend, and so do the two columns whose least is the most notable. Unknown figures come last. */
-static int compare_rows(const void *a, const void *b, void *context)
+static const char *key_at(const Table *table, const TensorOrder *order, int row)
 {
-    const Table *table = context;
-    const TensorRow *first = a, *second = b;
-    double x = first->values[table->sorted], y = second->values[table->sorted];
-    if (isnan(x) != isnan(y))
-        return isnan(x) ? 1 : -1;
-    int order = (x < y) - (x > y);
-    order = table->sorted == COLUMN_COSINE || table->sorted == COLUMN_MIN ? -order : order;
-    order = order ? order : strverscmp(first->entry->key, second->entry->key);
-    return table->base.reversed ? -order : order;
+    return tensor_data_model(table->data, order->wish.model)->entries[order->items[row].entry].key;
 }
 
-static bool passes(const Table *table, const Entry *entry, int block)
+static void take_order(Table *table)
 {
-    char text[1024] = "";
-    if (*table->base.filter)
-        append(text, sizeof text, "%s %s %s %s",
-               block == NO_BLOCK ? "" : table->data->blocks.items[block].name,
-               dtype_name(entry->tensor->dtype), tensor_shape_label(entry->tensor).text, entry->key);
-    return (table->whole || block == table->block) && has_all_words(text, table->base.filter);
+    TensorOrder *next = table->next;
+    List *list = &table->base.list;
+    if (!next || !chore_is_over(&next->chore))
+        return;
+    const char *selected =
+        !table->to_top && list->count && list->cursor ? key_at(table, table->shown, list->cursor) : NULL;
+    if (!next->chore.ok)
+        app_complain(table->base.panel.app, &next->chore.error);
+    chore_drop((Chore *)table->shown);
+    table->shown = next;
+    table->next = NULL;
+    table->to_top &= table->outdated;
+    list->count = (int)next->count;
+    list->cursor = 0;
+    for (int i = 0; selected && !list->cursor && i < list->count; i++)
+        list->cursor = strcmp(key_at(table, next, i), selected) == 0 ? i : 0;
+}
+
+/* An order by figures is made again while they come in. */
+static void update(Panel *panel)
+{
+    Table *table = (Table *)panel;
+    take_order(table);
+    bool over = chore_is_over(&table->data->surveyor.chore), asked = table->outdated;
+    bool behind = !table->complete && table->sorted >= COLUMN_MEAN &&
+                  (over || clock_seconds() > table->begun_at + RESORT_SECONDS);
+    if (!table->data->ready || table->next || !(asked || behind))
+        return;
+    OrderWish wish = {.model = table->model,
+                      .block = table->whole ? NO_BLOCK : table->block,
+                      .sorted = table->sorted,
+                      .reversed = table->base.reversed};
+    append(wish.filter, sizeof wish.filter, "%s", table->base.filter);
+    if (!(table->next = tensor_order_start(&panel->app->chores, table->data, &wish)))
+        return;
+    table->outdated = false;
+    table->complete = over;
+    table->begun_at = clock_seconds();
+    chore_wait(&table->next->chore, asked ? QUICK_MILLISECONDS : 0);
+    take_order(table);
 }
 
 static void arrange(Panel *panel, bool stay)
 {
-    Table *table = (Table *)panel;
-    const TensorData *data = table->data;
-    if (!data->ready)
-        return;
-    table->complete = chore_is_over(&data->surveyor.chore);
-    const Model *model = tensor_data_model(data, table->model);
-    List *list = &table->base.list;
-    const char *selected = stay && list->count && list->cursor ? table->rows[list->cursor].entry->key : "";
-    free(table->rows);
-    table->rows = calloc(model->count + 1, sizeof *table->rows);
-    list->count = list->cursor = 0;
-    for (size_t i = 0; table->rows && i < model->count; i++)
-        if (passes(table, &model->entries[i], data->assigned[table->model][i]))
-            table->rows[list->count++] = tensor_row(data, table->model, i);
-    if (table->rows)
-        qsort_r(table->rows, (size_t)list->count, sizeof *table->rows, compare_rows, table);
-    for (int i = 0; i < list->count; i++)
-        list->cursor = strcmp(table->rows[i].entry->key, selected) == 0 ? i : list->cursor;
+    ((Table *)panel)->outdated = true;
+    ((Table *)panel)->to_top |= !stay;
 }
 
 static void sort(Panel *panel, int step)
@@ -87,7 +107,7 @@ static void toggle(Panel *panel, int which)
     table->model = (table->model + (which == SWITCH_MODEL)) % (int)table->data->surveyor.paths.count;
     table->whole = table->block == NO_BLOCK || table->whole != (which == SWITCH_SCOPE);
     table->changes ^= which == SWITCH_PLOT;
-    arrange(panel, true);
+    table->outdated |= which != SWITCH_PLOT;
 }
 
 static void draw_heading(const Table *table, Rect row)
@@ -102,28 +122,30 @@ static void draw_heading(const Table *table, Rect row)
     if (!chore_is_over(&surveyor->chore))
         append(status, sizeof status, "reading %d%%  ",
                (int)(100 * progress_fraction(&surveyor->chore.progress)));
+    else if (table->next)
+        append(status, sizeof status, "sorting…  ");
     table_draw_heading(&table->base, row, title, status, column_title(table->sorted));
 }
 
 static void draw_selected(Table *table, Rect area)
 {
-    const TensorRow *row = &table->rows[table->base.list.cursor];
+    int model = table->shown->wish.model;
+    size_t index = table->shown->items[table->base.list.cursor].entry;
+    const Tensor *tensor = tensor_data_model(table->data, model)->entries[index].tensor;
     char shape[sizeof(ShapeLabel) + 2] = "";
-    append(shape, sizeof shape, " %s ", tensor_shape_label(row->entry->tensor).text);
-    draw_titled_rule(rect_take_top(&area, 1), row->entry->tensor->name, STYLE_PLAIN, shape);
+    append(shape, sizeof shape, " %s ", tensor_shape_label(tensor).text);
+    draw_titled_rule(rect_take_top(&area, 1), tensor->name, STYLE_PLAIN, shape);
     area = rect_inset(area, 1, 0);
-    rect_take_top(&area, tensor_facts_draw(area, table->data, table->model, row->index));
-    const TensorSample *sample = tensor_data_sample(table->data, table->model, row->index);
+    rect_take_top(&area, tensor_facts_draw(area, table->data, model, index));
+    const TensorSample *sample = tensor_data_sample(table->data, model, index);
     if (sample)
-        histogram_draw(area, sample, table->data->surveyor.survey.inputs, table->changes);
+        histogram_draw(&table->histogram, area, sample, table->data->surveyor.survey.inputs, table->changes);
 }
 
 static void draw(Panel *panel, Rect area)
 {
     Table *table = (Table *)panel;
     const Chore *chore = &table->data->surveyor.chore;
-    if (!table->complete)
-        arrange(panel, true);
     draw_clear(area);
     Rect heading = rect_take_top(&area, 1);
     if (chore_is_over(chore) && !chore->ok)
@@ -135,20 +157,23 @@ static void draw(Panel *panel, Rect area)
     int end = list_place(&table->base.list, area);
     for (int i = table->base.list.top; i < end; i++) {
         pen = pen_for_item(area, i - table->base.list.top, i == table->base.list.cursor);
-        tensor_row_draw(&pen, &table->rows[i], shown, table->sorted);
+        TensorRow row = tensor_row(table->data, table->shown->wish.model, table->shown->items[i].entry);
+        tensor_row_draw(&pen, &row, shown, table->sorted);
     }
     draw_heading(table, heading);
     if (table->base.list.count)
         draw_selected(table, below);
-    else if (table->data->ready)
+    else if (table->shown)
         draw_wrapped(rect_inset(area, 1, 0), 0, STYLE_DIM,
                      *table->base.filter ? "No tensor matches. Esc clears the filter." : "No tensors here.");
 }
 
 static void destroy(Panel *panel)
 {
-    chore_drop(&((Table *)panel)->data->surveyor.chore);
-    free(((Table *)panel)->rows);
+    Table *table = (Table *)panel;
+    chore_drop((Chore *)table->shown);
+    chore_drop((Chore *)table->next);
+    tensor_data_drop(table->data);
 }
 
 static const Binding keys[] = {
@@ -170,14 +195,19 @@ static const Binding merge_keys[] = {
     {.run = NULL},
 };
 
-static const PanelType model_type = {
-    .title = "Tensors", .keys = keys, .draw = draw, .destroy = destroy, .mouse = table_mouse};
+static const PanelType model_type = {.title = "Tensors",
+                                     .keys = keys,
+                                     .draw = draw,
+                                     .destroy = destroy,
+                                     .mouse = table_mouse,
+                                     .update = update};
 static const PanelType merge_type = {.title = "Tensors",
                                      .keys = keys,
                                      .shared_keys = merge_keys,
                                      .draw = draw,
                                      .destroy = destroy,
-                                     .mouse = table_mouse};
+                                     .mouse = table_mouse,
+                                     .update = update};
 
 void tensor_table_open(App *app, const char *const *paths, int count, const Mix *mix, int block,
                        const Settings *settings)
@@ -191,6 +221,7 @@ void tensor_table_open(App *app, const char *const *paths, int count, const Mix 
     table->base.arrange = arrange;
     table->base.filter_hint = "words of the name, block, shape or dtype";
     table->data = data;
+    table->outdated = true;
     table->block = block;
     table->whole = block == NO_BLOCK;
 }
