@@ -21,6 +21,11 @@ void app_complain(App *app, const Error *error)
     app_say(app, STYLE_BAD, "%s", error->message);
 }
 
+bool app_is_complaining(const App *app)
+{
+    return *app->message && app->message_style == STYLE_BAD;
+}
+
 void *app_allocate(App *app, size_t size)
 {
     void *memory = calloc(1, size);

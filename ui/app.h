@@ -66,6 +66,9 @@ void app_show(App *app, ScreenId screen);
 void app_say(App *app, Style style, const char *format, ...) PRINTF_LIKE(3);
 void app_complain(App *app, const Error *error);
 
+/* Whether the message is an error, which lesser news from the background must not replace. */
+bool app_is_complaining(const App *app);
+
 /* Zeroed, or NULL, of which the user is told. */
 void *app_allocate(App *app, size_t size);
 

@@ -36,6 +36,8 @@ void job_view_progress(Pen *pen, const Job *job)
 
 void job_view_announce(App *app, const Job *job)
 {
+    if (job->state != JOB_FAILED && app_is_complaining(app))
+        return;
     if (job->state == JOB_FAILED)
         app_say(app, STYLE_BAD, "job %u failed: %s", job->id, job->error.message);
     else if (job->state == JOB_CANCELLED)
@@ -75,7 +77,8 @@ void job_view_row(Pen *pen, const JobRecord *record)
     pen_cell(pen, style_of(record), STATE_COLUMNS, "%s%s", job_state_word(record->state),
              record->warned ? " (!)" : "");
     if (record->state == JOB_FAILED)
-        pen_put(pen, STYLE_BAD, "%s", record->error ? record->error : "");
+        pen_name(pen, STYLE_BAD, pen->end - pen->x,
+                 record->error ? record->error : ""); /* the cause is last */
     if (record->state == JOB_FAILED || !*record->device)
         return;
     pen_progress(pen, style_of(record), bar_columns, record->fraction);

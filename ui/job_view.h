@@ -7,7 +7,7 @@
 /* "job 3  mix.safetensors  ━━━───  64%  3.1 GB/s  0.4 s left" */
 void job_view_progress(Pen *pen, const Job *job);
 
-/* Says how a job ended. */
+/* Says how a job ended. Only a failure replaces an error that the user has yet to see. */
 void job_view_announce(App *app, const Job *job);
 
 /* A row of the Jobs screen. NULL draws the heading. */

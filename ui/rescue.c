@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <termios.h>
@@ -45,7 +46,7 @@ static void abandon(void)
     int flags = fcntl(fd, F_GETFL);
     fcntl(fd, F_SETFL, flags | O_NONBLOCK);
     tcsetattr(fd, TCSANOW, &rescue.settings);
-    bool flowing = write(fd, farewell, strlen(farewell)) > 0;
+    bool flowing = write(fd, farewell, strlen(farewell)) >= 0;
     if (flowing)
         print_what_was_held();
     fcntl(fd, F_SETFL, flags); /* the shell shares them */
@@ -87,6 +88,7 @@ void rescue_prepare(void)
     rescue.nowhere_fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
     rescue.stderr_fd = isatty(STDERR_FILENO) ? fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
     rescue.held_fd = rescue.stderr_fd >= 0 ? memfd_create("stderr", MFD_CLOEXEC) : -1;
+    atexit(abandon); /* curses and OpenBLAS exit when they are out of memory */
     catch_fatal(fatal_signals);
     catch_fatal((const int[]){SIGUSR1, SIGUSR2, SIGPIPE, SIGXCPU, SIGVTALRM, 0});
     sigaction(SIGALRM, &(struct sigaction){.sa_handler = on_alarm, .sa_flags = SA_RESTART}, NULL);

@@ -7,8 +7,8 @@
 /* Call before curses starts, to note how the terminal was. */
 void rescue_prepare(void);
 
-/* From now on, a signal that ends the process restores those settings and sends `farewell` first. What
- * libraries print on standard error is held back. NULL stops both, and prints it. */
+/* From now on, a signal or a library that ends the process restores those settings and sends `farewell`
+ * first. What libraries print on standard error is held back. NULL stops both, and prints it. */
 void rescue_stand_by(const char *farewell);
 
 /* While on, a terminal that takes no output is given up within a second of SIGTERM or SIGHUP, so that they

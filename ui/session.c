@@ -132,7 +132,7 @@ static void collect(Session *session, App *app, int milliseconds)
         free(session->saved);
         session->saved = NULL;
     }
-    if (!session->ok && !app->unsaved && (!*app->message || app->message_style != STYLE_BAD))
+    if (!session->ok && !app->unsaved && !app_is_complaining(app))
         app_say(app, STYLE_WARNING, "the session is not saved: %s", session->error.message);
     app->unsaved = !session->ok;
 }

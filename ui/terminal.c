@@ -25,16 +25,13 @@ static struct {
 } terminal;
 
 /* Curses knows neither bracketed paste nor dragging. Terminals that report a mouse take both. */
-static const char *mode_changes(bool on)
-{
-    if (terminal.modes && terminal.mouse)
-        return on ? "\033[?2004h\033[?1002h" : "\033[?2004l\033[?1002l";
-    return !terminal.modes ? "" : on ? "\033[?2004h" : "\033[?2004l";
-}
-
 static void set_modes(bool on)
 {
-    fputs(mode_changes(on), stdout);
+    if (!terminal.modes)
+        return;
+    fputs(on ? "\033[?2004h" : "\033[?2004l", stdout);
+    if (terminal.mouse)
+        fputs(on ? "\033[?1002h" : "\033[?1002l", stdout);
     fflush(stdout);
 }
 
@@ -47,8 +44,8 @@ static int add_to_farewell(int byte)
 /* What give_back() sends, worked out beforehand for a signal's handler. */
 static void compose_farewell(void)
 {
-    append(terminal.farewell, sizeof terminal.farewell, "%s%s", mode_changes(false),
-           terminal.mouse ? "\033[?1006;1000l" : "");
+    if (terminal.modes)
+        append(terminal.farewell, sizeof terminal.farewell, "\033[?2004l\033[?1002l\033[?1006;1000l");
     for (const char *const *name = LIST("sgr0", "cnorm", "rmkx", "rmcup"); *name; name++)
         tputs(tigetstr(*name), 1, add_to_farewell);
 }
@@ -104,13 +101,17 @@ bool terminal_open(bool mouse, Error *error)
     if (!signal_is_ignored(SIGTSTP))
         signal(SIGTSTP, do_nothing);
     rescue_prepare();
+    rescue_stand_by(terminal.farewell);
     const SCREEN *screen = newterm(NULL, stdout, stdin);
     if (!screen || !tigetstr("cup")) {
         if (screen)
             endwin();
+        rescue_stand_by(NULL);
         return fail(error, "cannot draw on a terminal of type \"%s\"; try TERM=xterm-256color",
                     type ? type : "");
     }
+    terminal.modes = tigetstr("kmous") != NULL;
+    compose_farewell();
     cbreak();
     noecho();
     nonl();
@@ -124,12 +125,10 @@ bool terminal_open(bool mouse, Error *error)
     define_keys();
     draw_setup();
 
-    terminal.modes = tigetstr("kmous") != NULL;
     terminal.mouse = mouse && mousemask(BUTTON1_PRESSED | BUTTON1_RELEASED | BUTTON4_PRESSED |
                                             BUTTON5_PRESSED | REPORT_MOUSE_POSITION,
                                         NULL);
     mouseinterval(0);
-    compose_farewell();
     terminal_take();
     return true;
 }

@@ -83,12 +83,10 @@ static void notice_ended_jobs(Workbench *bench)
 {
     App *app = &bench->app;
     const Job *job = bench->announced ? bench->announced->next : app->queue.first;
-    for (bool failed = false; job && job_is_over(job); job = job->next) {
+    for (; job && job_is_over(job); job = job->next) {
         bench->announced = job;
-        if (!failed)
-            job_view_announce(app, job);
-        failed |= job->state == JOB_FAILED;
-        if (failed && app->intent == QUIT_WHEN_IDLE)
+        job_view_announce(app, job);
+        if (job->state == JOB_FAILED && app->intent == QUIT_WHEN_IDLE)
             app->intent = RUNNING; /* stay, so that the failure is seen */
         app_show(app, app->current);
     }

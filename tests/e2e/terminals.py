@@ -14,11 +14,11 @@ from models import PROGRAM
 
 CLEAR = b"\x1b[H\x1b[2J"
 REPAINT = b"\x0c"
-PATIENCE = 60
+PATIENCE = 30
 
 
 class Terminal:
-    def __init__(self, *args, size=(80, 24), env=None, confine=lambda: None, program=PROGRAM):
+    def __init__(self, *args, size=(80, 24), env=None, confine=lambda: None, program=PROGRAM, stderr=None):
         def prepare():
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -33,7 +33,9 @@ class Terminal:
             env=os.environ | {"TERM": "xterm-256color"} | (env or {}),
             start_new_session=True,
             preexec_fn=prepare,
-            **dict.fromkeys(("stdin", "stdout", "stderr"), self.far_end),
+            stdin=self.far_end,
+            stdout=self.far_end,
+            stderr=stderr or self.far_end,
         )
         self.exited = os.pidfd_open(self.process.pid)
 
@@ -59,7 +61,11 @@ class Terminal:
 
     def send(self, keys=b"", until=b""):
         """Types, and reads until a pattern has come. False if the program ends first."""
-        self.seen, deadline = b"", time.monotonic() + PATIENCE
+        self.seen = b""
+        return self.exchange(keys, until)
+
+    def exchange(self, keys, until):
+        deadline = time.monotonic() + PATIENCE
         while keys or not re.search(until, self.seen):
             readable, writable, _ = select.select([self.fd, self.exited], [self.fd] if keys else [], [], 1)
             assert time.monotonic() < deadline, f"waited for {until}:\n{self.text()[-3000:]}"
@@ -76,7 +82,7 @@ class Terminal:
         return re.sub(r"(\x1b(\[[\d;?]*[A-Za-z]|\(B|[=>]))+", " ", self.seen.decode(errors="replace"))
 
     def wait(self):
-        assert not self.send(until=rb"(?!)")
+        assert not self.exchange(b"", rb"(?!)")
         return self.process.wait()
 
     def is_restored(self):

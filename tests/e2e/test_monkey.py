@@ -125,14 +125,16 @@ def test_it_survives_and_leaves_the_inputs_and_the_terminal_intact(sdbench, tmp_
     Path("merged.json").write_text(sdbench.ok("inspect", "merged.safetensors", "--recipe"))
     inputs = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     monkey, events = Monkey(SEED, sorted(map(str, inputs))), EVENTS
+    log, confine = tmp_path / "stderr", confined_to(tmp_path)
     while events > 0:
         args = monkey.rng.choice([[], ["merged.json"], ["merged.safetensors"], [monkey.rng.choice(models)]])
         env = simulated_gpu(monkey.rng.choice(["", "no-driver", "no-driver", "mid-job"]))
         env |= {"HOME": str(tmp_path), "LC_ALL": monkey.rng.choice(["C", "C.UTF-8", "C.UTF-8"])}
-        with Terminal(*args, env=env, confine=confined_to(tmp_path)) as terminal:
+        with log.open("w") as stderr, Terminal(*args, env=env, confine=confine, stderr=stderr) as terminal:
             share = min(events, 1000)
             events -= share - monkey.play(terminal, share)
             status = terminal.wait() if terminal.process.poll() is not None else leave(terminal)
-            assert status == 0 and terminal.is_restored(), f"{events} events were left:\n{terminal.text()[-6000:]}"
+            assert not log.read_text(), log.read_text()  # where sanitizers report
+            assert status == 0 and terminal.is_restored(), f"{events} events were left"
     assert [path for path, content in inputs.items() if path.read_bytes() != content] == []
     assert len(sdbench.json("jobs")["jobs"]) >= EVENTS // 4000
