@@ -30,6 +30,8 @@ static const Cublas *cublas_load()
 
 static bool check_cublas(cublasStatus_t status, Error *error)
 {
+    if (status == CUBLAS_STATUS_ALLOC_FAILED)
+        return refuse(error, "cuBLAS failed: out of memory");
     return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
 }
 

@@ -31,6 +31,8 @@ static const Cufft *cufft_load()
 
 static bool check_cufft(cufftResult status, Error *error)
 {
+    if (status == CUFFT_ALLOC_FAILED)
+        return refuse(error, "cuFFT failed: out of memory");
     return status == CUFFT_SUCCESS || refuse(error, "cuFFT failed with status %d", (int)status);
 }
 

@@ -7,6 +7,7 @@
 #include <cufft.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "compute/backend.h"
 
@@ -16,7 +17,8 @@
 enum {
     BLOCK_THREADS = 256,
     ELEMENTS_PER_THREAD = 8,
-    MAX_GRID = 4096
+    MAX_GRID = 4096,
+    SMALLEST_PAGE = 4096
 };
 
 struct Lane {
@@ -54,13 +56,37 @@ static void remember(Lane *lane, cudaError_t status)
         lane->status = status;
 }
 
+/* In huge pages, which this thread touches. cudaHostAlloc() takes several times as long, and all that time
+ * holds a lock that stops the other lanes. */
+static bool pin(size_t size, char **host, Error *error)
+{
+    void *memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return refuse(error, "out of memory");
+    madvise(memory, size, MADV_HUGEPAGE);
+    for (size_t offset = 0; offset < size; offset += SMALLEST_PAGE)
+        ((volatile char *)memory)[offset] = 0;
+    if (!check(cudaHostRegister(memory, size, cudaHostRegisterDefault), "to pin memory", error)) {
+        munmap(memory, size);
+        return false;
+    }
+    *host = (char *)memory;
+    return true;
+}
+
+static void unpin(char *host, size_t size)
+{
+    cudaHostUnregister(host);
+    munmap(host, size);
+}
+
 static void buffer_free(Lane *lane, Buffer *buffer)
 {
     if (!buffer->size)
         return;
     cudaStreamSynchronize(lane->stream); /* after a failed read, copies may still be queued */
     if (buffer->host)
-        cudaFreeHost(buffer->host);
+        unpin(buffer->host, buffer->size);
     cudaFree(buffer->device);
     *buffer = Buffer{};
 }
@@ -75,12 +101,8 @@ static bool scratch_alloc(Lane *, size_t size, Buffer *buffer, Error *error)
 
 static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
 {
-    void *host = nullptr;
-    if (scratch_alloc(lane, size, buffer, error) &&
-        check(cudaHostAlloc(&host, size, cudaHostAllocDefault), "to pin memory", error)) {
-        buffer->host = (char *)host;
+    if (scratch_alloc(lane, size, buffer, error) && pin(size, &buffer->host, error))
         return true;
-    }
     buffer_free(lane, buffer);
     return false;
 }

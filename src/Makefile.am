@@ -13,6 +13,7 @@ libengine_a_SOURCES = \
 	src/base/parallel.c src/base/parallel.h \
 	src/base/path.c src/base/path.h \
 	src/base/random.h \
+	src/base/sha256.h \
 	src/base/signals.c src/base/signals.h \
 	src/base/text.c src/base/text.h \
 	src/base/thread.c src/base/thread.h \

@@ -11,7 +11,7 @@ PYTHON_WITH_PEERS = $(PYTHON)
 PYTEST_JOBS = 3
 check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
 CLEANFILES += $(check_DATA)
-EXTRA_DIST += tests/installcheck tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
+EXTRA_DIST += tests/installcheck tests/unit/devices.h tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
 
 # The real module's source, compiled as C++ against a stand-in runtime.
 tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h \

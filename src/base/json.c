@@ -4,6 +4,7 @@
 #include "base/unicode.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -60,7 +61,12 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
         return NULL;
     }
     const char *end = text;
+    errno = 0;
     cJSON *json = cJSON_ParseWithOpts(text, &end, true);
+    if (!json && errno == ENOMEM) {
+        error_set_memory(error);
+        return NULL;
+    }
     size_t line = 1;
     for (const char *next = text; !json && next < end; next++)
         line += *next == '\n';

@@ -7,17 +7,23 @@
 
 #include <float.h>
 
-ELEMENT float euclidean_value(const Formula *step, float a, float b, float c)
-{
-    float p = step->of_a * (a - c), q = step->of_b * (b - c);
-    return c + copysignf(sqrtf(p * p + q * q), (1 - step->alpha) * (a - c) + step->alpha * (b - c));
-}
-
 /* A compiler would copy all that follows a conditional into both its arms. */
 ELEMENT float picked(bool condition, float yes, float no)
 {
     uint32_t mask = -(uint32_t)condition;
     return float_of_bits((bits_of_float(yes) & mask) | (bits_of_float(no) & ~mask));
+}
+
+/* The sign of a NaN differs from one processor to the next, so it must not get into a number. */
+ELEMENT float with_sign_of(float magnitude, float direction)
+{
+    return picked(isnan(direction), direction, copysignf(magnitude, direction));
+}
+
+ELEMENT float euclidean_value(const Formula *step, float a, float b, float c)
+{
+    float p = step->of_a * (a - c), q = step->of_b * (b - c);
+    return c + with_sign_of(sqrtf(p * p + q * q), (1 - step->alpha) * (a - c) + step->alpha * (b - c));
 }
 
 /* A positive number's significand, in 1 to 2, and its exponent. */
@@ -69,7 +75,7 @@ ELEMENT float multiply_value(const Formula *step, float a, float b, float c, flo
 {
     float p = a - c, q = b - c, for_zeros = picked(p == 0, step->of_a, 1) * picked(q == 0, step->of_b, 1);
     float mean = times_power_of_two(magnitude_or_one(p), power) * (for_zeros + 0 * p * q);
-    return c + copysignf(mean, (1 - step->beta) * p + step->beta * q);
+    return c + with_sign_of(mean, (1 - step->beta) * p + step->beta * q);
 }
 
 ELEMENT float similarity_value(const Formula *step, float a, float b, float c)

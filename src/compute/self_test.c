@@ -82,8 +82,8 @@ static bool compare(const Device *device, Lane *lane, Lane *reference, const Buf
             return false;
         if (memcmp(slot(buffer->host, GOT, to).data, slot(buffer->host, WANTED, to).data, size) != 0 ||
             memcmp(&got, &wanted, sizeof got) != 0) {
-            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code",
-                      device->info.name);
+            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code, in trial %zu",
+                      device->info.name, trial);
             return false;
         }
     }

@@ -1,7 +1,7 @@
 #include "format/fingerprint.h"
 
-#include <openssl/sha.h>
-#include <stdio.h>
+#include "base/sha256.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -15,7 +15,7 @@ static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, E
     uint64_t data_size = file->size - file->header_size;
     size_t sample = LESSER(data_size, (uint64_t)SAMPLE_BYTES);
     size_t sampled = file->header_size + SAMPLES * sample, size = sampled + file->trailer_size;
-    unsigned char *bytes = malloc(size + sizeof *fingerprint);
+    unsigned char *bytes = malloc(size);
     if (!bytes)
         return fail_memory(error);
 
@@ -26,11 +26,13 @@ static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, E
         uint64_t offset = file->header_size + (data_size - sample) * i / (SAMPLES - 1);
         ok = tensor_file_read(file, offset, bytes + file->header_size + i * sample, sample, error);
     }
-    size = (size_t)(stpcpy((char *)bytes + size, fingerprint->text) - (char *)bytes);
-    unsigned char digest[SHA256_DIGEST_LENGTH];
-    ok = ok && (SHA256(bytes, size, digest) || fail(error, "cannot compute SHA-256"));
-    for (size_t i = 0; ok && i < sizeof fingerprint->text / 2; i++)
-        snprintf(fingerprint->text + 2 * i, 3, "%02x", digest[i]);
+    if (ok) {
+        SHA256_CTX context;
+        SHA256_Init(&context);
+        SHA256_Update(&context, bytes, size);
+        SHA256_Update(&context, fingerprint->text, strlen(fingerprint->text));
+        sha256_finish(&context, fingerprint->text, sizeof fingerprint->text);
+    }
     free(bytes);
     return ok;
 }

@@ -5,8 +5,6 @@
 #include "base/text.h"
 #include "format/safetensors.h"
 
-#include <openssl/evp.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,43 +14,31 @@ enum {
     SAMPLE_END = 0x110000
 };
 
-static bool check(int status, Error *error)
-{
-    return status == 1 || fail(error, "cannot compute SHA-256");
-}
-
 bool hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from, Error *error)
 {
-    *hasher = (Hasher){fd, path, from, EVP_MD_CTX_new(), malloc(BUFFER_BYTES)};
-    return hasher->context && hasher->buffer
-               ? check(EVP_DigestInit_ex(hasher->context, EVP_sha256(), NULL), error)
-               : fail_memory(error);
+    *hasher = (Hasher){fd, path, from, .buffer = malloc(BUFFER_BYTES)};
+    SHA256_Init(&hasher->context);
+    return hasher->buffer || fail_memory(error);
 }
 
 bool hasher_advance(Hasher *hasher, uint64_t to, Error *error)
 {
     for (size_t size; hasher->position < to; hasher->position += size) {
         size = LESSER(to - hasher->position, (uint64_t)BUFFER_BYTES);
-        if (!file_read_at(hasher->fd, hasher->path, hasher->position, hasher->buffer, size, error) ||
-            !check(EVP_DigestUpdate(hasher->context, hasher->buffer, size), error))
+        if (!file_read_at(hasher->fd, hasher->path, hasher->position, hasher->buffer, size, error))
             return false;
+        SHA256_Update(&hasher->context, hasher->buffer, size);
     }
     return true;
 }
 
-bool hasher_finish(Hasher *hasher, Hash *hash, Error *error)
+void hasher_finish(Hasher *hasher, Hash *hash)
 {
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    if (!check(EVP_DigestFinal_ex(hasher->context, digest, NULL), error))
-        return false;
-    for (size_t i = 0; i < sizeof hash->text / 2; i++)
-        snprintf(hash->text + 2 * i, 3, "%02x", digest[i]);
-    return true;
+    sha256_finish(&hasher->context, hash->text, sizeof hash->text);
 }
 
 void hasher_close(Hasher *hasher)
 {
-    EVP_MD_CTX_free(hasher->context);
     free(hasher->buffer);
     *hasher = (Hasher){0};
 }
@@ -72,10 +58,8 @@ static bool hash_imagined_sample(Hasher *hasher, const Tensor *tensors, const Te
                                  const Layout *layout, Error *error)
 {
     uint64_t position = CLAMP(layout->header_size, SAMPLE_START, SAMPLE_END);
-    if (position > SAMPLE_START &&
-        !check(EVP_DigestUpdate(hasher->context, layout->header + SAMPLE_START, position - SAMPLE_START),
-               error))
-        return false;
+    if (position > SAMPLE_START)
+        SHA256_Update(&hasher->context, layout->header + SAMPLE_START, position - SAMPLE_START);
     for (size_t i = 0; position < LESSER(layout->file_size, SAMPLE_END); i = (i + 1) % count) {
         if (position < moved[i].offset || position >= moved[i].offset + moved[i].bytes)
             continue;
@@ -99,8 +83,9 @@ bool hash_legacy(int fd, const char *path, const Tensor *tensors, size_t count, 
     bool ok = ((moved && training) || fail_memory(error)) &&
               safetensors_lay_out_as_reference(moved, count, training, &arena, &layout, error) &&
               hasher_open(&hasher, fd, path, 0, error) &&
-              hash_imagined_sample(&hasher, tensors, moved, count, &layout, error) &&
-              hasher_finish(&hasher, hash, error);
+              hash_imagined_sample(&hasher, tensors, moved, count, &layout, error);
+    if (ok)
+        hasher_finish(&hasher, hash);
     hash->text[AUTO_V1_DIGITS] = '\0';
     hasher_close(&hasher);
     cJSON_Delete(training);
@@ -121,8 +106,8 @@ static bool hash_range(void *context, size_t index)
     Range *range = (Range *)context + index;
     Hasher hasher;
     range->failed = !hasher_open(&hasher, range->file->fd, range->file->path, range->from, &range->error) ||
-                    !hasher_advance(&hasher, range->to, &range->error) ||
-                    !hasher_finish(&hasher, range->hash, &range->error);
+                    !hasher_advance(&hasher, range->to, &range->error);
+    hasher_finish(&hasher, range->hash);
     hasher_close(&hasher);
     return !range->failed;
 }

@@ -1,6 +1,7 @@
 /* The SHA-256 hashes by which web UIs, trainers and model sites know a file. */
 #pragma once
 
+#include "base/sha256.h"
 #include "format/tensor_file.h"
 
 #define DATA_HASH_KEY "sshs_model_hash"
@@ -22,14 +23,14 @@ typedef struct {
     int fd;
     const char *path;
     uint64_t position;
-    struct evp_md_ctx_st *context;
+    SHA256_CTX context;
     char *buffer;
 } Hasher;
 
 /* Call hasher_close() whether or not this succeeds. */
 bool hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from, Error *error);
 bool hasher_advance(Hasher *hasher, uint64_t to, Error *error);
-bool hasher_finish(Hasher *hasher, Hash *hash, Error *error);
+void hasher_finish(Hasher *hasher, Hash *hash);
 void hasher_close(Hasher *hasher);
 
 /* kohya's: AutoV1 of the file that the reference writer would make of these tensors and the ss_ metadata. */

@@ -57,8 +57,8 @@ bool seal_finish(Seal *seal, Arena *arena, Error *error)
     if (!sink)
         return true;
     Hash data, legacy;
-    if (!hasher_finish(&seal->hasher, &data, error) ||
-        !hash_legacy(sink->output.fd, sink->path, sink->tensors, sink->count, sink->metadata, &legacy, error))
+    hasher_finish(&seal->hasher, &data);
+    if (!hash_legacy(sink->output.fd, sink->path, sink->tensors, sink->count, sink->metadata, &legacy, error))
         return false;
     fill_in(sink->metadata, DATA_HASH_KEY, PENDING, &data);
     fill_in(sink->metadata, LEGACY_HASH_KEY, PENDING_SHORT, &legacy);

@@ -62,6 +62,13 @@ class Program:
         self.findings = self.report["outputs"][0]
         return models.load(out)
 
+    def need_gpu(self):
+        """Skips where there is none that this build supports. One that computes wrongly is a failure."""
+        problem = self.json("doctor").get("gpu_problem")
+        if problem and re.search("NVIDIA driver|without CUDA|cannot run on", problem):
+            pytest.skip(f"no GPU: {problem}")
+        assert not problem
+
     def plan(self, *args):
         return self.json("merge", *args, "-o", "planned.safetensors", "--dry-run")
 

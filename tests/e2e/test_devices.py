@@ -19,8 +19,8 @@ RECIPES = [
 
 @pytest.mark.parametrize("where", ["cpu", "one thread", "many threads", "simulated GPU", "GPU"])
 def test_same_bytes_and_warnings_everywhere(sdbench, where):
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     rng = np.random.default_rng(0)
     for path in (A, B, C):
         wild = rng.integers(1 << 16, size=(2, 700_001), dtype=np.uint16)

@@ -147,8 +147,8 @@ def test_stale_hashes_and_duplicates(sdbench):
 @pytest.mark.parametrize("where", ["cpu", "portable", "simulated GPU", "GPU"])
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_norms_and_singular_values_of_every_type(sdbench, where, dtype):
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     tensors, device = loras.every_type(dtype=dtype), "cuda:0" if "GPU" in where else where
     report = stats(sdbench, tensors, "--device", device, env=simulated_gpu() if "simulated" in where else None)
     deltas = loras.deltas(tensors)

@@ -75,8 +75,8 @@ def test_equal_and_empty_models_stay_as_they_are(sdbench, method):
 @pytest.mark.parametrize("where", ["cpu", "simulated GPU", "GPU"])
 @pytest.mark.parametrize("method", ALL)
 def test_every_device_agrees(sdbench, method, where):
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     summed = method in ("euclidean_add_difference", "slerp", "add_perpendicular", "distribution_crossover")
     device = ["--threads", 5] if where == "cpu" else ["--device", "cuda"]
     for maker in (np.float16, np.float32):

@@ -15,8 +15,8 @@ EVERYWHERE = ["cpu", "portable", "simulated GPU", "GPU"]
 
 def on(sdbench, where):
     """The arguments and the environment for a device."""
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     return ["--device", "cuda" if "GPU" in where else where], simulated_gpu() if where == "simulated GPU" else {}
 
 

@@ -101,8 +101,8 @@ def likeness(first, second):
 @pytest.mark.parametrize("where", ["cpu", "portable", "simulated GPU", "GPU"])
 @pytest.mark.parametrize("family", CLIP)
 def test_b_computes_what_it_did_and_any_order_is_undone(sdbench, family, where):
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     options = ["--device", "cuda" if "GPU" in where else where]
     env = simulated_gpu() if "simulated" in where else None
     a, b = make(family, 1), make(family, 2)

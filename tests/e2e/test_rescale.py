@@ -193,8 +193,8 @@ def large_lora():
 
 @pytest.mark.parametrize("where", ["cpu", "many threads", "simulated GPU", "GPU"])
 def test_fresh_hashes_and_the_same_bytes_everywhere(sdbench, where):
-    if where == "GPU" and (problem := sdbench.json("doctor").get("gpu_problem")):
-        pytest.skip(f"no GPU: {problem}")
+    if where == "GPU":
+        sdbench.need_gpu()
     stale = {"sshs_model_hash": "old", "sshs_legacy_hash": "old", "modelspec.hash_sha256": "0xold"}
     save(IN, large_lora() | loras.every_type(), stale | {"ss_output_name": "水\u202e彩"})
     sdbench.rescale(IN, "--current", -0.6, "--device", "portable", "--threads", 1)

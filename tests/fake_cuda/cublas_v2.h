@@ -8,6 +8,7 @@
 
 enum cublasStatus_t {
     CUBLAS_STATUS_SUCCESS,
+    CUBLAS_STATUS_ALLOC_FAILED = 3,
     CUBLAS_STATUS_INVALID_VALUE = 7
 };
 enum cublasOperation_t {

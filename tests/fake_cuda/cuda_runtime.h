@@ -30,7 +30,7 @@ enum cudaMemcpyKind {
     cudaMemcpyDeviceToHost
 };
 enum {
-    cudaHostAllocDefault,
+    cudaHostRegisterDefault,
     cudaStreamNonBlocking,
     cudaEventBlockingSync,
     cudaEventDisableTiming = 4
@@ -111,12 +111,14 @@ template <typename Kernel> cudaError_t cudaFuncGetAttributes(cudaFuncAttributes 
     return fault("old-card", cudaErrorNoKernelImageForDevice);
 }
 
-inline cudaError_t cudaHostAlloc(void **memory, size_t size, unsigned)
+inline cudaError_t cudaHostRegister(void *memory, size_t size, unsigned)
 {
-    *memory = malloc(size);
-    if (!*memory)
-        return cudaErrorMemoryAllocation;
-    memset(*memory, 0xA5, size);
+    memset(memory, 0xA5, size);
+    return cudaSuccess;
+}
+
+inline cudaError_t cudaHostUnregister(void *)
+{
     return cudaSuccess;
 }
 
@@ -124,19 +126,16 @@ inline cudaError_t cudaMalloc(void **memory, size_t size)
 {
     static std::atomic<int> allocations;
     const cudaError_t full = cudaErrorMemoryAllocation;
-    return fault("full", full) || nth_fault("memory:", ++allocations, full) ? full
-                                                                            : cudaHostAlloc(memory, size, 0);
+    if (fault("full", full) || nth_fault("memory:", ++allocations, full) || !(*memory = malloc(size)))
+        return full;
+    memset(*memory, 0xA5, size);
+    return cudaSuccess;
 }
 
 inline cudaError_t cudaFree(void *memory)
 {
     free(memory);
     return cudaSuccess;
-}
-
-inline cudaError_t cudaFreeHost(void *memory)
-{
-    return cudaFree(memory);
 }
 
 inline cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned)

@@ -10,7 +10,8 @@
 
 enum cufftResult {
     CUFFT_SUCCESS,
-    CUFFT_INVALID_PLAN
+    CUFFT_INVALID_PLAN,
+    CUFFT_ALLOC_FAILED
 };
 enum cufftType {
     CUFFT_R2C,

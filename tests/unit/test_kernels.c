@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-#include "unit.h"
+#include "devices.h"
 
 enum {
     ROUNDS = 3000,
@@ -85,6 +85,15 @@ TEST(the_geometric_mean_is_as_good_as_pow)
         double got = formula_value(&step, x, y, 0, formula_start(&step, x, y, 0), 0);
         assert_true(fabs(got - wanted) <= 1.5e-7 * (2 + fabs(log2((double)x / y))) * wanted + 0x1p-148);
     }
+}
+
+/* x86 gives that NaN a minus sign, and a GPU a plus. */
+TEST(infinities_that_cancel_give_no_sign)
+{
+    Formula step = {.kind = FORMULA_EUCLIDEAN, .alpha = 0.5F, .beta = 3, .of_a = 1, .of_b = 1};
+    assert_true(isnan(formula_value(&step, INFINITY, -INFINITY, 0, 0, 0)));
+    step.kind = FORMULA_MULTIPLY;
+    assert_true(isnan(formula_value(&step, 3e38F, 3e38F, 0, 0, 0)));
 }
 
 typedef struct {
@@ -180,11 +189,7 @@ static void run_case(const Case *c, const Backend *backend, Lane *lane, const Bu
 static void check_against_portable(DeviceKind kind)
 {
     Error error;
-    Device device;
-    if (!device_open(&device, (DeviceChoice){kind, 0}, &error)) {
-        print_message("%s\n", error.message);
-        skip();
-    }
+    Device device = open_or_skip(kind);
     const Backend *backends[] = {&portable_backend, device.backend};
     Lane *lanes[2];
     Buffer buffers[2];
@@ -246,6 +251,7 @@ TEST(simulated_gpu_gives_the_same_bytes)
 RUN_TESTS(cmocka_unit_test(every_half_converts_and_rounds_to_nearest_even),
           cmocka_unit_test(every_bfloat_rounds_to_nearest_even),
           cmocka_unit_test(the_geometric_mean_is_as_good_as_pow),
+          cmocka_unit_test(infinities_that_cancel_give_no_sign),
           cmocka_unit_test(non_finite_results_are_told_apart), cmocka_unit_test(avx2_gives_the_same_bytes),
           cmocka_unit_test(fastest_survey_finds_the_same), cmocka_unit_test(real_gpu_gives_the_same_bytes),
           cmocka_unit_test(simulated_gpu_gives_the_same_bytes))

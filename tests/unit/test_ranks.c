@@ -8,7 +8,7 @@
 
 #include <stdlib.h>
 
-#include "unit.h"
+#include "devices.h"
 
 enum {
     MAX_COUNT = 140001,
@@ -82,11 +82,7 @@ static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer
 static void check_device(DeviceKind kind)
 {
     Error error;
-    Device device;
-    if (!device_open(&device, (DeviceChoice){kind, 0}, &error)) {
-        print_message("%s\n", error.message);
-        skip();
-    }
+    Device device = open_or_skip(kind);
     Lane *lane = device.backend->lane_open(0, &error);
     Buffer buffer;
     assert_true(device.backend->buffer_alloc(lane, (size_t)3 * SLOT, &buffer, &error));
