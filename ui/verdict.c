@@ -33,10 +33,12 @@ static void warn_of_replacing(const Plan *plan, Lines *warnings)
 }
 
 /* The screen says which files these are, and has little room. */
-static const char *without_folder(const char *message, const Settings *settings)
+static const char *without_folder(const char *message, const Settings *settings, const Plan *plan)
 {
-    for (size_t i = 0; i < settings->operands.count; i++) {
-        const char *path = settings->operands.items[i];
+    const Lines *operands = &settings->operands;
+    for (size_t i = 0; i < operands->count + plan->input_count; i++) {
+        const char *path =
+            i < operands->count ? operands->items[i] : plan->inputs[i - operands->count].model->file.path;
         if (starts_with(message, path))
             return message + (path_name(path) - path);
     }
@@ -59,12 +61,12 @@ static void judge(void *data)
         warn_of_replacing(&plan, &verdict->warnings);
         for (size_t i = 0; i < plan.warnings.count; i++)
             lines_add(&verdict->warnings, "%s",
-                      without_folder(plan.warnings.items[i], &planner->recipe.settings));
+                      without_folder(plan.warnings.items[i], &planner->recipe.settings, &plan));
         plan_report_brief(&plan, &verdict->brief);
         plan_report_lines(&planner->recipe, &plan, &verdict->report);
     } else {
         append(verdict->text, sizeof verdict->text, "%s",
-               without_folder(error.message, &planner->recipe.settings));
+               without_folder(error.message, &planner->recipe.settings, &plan));
     }
     plan_free(&plan);
     settings_free(&planner->recipe.settings);

@@ -37,6 +37,7 @@ static bool open_file(TensorFile *file, const char *path, bool is_shard, Error *
     file->fd = file_open(path, &file->status, error);
     if (file->fd < 0)
         return false;
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_SEQUENTIAL); /* which halves the requests to a cold disk */
     file->size = (uint64_t)file->status.st_size;
     file->path = arena_printf(&file->arena, "%s", path);
     file->metadata = cJSON_CreateObject();

@@ -4,7 +4,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from race import OUT, has_gpu, race, succeeds
+from race import OUT, demo, race, succeeds
 
 LAYOUT = Path(__file__).resolve().parents[2] / "data" / "layouts" / "sd1.tsv"
 
@@ -58,15 +58,14 @@ save_file(out, "out.safetensors")
 
 def make_inputs(program, folder):
     """A base, a fine-tune and the rank-128 LoRA."""
-    subprocess.run([program, "demo", ".", "--full-size", "--no-ui"], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    demo(program, folder)
     names = [next(folder.glob(f"*-{end}.safetensors")).name for end in ("base", "painterly", "lora")]
     subprocess.run(["cat", *names], cwd=folder, stdout=subprocess.DEVNULL, check=True)
     return names
 
 
 def contenders(program, options, script, inputs, name, arguments):
-    command = f"{shlex.quote(program)} {arguments} -o {OUT} --no-sync --device "
-    result = {name: command + "cpu"} | ({f"{name}, `--device cuda`": command + "cuda"} if has_gpu(program) else {})
+    result = {name: f"{shlex.quote(program)} {arguments} -o {OUT} --no-sync --device cpu"}
     if script and succeeds(options.peer_python, "-c", "import torch, safetensors"):
         result["PyTorch script"] = shlex.join([options.peer_python, "-c", PRELUDE + script, *inputs])
     return result

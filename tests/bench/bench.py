@@ -13,8 +13,12 @@ from pathlib import Path
 from algebra import bench_algebra
 from methods import bench_methods
 from preview import bench_workbench
-from race import OUT, has_gpu, measure, race, succeeds
+from race import OUT, demo, measure, race, succeeds
+from scale import bench_cold, bench_flux, bench_headers
 from thinning import bench_thinning
+from workbench_scale import bench_workbench_scale
+
+from gpu import bench_gpu
 
 TORCH = """
 import sys
@@ -55,13 +59,7 @@ for path in sorted(pathlib.Path(sys.argv[1]).iterdir()):
 
 
 def bench_family(program, family, folder, options):
-    def report(*args):
-        return json.loads(
-            subprocess.run([program, *args, "--json"], cwd=folder, stdout=subprocess.PIPE, check=True).stdout
-        )
-
-    made = report("demo", ".", "--family", family, "--full-size", "--only", "checkpoints")
-    c, a, b = (output["path"] for output in made["outputs"])
+    c, a, b = demo(program, folder, "--family", family, "--only", "checkpoints")
     if family != "sd1":
         (folder / c).unlink()  # it would push the others out of the cache
     subprocess.run(["cat", a, b], cwd=folder, stdout=subprocess.DEVNULL, check=True)
@@ -71,15 +69,7 @@ def bench_family(program, family, folder, options):
     main = {"`cat A > out`": cat, "`sdbench merge --no-sync`": quick}
     if succeeds("cp", "--reflink=always", folder / a, folder / OUT):
         main = {"`dd bs=1M` (cat would only reflink here)": f"dd if={a} of={OUT} bs=1M"} | main
-    if gpu := bool(report("doctor")["gpus"]):
-        main["the same, `--device cuda`"] = f"{quick} --device cuda"
     race(family.upper(), main, options.rounds if family == "sd1" else few, folder)
-    if gpu:
-        digests = {
-            subprocess.check_output(f"{quick} --force --device {device} >&2 && sha256sum {OUT}", shell=True, cwd=folder)
-            for device in ("cpu", "cuda")
-        }
-        print(f"\nThe GPU wrote {'the same' if len(digests) == 1 else 'DIFFERENT'} bytes.")
     if family != "sd1":
         return
 
@@ -117,17 +107,16 @@ def make_lora_folder(lora, folder):
 
 
 def bench_lora(program, _, folder, options):
-    subprocess.run([program, "demo", ".", "--full-size", "--only", "loras", "--no-ui"], cwd=folder, check=True)
+    demo(program, folder, "--only", "loras")
     (lora,) = folder.glob("*-lora.safetensors")
     make_lora_folder(lora, folder / "many")
     os.sync()
     sdbench, few = shlex.quote(program), max(options.rounds // 3, 1)
-    gpu = has_gpu(program)
     torch = succeeds(options.peer_python, "-c", "import torch, safetensors")
 
     def with_peers(name, command, peer, script):
         contenders = {peer: shlex.join([options.peer_python, "-c", script, lora.name, OUT])} if torch else {}
-        return contenders | {name: command} | ({"the same, `--device cuda`": f"{command} --device cuda"} if gpu else {})
+        return contenders | {name: command}
 
     one = {"`true` (the cost of measuring)": "exec true", "`sdbench inspect`": f"exec {sdbench} inspect {lora.name}"}
     race("One LoRA", one, 4 * options.rounds, folder)
@@ -141,7 +130,7 @@ def bench_lora(program, _, folder, options):
     rescale = f"{sdbench} lora rescale {lora.name} -o {OUT} --current 0.6 --no-sync"
     contenders = with_peers("`sdbench lora rescale --no-sync`", rescale, "PyTorch script", TORCH_RESCALE)
     race("Rescale", contenders | {"`cat IN > out`": f"cat {lora.name} > {OUT}"}, few, folder)
-    stats = f"{sdbench} inspect {lora.name} --stats"
+    stats = f"{sdbench} inspect {lora.name} --stats --device cpu"
     race(
         "Statistics",
         with_peers("`sdbench inspect --stats`", stats, "PyTorch, raw norms only", TORCH_NORMS),
@@ -151,13 +140,10 @@ def bench_lora(program, _, folder, options):
 
 
 def bench_preview(program, _, folder, options):
-    subprocess.run([program, "demo", ".", "--full-size", "--only", "checkpoints", "--no-ui"], cwd=folder, check=True)
-    _, a, b = sorted(path.name for path in folder.glob("*.safetensors"))
+    _, a, b = demo(program, folder, "--only", "checkpoints")
     bench_workbench(program, folder, a, b, options.rounds)
     compare = f'rm -rf "$XDG_CACHE_HOME"; {shlex.quote(program)} compare {a} {b}'
     contenders = {"`cat A B > /dev/null`": f"cat {a} {b}", "`sdbench compare`, not cached": compare}
-    if has_gpu(program):
-        contenders["the same, `--device cuda`"] = f"{compare} --device cuda"
     if succeeds(options.peer_python, "-c", "import torch, safetensors"):
         contenders["PyTorch, distances only"] = shlex.join([options.peer_python, "-c", TORCH_DISTANCES, a, b])
     race("Compare", contenders, max(options.rounds // 5, 1), folder)
@@ -171,6 +157,11 @@ SUITES = {
     "algebra": bench_algebra,
     "thinning": bench_thinning,
     "preview": bench_preview,
+    "cold": bench_cold,
+    "flux": bench_flux,
+    "headers": bench_headers,
+    "workbench": bench_workbench_scale,
+    "gpu": bench_gpu,
 }
 
 
@@ -180,7 +171,7 @@ def main():
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure, with 28 GB free")
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--suite", "--family", action="append", choices=SUITES)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch, safetensors and sd-meh")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch, sd-meh and sd-mecha")
     options = parser.parse_args()
     program = str(Path(options.program).resolve())
     subprocess.run([program, "doctor"], check=True)

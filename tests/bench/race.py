@@ -10,8 +10,11 @@ import time
 OUT = "out.safetensors"
 
 
-def has_gpu(program):
-    return bool(json.loads(subprocess.check_output([program, "doctor", "--json"]))["gpus"])
+def demo(program, folder, *options):
+    """Full-size models, on the disk so that writing them back disturbs nothing. Returns the checkpoints, base first."""
+    command = [program, "demo", ".", "--full-size", "--json", *options]
+    outputs = json.loads(subprocess.check_output(command, cwd=folder))["outputs"]
+    return [output["path"] for output in outputs[:3]]
 
 
 def succeeds(*command):
@@ -31,13 +34,15 @@ def measure(command, folder):
     return seconds, int(result.stderr.split()[-1]) * 1024 / 1e6
 
 
-def race(title, contenders, rounds, folder, once=()):
+def race(title, contenders, rounds, folder, once=(), before=lambda: None):
     """The first contender is the yardstick. Those named in `once` are too slow for more than a round."""
     runs, order = {name: [] for name in contenders}, random.Random(0)
+    before()
     measure(next(iter(contenders.values())), folder)
     for number in range(rounds):
         for name in order.sample(list(contenders), len(contenders)):
             if number == 0 or name not in once:
+                before()
                 runs[name].append(measure(contenders[name], folder))
     print(f"\n| {title}, {rounds} rounds | Median | Fastest | Slowest | Ratio of medians | Peak memory |")
     print("|---|--:|--:|--:|--:|--:|")

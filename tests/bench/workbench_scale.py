@@ -90,7 +90,9 @@ def time_tensors(program, folder):
 
 def footprints(program, folder):
     """Resident memory in kB and open descriptors, after the tenth and the last job."""
-    subprocess.run([program, "demo", "sd1", "--only", "checkpoints", "--no-ui"], cwd=folder, capture_output=True, check=True)
+    subprocess.run(
+        [program, "demo", "sd1", "--only", "checkpoints", "--no-ui"], cwd=folder, capture_output=True, check=True
+    )
     _, a, b = sorted((folder / "sd1").iterdir())
     bench, found = Workbench(program, folder, a, b), {}
     bench.until(b"differs")

@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shlex
+import signal
 import subprocess
 import time
+from pathlib import Path
 
 import models
 import numpy as np
@@ -173,6 +175,29 @@ def faults(*names):
     library = "no-memory.so" if any(name.startswith("no-memory") for name in names) else "faults.so"
     preloaded = {"LD_PRELOAD": str(BUILD / "tests" / library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
     return preloaded | {"FAULT": " ".join(names)}
+
+
+def start_writing(command, *file_system):
+    """Returns the job, stopped once it has a file open beside its output."""
+    environment = os.environ | faults("slow", *file_system)
+    job = subprocess.Popen([PROGRAM, *command], env=environment, stderr=subprocess.PIPE, text=True)
+
+    def is_writing():
+        assert job.poll() is None, job.stderr.read()
+        try:
+            links = [os.readlink(link) for link in Path(f"/proc/{job.pid}/fd").iterdir()]
+        except FileNotFoundError:  # a descriptor closed while it was being looked at
+            return False
+        return any(link.startswith(os.getcwd()) and link.endswith(("(deleted)", ".part")) for link in links)
+
+    wait_for(is_writing)
+    job.send_signal(signal.SIGSTOP)
+    return job
+
+
+def finish(job):
+    job.send_signal(signal.SIGCONT)
+    return job.communicate()[1], job.returncode
 
 
 def simulated_gpu(fault=""):

@@ -2,6 +2,7 @@
  *   slow        each write takes 5 ms, so that a job can be caught in the act
  *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
  *   no-links    no hard links, as on mounted cloud drives
+ *   lost-reply  a link or a rename works but reports failure, as when NFS repeats it
  *   disk-full   writes past the first 256 KiB fail
  *   no-room     every write fails
  *   bad-read    reads past the first 128 KiB fail
@@ -67,6 +68,14 @@ int renameat2(int from_folder, const char *from, int to_folder, const char *to, 
 
 int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
 {
-    return fault("no-links") ? refuse(EPERM)
-                             : (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+    if (fault("no-links"))
+        return refuse(EPERM);
+    int status = (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
+    return status == 0 && fault("lost-reply") ? refuse(EEXIST) : status;
+}
+
+int renameat(int from_folder, const char *from, int to_folder, const char *to)
+{
+    int status = (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, 0);
+    return status == 0 && fault("lost-reply") ? refuse(ENOENT) : status;
 }

@@ -233,7 +233,7 @@ def test_the_merge_screen_takes_tags(window, sdbench, pair):
     window.press("<", "<lora:x:much>", "Enter")
     window.expect("not a strength")
     window.press("C-u", "<lora:x:0.5>", "Enter")
-    window.expect("lora <lora:x:0.5>", "ready")
+    window.expect("lora <lora:x:0.5>", "differs", "warning  x.safetensors: ")
     window.press("r")
     wait_for(lambda: os.path.exists("mix.safetensors"))
     assert_near(models.load("mix.safetensors"), baked(model, x, 0.5))

@@ -5,13 +5,12 @@ import os
 import re
 import shutil
 import signal
-import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 import stacks
-from conftest import faults, simulated_gpu, wait_for
+from conftest import faults, finish, simulated_gpu, start_writing
 from models import OUT, PROGRAM, A, B, load, save
 from stacks import X, Y, noise, plain
 
@@ -92,28 +91,6 @@ def scene(sdbench, request):
 
 def each(*names):
     return pytest.mark.parametrize("scene", names, indirect=True)
-
-
-def start_writing(command):
-    """Returns once the job has a file open beside its output."""
-    job = subprocess.Popen([PROGRAM, *command], env=os.environ | faults("slow"), stderr=subprocess.PIPE, text=True)
-
-    def is_writing():
-        assert job.poll() is None, job.stderr.read()
-        try:
-            links = [os.readlink(link) for link in Path(f"/proc/{job.pid}/fd").iterdir()]
-        except FileNotFoundError:  # a descriptor closed while it was being looked at
-            return False
-        return any(link.startswith(os.getcwd()) and link.endswith(("(deleted)", ".part")) for link in links)
-
-    wait_for(is_writing)
-    job.send_signal(signal.SIGSTOP)
-    return job
-
-
-def finish(job):
-    job.send_signal(signal.SIGCONT)
-    return job.communicate()[1], job.returncode
 
 
 @each(*COMMANDS, *SMALL_WRITES, "demo")

@@ -91,7 +91,13 @@ class Monkey:
         return self.rng.choices(list(kinds), kinds.values())[0]().encode(errors="surrogateescape")
 
     def size(self):
-        limits = {(1, 1, 1, 1): 1, (1, 70, 1, 20): 3, (60, 64, 16, 18): 8, (60, 200, 16, 60): 16, (60, 1200, 16, 300): 1}
+        limits = {
+            (1, 1, 1, 1): 1,
+            (1, 70, 1, 20): 3,
+            (60, 64, 16, 18): 8,
+            (60, 200, 16, 60): 16,
+            (60, 1200, 16, 300): 1,
+        }
         narrowest, widest, lowest, tallest = self.rng.choices(list(limits), limits.values())[0]
         return self.rng.randint(narrowest, widest), self.rng.randint(lowest, tallest)
 

@@ -3,34 +3,15 @@
 import os
 import resource
 import signal
-import subprocess
 from pathlib import Path
 
 import models
 import pytest
-from conftest import faults, wait_for
-from models import OUT, PROGRAM, A, B, C, assert_rounded
+from conftest import faults, finish, start_writing, wait_for
+from models import OUT, A, B, C, assert_rounded
 
-FILE_SYSTEMS = [(), ("no-tmpfile",), ("no-tmpfile", "no-links")]
-
-
-def start_slow_merge(*options, file_system=()):
-    """Returns once the job has its output open."""
-    command = [PROGRAM, "merge", A, B, "-o", OUT, "--threads", "1", *options]
-    job = subprocess.Popen(command, env=os.environ | faults("slow", *file_system), stderr=subprocess.PIPE, text=True)
-
-    def has_output():
-        links = [os.path.realpath(link) for link in Path(f"/proc/{job.pid}/fd").iterdir()]
-        return any(link.endswith((".part", "(deleted)")) and link.startswith(os.getcwd()) for link in links)
-
-    def has_output_or_retry():
-        try:
-            return has_output()
-        except FileNotFoundError:  # a descriptor closed while it was being looked at
-            return False
-
-    wait_for(has_output_or_retry)
-    return job
+FILE_SYSTEMS = [(), ("no-tmpfile",), ("no-tmpfile", "no-links"), ("no-tmpfile", "lost-reply")]
+MERGE = ["merge", A, B, "-o", OUT, "--threads", "1"]
 
 
 @pytest.mark.parametrize("file_system", FILE_SYSTEMS, ids=str)
@@ -69,13 +50,23 @@ def test_free_space_is_checked_from_the_headers(sdbench):
     sdbench.refuses(A, A, "--dtype", "f32", "--dry-run", saying="not enough space.*needed")
 
 
-@pytest.mark.parametrize("number, status", [(signal.SIGINT, 130), (signal.SIGTERM, 130), (signal.SIGKILL, -9)])
-def test_an_interrupted_job_leaves_nothing(abc, number, status):
-    Path(OUT).write_text("earlier")
-    job = start_slow_merge("--force")
-    job.send_signal(number)
-    assert job.wait() == status
-    assert sorted(os.listdir()) == [A, B, C, OUT] and Path(OUT).read_text() == "earlier"
+def test_a_part_file_is_removed_once_its_job_is_dead(sdbench, abc):
+    def parts():
+        return [path for path in Path().glob(".sdbench-*.part") if path.stat().st_size]
+
+    job = start_writing(MERGE, "no-tmpfile")
+    job.send_signal(signal.SIGCONT)
+    (part,) = wait_for(parts)
+    job.send_signal(signal.SIGSTOP)
+    elsewhere, old = (Path(f".sdbench-00000000-{i:016x}.part") for i in range(2))
+    elsewhere.write_text("another machine's"), old.write_text("another machine's")
+    os.utime(old, (1, 1))
+    sdbench.merge(A, B, env=faults("no-tmpfile"))
+    assert set(parts()) == {part, elsewhere}
+    job.kill()
+    job.communicate()
+    sdbench.merge(A, B, env=faults("no-tmpfile"))
+    assert parts() == [elsewhere]
 
 
 @pytest.fixture
@@ -87,9 +78,9 @@ def short_job():
 
 @pytest.mark.parametrize("file_system", FILE_SYSTEMS, ids=str)
 def test_a_file_that_appears_meanwhile_is_not_replaced(short_job, file_system):
-    job = start_slow_merge(file_system=file_system)
+    job = start_writing(MERGE, *file_system)
     Path(OUT).write_text("someone else's")
-    assert "exists" in job.communicate()[1] and job.returncode == 1
+    assert "exists" in finish(job)[0] and job.returncode == 1
     assert sorted(os.listdir()) == [A, B, OUT] and Path(OUT).read_text() == "someone else's"
 
 
@@ -97,9 +88,9 @@ def test_a_file_that_appears_meanwhile_is_not_replaced(short_job, file_system):
     "change, saying", [(lambda: os.truncate(B, 100), "cut off"), (lambda: os.utime(B, (1, 1)), "changed")]
 )
 def test_an_input_that_changes_meanwhile_fails_the_job(short_job, change, saying):
-    job = start_slow_merge()
+    job = start_writing(MERGE)
     change()
-    assert f"{B}: {saying}" in job.communicate()[1] and job.returncode == 1
+    assert f"{B}: {saying}" in finish(job)[0] and job.returncode == 1
     assert sorted(os.listdir()) == [A, B]
 
 

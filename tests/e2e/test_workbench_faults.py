@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import resource
+import select
 import shlex
 import shutil
 import signal
@@ -176,7 +177,9 @@ def test_job_control(abc):
 @pytest.mark.parametrize("number, status", [(signal.SIGTERM, 130), (signal.SIGSEGV, -signal.SIGSEGV)])
 def test_a_stalled_link_holds_up_neither_jobs_nor_signals(abc, number, status):
     with Terminal(A, B, env=NO_GPU) as terminal:
-        terminal.send(until=b"OUT00")
+        terminal.send(until=b"differs")
+        while select.select([terminal.fd], [], [], 0.5)[0]:  # a frame that stalled would keep it from the key
+            terminal.read()
         termios.tcflow(terminal.far_end, termios.TCOOFF)
         os.write(terminal.fd, b"r")
         wait_for(lambda: os.path.exists(MIX))
