@@ -10,6 +10,7 @@ libengine_a_SOURCES = \
 	src/base/library.h \
 	src/base/lines.c src/base/lines.h \
 	src/base/macros.h \
+	src/base/memory_file.c src/base/memory_file.h \
 	src/base/parallel.c src/base/parallel.h \
 	src/base/path.c src/base/path.h \
 	src/base/random.h \

@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include "base/memory_file.h"
 #include "base/text.h"
 #include "base/unicode.h"
 
@@ -119,15 +120,10 @@ static void write_escaped(FILE *out, const char *text, bool plain)
 static char *escape(char *raw, bool plain)
 {
     char *text = NULL;
-    size_t size;
-    FILE *out = raw ? open_memstream(&text, &size) : NULL;
-    if (out) {
-        write_escaped(out, raw, plain);
-        bool failed = ferror(out);
-        if (fclose(out) != 0 || failed) {
-            free(text);
-            text = NULL;
-        }
+    MemoryFile file;
+    if (raw && memory_file_open(&file)) {
+        write_escaped(file.out, raw, plain);
+        text = memory_file_close(&file);
     }
     cJSON_free(raw);
     return text;

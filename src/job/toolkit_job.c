@@ -1,5 +1,6 @@
 #include "job/toolkit_job.h"
 
+#include "base/memory_file.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -72,25 +73,27 @@ static bool write_variable(Reader *reader, FILE *out, const char *name, size_t l
 /* Replaces ${VARIABLE} and [name], within a value, so that neither can change the file's structure. */
 static char *expand(Reader *reader, const char *text, Error *error)
 {
-    char *expanded = NULL;
-    size_t size;
-    FILE *out = open_memstream(&expanded, &size);
-    bool ok = out || fail_memory(error);
+    MemoryFile file;
+    if (!memory_file_open(&file)) {
+        error_set_memory(error);
+        return NULL;
+    }
+    bool ok = true;
     const char *last_brace = strrchr(text, '}');
     for (size_t length; ok && *text; text += length) {
         if (starts_with(text, "${") && last_brace && text < last_brace) {
             length = strcspn(text, "}") + 1;
-            ok = write_variable(reader, out, text + 2, length - strlen("${}"), error);
+            ok = write_variable(reader, file.out, text + 2, length - strlen("${}"), error);
         } else if (reader->name && starts_with(text, "[name]")) {
             length = strlen("[name]");
-            ok = write_text(reader, out, reader->name, strlen(reader->name), error);
+            ok = write_text(reader, file.out, reader->name, strlen(reader->name), error);
         } else {
             length = 1 + strcspn(text + 1, "$[");
-            ok = write_text(reader, out, text, length, error);
+            ok = write_text(reader, file.out, text, length, error);
         }
     }
-    if (out && fclose(out) != 0)
-        ok = fail_memory(error);
+    char *expanded = memory_file_close(&file);
+    ok = ok && (expanded || fail_memory(error));
     if (!ok)
         free(expanded);
     return ok ? expanded : NULL;

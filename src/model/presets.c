@@ -130,7 +130,10 @@ static bool load_own(Presets *presets, const char *path, Error *error)
 bool presets_load(Presets *presets, Error *error)
 {
     *presets = (Presets){0};
+    errno = 0;
     char *path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, &presets->problem);
+    if (!path && errno == ENOMEM) /* without a home there are only the built-in ones */
+        return fail_memory(error);
     presets->unreadable = path && !load_own(presets, path, &presets->problem);
     free(path);
     if (presets->unreadable) {

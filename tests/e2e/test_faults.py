@@ -138,7 +138,8 @@ def test_a_failed_allocation(sdbench, scene):
     for place in range(places % STRIDE or STRIDE, places + 1, STRIDE):
         status = sdbench.run(*command, env=faults(f"no-memory:{place}") | {"FAULT_TRACE": "1"})
         explained = status == 1 and re.search("(out of|allocate) memory|cannot start a thread", sdbench.said)
-        if scene.changes() != ({} if status else wanted) or status and not explained:
+        allowed = [{} if status else wanted] + [wanted] * (command[0] == "settings")  # which lists them after saving
+        if scene.changes() not in allowed or status and not explained:
             problems.append(f"place {place}, status {status}\n{sdbench.said}")
         statuses.add(status)
     assert not problems, "\n".join(problems)

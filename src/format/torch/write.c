@@ -1,5 +1,6 @@
 /* Writes only what torch.load(weights_only=True) and the web UIs' own checks accept: protocol 2, and no entry
  * but the pickle, the storages and the version. */
+#include "base/memory_file.h"
 #include "format/torch/names.h"
 #include "format/torch/pickle.h"
 #include "format/torch/torch.h"
@@ -127,15 +128,15 @@ static bool make_header(const Tensor *tensors, size_t count, const cJSON *metada
 {
     ZipEntry *entry = layout->entries;
     *entry = (ZipEntry){.name = FOLDER "data.pkl"};
-    char *bytes = NULL;
-    FILE *out = open_memstream(&bytes, &layout->header_size);
-    if (!out)
+    MemoryFile file;
+    if (!memory_file_open(&file))
         return fail_memory(error);
     size_t start = zip_data_offset(entry);
-    fprintf(out, "%*s", (int)start, "");
-    put_pickle(out, tensors, entry + 1, count, metadata, wrapped);
-    bool complete = !ferror(out);
-    layout->header = fclose(out) == 0 && complete ? arena_copy(arena, bytes, layout->header_size) : NULL;
+    fprintf(file.out, "%*s", (int)start, "");
+    put_pickle(file.out, tensors, entry + 1, count, metadata, wrapped);
+    char *bytes = memory_file_close(&file);
+    layout->header_size = file.size;
+    layout->header = bytes ? arena_copy(arena, bytes, file.size) : NULL;
     free(bytes);
     if (!layout->header)
         return fail_memory(error);
