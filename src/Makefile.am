@@ -124,6 +124,7 @@ libengine_a_SOURCES = \
 	src/ops/demo/demo.c src/ops/demo/demo.h \
 	src/ops/demo/loras.c \
 	src/ops/demo/maker.h \
+	src/ops/input.c src/ops/input.h \
 	src/ops/inspect/census.c src/ops/inspect/census.h \
 	src/ops/inspect/describe.c src/ops/inspect/describe.h \
 	src/ops/inspect/inspection.c src/ops/inspect/inspection.h \

@@ -2,6 +2,7 @@
 
 #include "base/path.h"
 #include "model/lora/keys.h"
+#include "ops/input.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -129,8 +130,5 @@ Layer layer_like(const Tensor *tensor)
 
 const Model *match_open_base(const Settings *settings, Plan *plan, Error *error)
 {
-    const Model *model = plan_open_input(plan, settings_text(settings, "base"), "base", error);
-    if (model && model->lora)
-        error_set(error, ERROR_FAILED, "--base: %s is a LoRA, not a checkpoint", model->file.path);
-    return model && !model->lora && model_check_readable(model, error) ? model : NULL;
+    return input_open_checkpoint(plan, settings_text(settings, "base"), "base", "not a checkpoint", error);
 }

@@ -4,6 +4,7 @@
 #include "compute/element.h"
 #include "format/hashes.h"
 #include "format/metadata.h"
+#include "ops/input.h"
 #include "ops/operation.h"
 #include "stream/linear.h"
 
@@ -164,8 +165,7 @@ static void warn(const Rescaler *rescaler)
 
 bool rescaler_open(Rescaler *rescaler, const Settings *settings, Plan *plan, Error *error)
 {
-    const Model *model = plan_open_input(plan, settings->operands.items[0], NULL, error);
-    const Lora *lora = model ? model_as_lora(model, error) : NULL;
+    const Lora *lora = input_open_lora(plan, settings->operands.items[0], NULL, error);
     if (!lora || !lora_check(lora, error))
         return false;
     plan->blocks = lora->blocks;
@@ -178,7 +178,7 @@ bool rescaler_open(Rescaler *rescaler, const Settings *settings, Plan *plan, Err
     return ((rescaler->scalings && rescaler->written) || fail_memory(error)) &&
            stream_add_sink(&plan->stream, settings_text(settings, "output"),
                            settings_given(settings, "replace-meta") ? cJSON_CreateObject()
-                                                                    : metadata_inherit(model->file.metadata),
+                                                                    : metadata_inherit(lora->file->metadata),
                            error);
 }
 

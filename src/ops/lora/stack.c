@@ -1,6 +1,7 @@
 #include "ops/lora/stack.h"
 
 #include "base/path.h"
+#include "ops/input.h"
 #include "ops/lora/scaling.h"
 
 #include <math.h>
@@ -52,8 +53,7 @@ bool stack_open(Stack *stack, const Settings *settings, Plan *plan, size_t first
         Stacked *stacked = &stack->items[i];
         const char *path =
             first_lora ? settings->operands.items[first_lora - 1 + i] : settings_nth(settings, "lora", i);
-        const Model *model = plan_open_input(plan, path, first_lora ? NULL : "lora", error);
-        if (!model || !(stacked->lora = model_as_lora(model, error)))
+        if (!(stacked->lora = input_open_lora(plan, path, first_lora ? NULL : "lora", error)))
             return false;
         parse_number(settings_nth_or_fallback(settings, "strength", i), &stacked->strength);
         if (!parse_number(settings_nth_or_fallback(settings, "text-strength", i), &stacked->text_strength))

@@ -1,17 +1,17 @@
 /* lora apply: a merge of one model, with a stack of LoRAs. */
 #include "format/metadata.h"
+#include "ops/input.h"
 #include "ops/lora/stack.h"
 #include "ops/merge/merger.h"
 #include "ops/operation.h"
 
 static bool plan_apply(const Settings *settings, Plan *plan, Error *error)
 {
-    const Model *model = plan_open_input(plan, settings->operands.items[0], NULL, error);
-    if (!model || !model_check_readable(model, error))
+    const Model *model =
+        input_open_checkpoint(plan, settings->operands.items[0], NULL,
+                              "but the checkpoint comes first; `sdbench lora merge` joins LoRAs", error);
+    if (!model)
         return false;
-    if (model->lora)
-        return fail(error, "%s is a LoRA, but the checkpoint comes first; `sdbench lora merge` joins LoRAs",
-                    model->file.path);
     int *block_of = arena_alloc(&plan->stream.arena, model->count, sizeof *block_of);
     Merger merger = {.settings = settings, .plan = plan, .models = {model}, .count = 1};
     return (block_of || fail_memory(error)) &&

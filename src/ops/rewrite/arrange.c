@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "format/hashes.h"
+#include "ops/input.h"
 #include "ops/operation.h"
 #include "ops/rewrite/gather.h"
 #include "ops/rewrite/inherit.h"
@@ -38,8 +39,7 @@ static bool share_family(Stack *stack, const Model *base, Plan *plan, Error *err
 
 static bool open_one(Stack *stack, const Settings *settings, Plan *plan, Error *error)
 {
-    const Model *model = plan_open_input(plan, settings->operands.items[0], NULL, error);
-    Stacked only = {model ? model_as_lora(model, error) : NULL, 1, 1, NULL};
+    Stacked only = {input_open_lora(plan, settings->operands.items[0], NULL, error), 1, 1, NULL};
     *stack = (Stack){arena_copy(&plan->stream.arena, &only, sizeof only), 1};
     return only.lora && (stack->items || fail_memory(error));
 }

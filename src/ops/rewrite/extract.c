@@ -3,6 +3,7 @@
 #include "base/path.h"
 #include "format/metadata.h"
 #include "model/lora/naming.h"
+#include "ops/input.h"
 #include "ops/lora/match.h"
 #include "ops/operation.h"
 #include "ops/rewrite/writer.h"
@@ -122,12 +123,10 @@ static bool plan_extract(const Settings *settings, Plan *plan, Error *error)
         return fail_usage(error, "lora extract needs --rank N, the highest rank to write");
     Extractor extractor = {.settings = settings, .plan = plan};
     for (size_t i = 0; i < COUNT_OF(extractor.models); i++) {
-        const Model *model = extractor.models[i] =
-            plan_open_input(plan, settings->operands.items[i], NULL, error);
-        if (!model || !model_check_readable(model, error))
+        extractor.models[i] = input_open_checkpoint(plan, settings->operands.items[i], NULL,
+                                                    "but lora extract takes two checkpoints", error);
+        if (!extractor.models[i])
             return false;
-        if (model->lora)
-            return fail(error, "%s is a LoRA, but lora extract takes two checkpoints", model->file.path);
     }
     Family family;
     if (!model_shared_family(extractor.models, COUNT_OF(extractor.models), &family, error))

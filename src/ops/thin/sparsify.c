@@ -1,5 +1,6 @@
 /* sparsify: zeroes the lowest-scoring values of a model's linear weights. */
 #include "format/metadata.h"
+#include "ops/input.h"
 #include "ops/lora/stack.h"
 #include "ops/merge/merger.h"
 #include "ops/operation.h"
@@ -213,12 +214,11 @@ static bool plan_sparsify(const Settings *settings, Plan *plan, Error *error)
 {
     if (settings_given(settings, "sparsity") == (settings_choice(settings, "pattern") != patterns))
         return fail_usage(error, "sparsify needs one of --sparsity W and --pattern 2:4");
-    const Model *model = plan_open_input(plan, settings->operands.items[0], NULL, error);
-    if (!model || !model_check_readable(model, error))
+    const Model *model =
+        input_open_checkpoint(plan, settings->operands.items[0], NULL,
+                              "which `sdbench lora prune` thins; --lora adds it to a model", error);
+    if (!model)
         return false;
-    if (model->lora)
-        return fail(error, "%s is a LoRA, which `sdbench lora prune` thins; --lora adds it to a model",
-                    model->file.path);
     Arena *arena = &plan->stream.arena;
     int *block_of = arena_alloc(arena, model->count, sizeof *block_of);
     Tracker tracker = {.analysis.conclude = conclude,
