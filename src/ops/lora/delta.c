@@ -96,9 +96,7 @@ static void form_transposed(Algebra *algebra, const Patch *patch, uint64_t first
     const LoraModule *module = patch->module;
     Pair pair;
     if (module->type == LORA_PLAIN) {
-        LoraTerm term = lora_term(module, 0);
-        pair = factors_read_slice(algebra, patch->file, &term,
-                                  (Slice){0, term.rows, out.dtype, patch_weight(patch)});
+        pair = factors_read_module(algebra, patch->file, module, out.dtype, patch_weight(patch));
     } else {
         Matrix whole = matrix_new(algebra, out.dtype, module->rows, module->columns);
         form_delta(algebra, patch, patch->factor, 0, whole, false);

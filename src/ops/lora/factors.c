@@ -154,3 +154,26 @@ double factors_form_hadamard(Algebra *algebra, const Pair pairs[2], size_t first
     }
     return squares[0] + squares[1] + squares[2] + squares[3];
 }
+
+/* The Kronecker product of two products is the product of their factors' Kronecker products. */
+Pair factors_read_module(Algebra *algebra, const TensorFile *file, const LoraModule *module, Dtype dtype,
+                         double weight)
+{
+    int count = lora_term_count(module);
+    Pair pairs[2] = {0};
+    for (int i = 0; i < count; i++) {
+        LoraTerm term = lora_term(module, i);
+        pairs[i] = factors_read_slice(algebra, file, &term,
+                                      (Slice){0, term.rows, count == 1 ? dtype : DTYPE_F64, i ? 1 : weight});
+    }
+    Pair pair = pairs[0];
+    if (module->type == LORA_LOHA)
+        pair = factors_of_hadamard(algebra, pairs);
+    if (module->type == LORA_LOKR) {
+        pair.left = factors_kronecker(algebra, pairs[0].left, pairs[1].left);
+        pair.right = factors_kronecker(algebra, pairs[0].right, pairs[1].right);
+    }
+    pair.left = matrix_as(algebra, dtype, pair.left);
+    pair.right = matrix_as(algebra, dtype, pair.right);
+    return pair;
+}

@@ -27,6 +27,10 @@ typedef struct {
 Pair factors_read_slice(Algebra *algebra, const TensorFile *file, const LoraTerm *term, Slice slice);
 Pair factors_read(Algebra *algebra, const TensorFile *file, const LoraTerm *term); /* all of it, in F64 */
 
+/* All of a module's terms as one product, times a weight, in F32 or F64. */
+Pair factors_read_module(Algebra *algebra, const TensorFile *file, const LoraModule *module, Dtype dtype,
+                         double weight);
+
 /* A matrix as the product of itself and the smaller identity. */
 Pair factors_of_matrix(Algebra *algebra, Matrix matrix);
 

@@ -28,26 +28,9 @@ bool join_is_plain(const Layer *layer)
     return layer->first && !patch;
 }
 
-/* The Kronecker product of two products is the product of their factors' Kronecker products. */
 static Pair factors_of_patch(Algebra *algebra, const Patch *patch, Dtype dtype, double weight)
 {
-    const LoraModule *module = patch->module;
-    int count = lora_term_count(module);
-    Pair pairs[2] = {0};
-    for (int i = 0; i < count; i++) {
-        LoraTerm term = lora_term(module, i);
-        pairs[i] = factors_read_slice(algebra, patch->file, &term,
-                                      (Slice){0, term.rows, count == 1 ? dtype : DTYPE_F64, i ? 1 : weight});
-    }
-    Pair pair = pairs[0];
-    if (module->type == LORA_LOHA)
-        pair = factors_of_hadamard(algebra, pairs);
-    if (module->type == LORA_LOKR) {
-        pair.left = factors_kronecker(algebra, pairs[0].left, pairs[1].left);
-        pair.right = factors_kronecker(algebra, pairs[0].right, pairs[1].right);
-    }
-    pair.left = matrix_as(algebra, dtype, pair.left);
-    pair.right = matrix_as(algebra, dtype, pair.right);
+    Pair pair = factors_read_module(algebra, patch->file, patch->module, dtype, weight);
     return patch->transposed ? (Pair){matrix_transposed(pair.right), matrix_transposed(pair.left)} : pair;
 }
 

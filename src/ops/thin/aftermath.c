@@ -41,8 +41,7 @@ static double squares_of(Algebra *algebra, Patch *first)
 
 static Pair read_pair(Algebra *algebra, const Patch *patch, Dtype dtype)
 {
-    LoraTerm term = lora_term(patch->module, 0);
-    return factors_read_slice(algebra, patch->file, &term, (Slice){0, term.rows, dtype, patch_weight(patch)});
+    return factors_read_module(algebra, patch->file, patch->module, dtype, patch_weight(patch));
 }
 
 static void probe(Algebra *algebra, const Patch *patches, Damage *damage)
