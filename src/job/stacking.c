@@ -10,10 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const options[] = {"strength", "text-strength", "blocks"};
-
 typedef struct {
-    const char *path, *values[COUNT_OF(options)];
+    const char *path, *values[STACK_OPTION_COUNT];
     size_t setting; /* the --lora that named it */
 } Member;
 
@@ -71,9 +69,13 @@ static bool add_members(Stacker *stacker, const char *given, size_t setting, Err
         text = tag_find(text);
         Tag tag;
         const char *path = tag_parse(&text, &tag, error) ? locate(stacker, tag.name, error) : NULL;
-        if (!path ||
-            !add_member(stacker, (Member){path, {tag.strength, tag.text_strength, tag.blocks}, setting},
-                        error))
+        if (!path || !add_member(stacker,
+                                 (Member){path,
+                                          {[STACK_STRENGTH] = tag.strength,
+                                           [STACK_BLOCKS] = tag.blocks,
+                                           [STACK_TEXT_STRENGTH] = tag.text_strength},
+                                          setting},
+                                 error))
             return false;
     }
     return check_words(stacker, text, text + strlen(text), error);
@@ -84,13 +86,14 @@ static bool add_members(Stacker *stacker, const char *given, size_t setting, Err
 static bool assign(Stacker *stacker, size_t which, bool by_position, Error *error)
 {
     const Settings *settings = stacker->settings;
-    size_t count = settings_count(settings, options[which]), next = 0;
+    const Option *option = &stack_options[which];
+    size_t count = settings_count(settings, option->name), next = 0;
     if (count > stacker->count)
-        return fail_usage(error, "--%s is given %zu time%s, but there %s %zu LoRA%s", options[which], count,
+        return fail_usage(error, "--%s is given %zu time%s, but there %s %zu LoRA%s", option->name, count,
                           PLURAL(count), stacker->count == 1 ? "is" : "are", stacker->count,
                           PLURAL(stacker->count));
     for (size_t i = 0; i < settings->count; i++) {
-        if (strcmp(settings->items[i].option->name, options[which]) != 0)
+        if (settings->items[i].option != option)
             continue;
         const Member *members = stacker->members;
         bool follows = by_position && count < stacker->count;
@@ -98,7 +101,7 @@ static bool assign(Stacker *stacker, size_t which, bool by_position, Error *erro
         for (size_t later = next; follows && later < stacker->count && members[later].setting < i; later++)
             member = members[later].setting > members[member].setting ? later : member;
         if (member == stacker->count || (follows && member && members[member].setting > i))
-            return fail_usage(error, "one --lora is followed by two --%s", options[which]);
+            return fail_usage(error, "one --lora is followed by two --%s", option->name);
         if (!(stacker->members[member].values[which] =
                   arena_printf(&stacker->finder.arena, "%s", settings->items[i].text)))
             return fail_memory(error);
@@ -111,21 +114,18 @@ static bool store(Stacker *stacker, size_t first_lora, Error *error)
 {
     Settings *settings = stacker->settings;
     bool ok = true, text_differs = false;
-    settings_unset(settings, "lora");
-    for (size_t which = 0; which < COUNT_OF(options); which++)
-        settings_unset(settings, options[which]);
+    stack_unset(settings);
     for (size_t i = 0; i < stacker->count; i++)
-        text_differs |= stacker->members[i].values[1] != NULL;
+        text_differs |= stacker->members[i].values[STACK_TEXT_STRENGTH] != NULL;
     for (size_t i = 0; ok && i < stacker->count; i++) {
         const Member *member = &stacker->members[i];
         ok = first_lora ? settings_set_operand(settings, first_lora - 1 + i, member->path, error)
                         : settings_set(settings, "lora", member->path, error);
-        for (size_t which = 0; ok && which < COUNT_OF(options); which++) {
+        for (size_t which = 0; ok && which < STACK_OPTION_COUNT; which++) {
+            const Option *option = &stack_options[which];
             const char *value = member->values[which];
-            if (which != 1 || text_differs)
-                ok = settings_set(settings, options[which],
-                                  value ? value : option_find(settings->tables, options[which])->fallback,
-                                  error);
+            if (which != STACK_TEXT_STRENGTH || text_differs)
+                ok = settings_set(settings, option->name, value ? value : option->fallback, error);
         }
     }
     return ok;
@@ -135,7 +135,7 @@ bool stacking_settle(Recipe *recipe, Lines *warnings, Error *error)
 {
     Settings *settings = &recipe->settings;
     size_t first_lora = recipe->operation->first_lora;
-    if (!option_find(settings->tables, "text-strength"))
+    if (!option_tables_include(settings->tables, stack_options))
         return true;
     Stacker stacker = {.settings = settings};
     stacker.finder = (Finder){.recipe_path = first_lora == 1 ? "." : settings->operands.items[0],
@@ -145,9 +145,9 @@ bool stacking_settle(Recipe *recipe, Lines *warnings, Error *error)
     for (size_t i = first_lora; ok && i && i <= settings->operands.count; i++)
         ok = add_members(&stacker, settings->operands.items[i - 1], 0, error);
     for (size_t i = 0; ok && i < settings->count; i++)
-        if (strcmp(settings->items[i].option->name, "lora") == 0)
+        if (settings->items[i].option == lora_option)
             ok = add_members(&stacker, settings->items[i].text, i, error);
-    for (size_t which = 0; ok && which < COUNT_OF(options); which++)
+    for (size_t which = 0; ok && which < STACK_OPTION_COUNT; which++)
         ok = assign(&stacker, which, !first_lora, error);
     ok = ok && store(&stacker, first_lora, error);
     finder_free(&stacker.finder);

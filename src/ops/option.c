@@ -87,6 +87,13 @@ const Option *option_at(const Option *const *tables, size_t index)
     return NULL;
 }
 
+bool option_tables_include(const Option *const *tables, const Option *table)
+{
+    while (*tables && *tables != table)
+        tables++;
+    return *tables != NULL;
+}
+
 const Option *option_find(const Option *const *tables, const char *name)
 {
     const Option *option;

@@ -56,6 +56,7 @@ const char *option_validate(const Option *option, const char *text, Error *error
 /* The nth option of a list of tables that ends with NULL; NULL past the last. */
 const Option *option_at(const Option *const *tables, size_t index);
 const Option *option_find(const Option *const *tables, const char *name);
+bool option_tables_include(const Option *const *tables, const Option *table);
 
 /* Checks for numbers: above 0; from 0 to 1. */
 bool option_check_positive(const char *text, Error *error);

@@ -1,6 +1,7 @@
 /* The LoRAs that a merge gets, edited as a prompt's tags. */
 #include "base/path.h"
 #include "model/lora/tag.h"
+#include "ops/lora/stack.h"
 #include "ui/dialogs.h"
 #include "ui/editor.h"
 #include "ui/merge/screen.h"
@@ -26,8 +27,8 @@ static bool accept(Panel *panel, int unused, const char *text, Error *error)
     bool ok = (value || fail_memory(error)) && check_tags(text, error) &&
               (!*text || tag_find(text) || path_exists(value) ||
                fail(error, "%.200s is neither a file nor a tag such as <lora:NAME:0.7>", text));
-    for (const char *const *name = LIST("lora", "strength", "text-strength", "blocks"); ok && *name; name++)
-        settings_unset(settings, *name);
+    if (ok)
+        stack_unset(settings);
     ok = ok && (!*text || settings_set(settings, "lora", value, error));
     free(value);
     composer_mark_stale(panel);

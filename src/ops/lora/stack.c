@@ -22,27 +22,34 @@ const Option lora_option[] = {
 static const Choice same_strength[] = {{"same", NULL, "as --strength"}, {0}};
 
 const Option stack_options[] = {
-    {.name = "strength",
-     .type = OPTION_NUMBER,
-     .flags = OPTION_STORED | OPTION_REPEATED,
-     .value_name = "X",
-     .fallback = "1",
-     .help = "of each LoRA in turn"},
-    {.name = "blocks",
-     .type = OPTION_WEIGHTS,
-     .flags = OPTION_STORED | OPTION_REPEATED,
-     .value_name = "W",
-     .fallback = "1",
-     .help = "block weights of each in turn"},
-    {.name = "text-strength",
-     .type = OPTION_NUMBER,
-     .flags = OPTION_STORED | OPTION_REPEATED,
-     .value_name = "X",
-     .fallback = "same",
-     .help = "in text encoders",
-     .choices = same_strength},
+    [STACK_STRENGTH] = {.name = "strength",
+                        .type = OPTION_NUMBER,
+                        .flags = OPTION_STORED | OPTION_REPEATED,
+                        .value_name = "X",
+                        .fallback = "1",
+                        .help = "of each LoRA in turn"},
+    [STACK_BLOCKS] = {.name = "blocks",
+                      .type = OPTION_WEIGHTS,
+                      .flags = OPTION_STORED | OPTION_REPEATED,
+                      .value_name = "W",
+                      .fallback = "1",
+                      .help = "block weights of each in turn"},
+    [STACK_TEXT_STRENGTH] = {.name = "text-strength",
+                             .type = OPTION_NUMBER,
+                             .flags = OPTION_STORED | OPTION_REPEATED,
+                             .value_name = "X",
+                             .fallback = "same",
+                             .help = "in text encoders",
+                             .choices = same_strength},
     {0},
 };
+
+void stack_unset(Settings *settings)
+{
+    settings_unset(settings, lora_option->name);
+    for (const Option *option = stack_options; option->name; option++)
+        settings_unset(settings, option->name);
+}
 
 bool stack_open(Stack *stack, const Settings *settings, Plan *plan, size_t first_lora, Error *error)
 {

@@ -7,8 +7,19 @@ enum {
     MAX_STACK = 256
 };
 
+/* The rows of stack_options. Each is given once for each LoRA. */
+enum {
+    STACK_STRENGTH,
+    STACK_BLOCKS,
+    STACK_TEXT_STRENGTH,
+    STACK_OPTION_COUNT
+};
+
 /* For an operation whose LoRAs are operands, the second alone. */
-extern const Option lora_option[], stack_options[];
+extern const Option lora_option[], stack_options[STACK_OPTION_COUNT + 1];
+
+/* Removes the options of both tables. */
+void stack_unset(Settings *settings);
 
 typedef struct {
     const Lora *lora;

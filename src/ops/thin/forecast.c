@@ -1,5 +1,6 @@
 #include "ops/thin/forecast.h"
 
+#include "ops/lora/stack.h"
 #include "ops/thin/mask.h"
 #include "stream/pass.h"
 
@@ -112,9 +113,8 @@ bool thinning_forecast(const Operation *operation, const Settings *given, Progre
     Plan plan = {0};
     Curve sum = {0};
     bool ok = settings_copy(&settings, given, error), rescaled = settings_given(given, "rescale");
-    for (const char *const *name = LIST("pattern", "lora", "strength", "text-strength", "blocks"); *name;
-         name++)
-        settings_unset(&settings, *name);
+    settings_unset(&settings, "pattern");
+    stack_unset(&settings);
     ok = ok && settings_set(&settings, "output", "unwritten" SAFETENSORS_EXTENSION, error) &&
          settings_set(&settings, thinning_ratio_option(operation), "0.5", error) &&
          operation->plan(&settings, &plan, error);
