@@ -77,7 +77,7 @@ static bool plan_convert(const Settings *settings, Plan *plan, Error *error)
     return model_blocks(model, family_first(model->families), &plan->blocks, NULL, error) &&
            stream_add_sink(&plan->stream, settings_text(settings, "output"),
                            inherit_with_recipe(model->file.metadata), error) &&
-           merger_fill_sink(&merger, error) &&
+           merger_choose_vae(&merger, error) && merger_fill_sink(&merger, error) &&
            (model->lora ? finish_lora(plan, model, error) : plan_copy_config(plan, model, error));
 }
 

@@ -136,7 +136,8 @@ static bool plan_merge(const Settings *settings, Plan *plan, Error *error)
     const Model *a = merger.models[0];
     if (!stream_add_sink(&plan->stream, settings_text(settings, "output"), metadata_inherit(a->file.metadata),
                          error) ||
-        !merger_fill_sink(&merger, error) || !plan_copy_config(plan, a, error))
+        !merger_choose_vae(&merger, error) || !merger_fill_sink(&merger, error) ||
+        !plan_copy_config(plan, a, error))
         return false;
     rules_report(&merger.mix.rules, merger.rule_uses, "tensor", plan);
     if (plan->companion_count && merger.widened)

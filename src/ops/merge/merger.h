@@ -34,7 +34,7 @@ bool merger_add_copy(Merger *merger, const char *name, const Model *from, const 
 bool merger_add_blend(Merger *merger, const Entry *const *entries, int block, Error *error);
 bool merger_add_position_ids(Merger *merger, const Model *from, const Entry *entry, Error *error);
 
-/* vae.c: follows --vae. */
+/* vae.c: an operation that has --vae chooses before merger_fill_sink(), which adds what was chosen. */
 bool merger_choose_vae(Merger *merger, Error *error);
 bool merger_add_vae(Merger *merger, Error *error);
 

@@ -188,8 +188,7 @@ static void warn_of_fp8(const Merger *merger)
 
 bool merger_fill_sink(Merger *merger, Error *error)
 {
-    if (!merger_choose_vae(merger, error) ||
-        !(merger->count == 1 ? add_from_one : add_from_several)(merger, error) ||
+    if (!(merger->count == 1 ? add_from_one : add_from_several)(merger, error) ||
         !merger_add_vae(merger, error))
         return false;
     restore_bare_names(merger);

@@ -43,8 +43,6 @@ static bool check_vae_file(const Merger *merger, const Model *model, Error *erro
 
 bool merger_choose_vae(Merger *merger, Error *error)
 {
-    if (!option_find(merger->settings->tables, "vae"))
-        return true;
     const Choice *choice = settings_choice(merger->settings, "vae");
     if (!choice) {
         merger->vae = plan_open_input(merger->plan, settings_text(merger->settings, "vae"), "vae", error);
