@@ -76,19 +76,23 @@ static bool cut_stack(Cutter *cutter, const Stack *stack, const Model *base, Pla
            fail(error, "--strength and --blocks give every module 0, so nothing would be left");
 }
 
-static bool is_copied_whole(const Manuscript *manuscript, const LoraModule *module)
+/* For each of the LoRA's modules, whether a draft copies all its tensors. NULL when memory runs out. */
+static const bool *find_verbatim(const Manuscript *manuscript, const Lora *lora, Arena *arena)
 {
-    bool copied = false;
-    for (const Draft *draft = manuscript->drafts; !copied && draft < manuscript->drafts + manuscript->count;
-         draft++)
-        copied = draft->form == FORM_VERBATIM && draft->weight.first->module == module;
-    return copied;
+    bool *verbatim = arena_alloc(arena, lora->count, sizeof *verbatim);
+    for (size_t i = 0; verbatim && i < manuscript->count; i++) {
+        const Draft *draft = &manuscript->drafts[i];
+        if (draft->form == FORM_VERBATIM && draft->members == lora->members)
+            verbatim[draft->weight.first->module - lora->modules] = true;
+    }
+    return verbatim;
 }
 
-static bool is_loose(const Manuscript *manuscript, LoraMember member)
+static bool is_loose(const Lora *lora, const Tensor *tensor, const bool *verbatim)
 {
+    LoraMember member = lora->members[tensor - lora->file->tensors];
     return !member.module || (member.role == ROLE_OTHER && lora_is_understood(member.module) &&
-                              !is_copied_whole(manuscript, member.module));
+                              !verbatim[member.module - lora->modules]);
 }
 
 static bool add_loose(Manuscript *manuscript, const Stack *stack, const Settings *settings, Plan *plan)
@@ -100,10 +104,13 @@ static bool add_loose(Manuscript *manuscript, const Stack *stack, const Settings
         return false;
     for (size_t i = 0; i < stack->count; i++) {
         const Lora *lora = stack->items[i].lora;
+        const bool *verbatim = find_verbatim(manuscript, lora, &plan->stream.arena);
+        if (!verbatim)
+            return false;
         for (const Tensor *tensor = lora->file->tensors; tensor < lora->file->tensors + lora->file->count;
              tensor++) {
             size_t earlier = 0;
-            if (!is_loose(manuscript, lora->members[tensor - lora->file->tensors]))
+            if (!is_loose(lora, tensor, verbatim))
                 continue;
             if (tensor->elements == 1 && ends_with(tensor->name, ".alpha")) {
                 plan->fates[FATE_LEFT_OUT][PART_OTHER]++; /* of a module that is not there */
