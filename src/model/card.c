@@ -8,29 +8,22 @@ const char *card_value(const cJSON *metadata, const char *key)
     return text && *text && strcmp(text, "None") != 0 ? text : NULL;
 }
 
+static bool declares(const char *text, Family family)
+{
+    for (const char *const *start = family_traits[family].declared_as; *start; start++)
+        if (strncasecmp(text, *start, strlen(*start)) == 0)
+            return true;
+    return false;
+}
+
 Family card_declared_family(const cJSON *metadata)
 {
-    static const struct {
-        const char *start;
-        Family family;
-    } spellings[] = {{"sd_v1", FAMILY_SD1},
-                     {"sd_1", FAMILY_SD1},
-                     {"stable-diffusion-v1", FAMILY_SD1},
-                     {"sd_v2", FAMILY_SD2},
-                     {"sd_2", FAMILY_SD2},
-                     {"stable-diffusion-v2", FAMILY_SD2},
-                     {"sdxl", FAMILY_SDXL},
-                     {"stable-diffusion-xl", FAMILY_SDXL},
-                     {"sd3", FAMILY_SD3},
-                     {"stable-diffusion-v3", FAMILY_SD3},
-                     {"stable-diffusion-3", FAMILY_SD3},
-                     {"flux", FAMILY_FLUX}};
     static const char *const keys[] = {"ss_base_model_version", "modelspec.architecture"};
     for (size_t k = 0; k < COUNT_OF(keys); k++) {
         const char *text = card_value(metadata, keys[k]);
-        for (size_t i = 0; text && i < COUNT_OF(spellings); i++)
-            if (strncasecmp(text, spellings[i].start, strlen(spellings[i].start)) == 0)
-                return spellings[i].family;
+        for (Family family = 0; text && family < FAMILY_COUNT; family++)
+            if (declares(text, family))
+                return family;
     }
     const char *v2 = card_value(metadata, "ss_v2");
     return v2 && strcasecmp(v2, "true") == 0 ? FAMILY_SD2 : FAMILY_UNKNOWN;

@@ -6,15 +6,47 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct {
-    const char *id, *label, *vae_prefix;
-} families[FAMILY_COUNT] = {
-    [FAMILY_SD1] = {"sd1", "SD1", "first_stage_model."},
-    [FAMILY_SD2] = {"sd2", "SD2", "first_stage_model."},
-    [FAMILY_SDXL] = {"sdxl", "SDXL", "first_stage_model."},
-    [FAMILY_SD3] = {"sd3", "SD3", "first_stage_model."},
-    [FAMILY_FLUX] = {"flux", "Flux", "vae."},
-    [FAMILY_UNKNOWN] = {"unknown", "unknown", "first_stage_model."},
+const FamilyTraits family_traits[FAMILY_COUNT] = {
+    [FAMILY_SD1] = {.id = "sd1",
+                    .label = "SD1",
+                    .vae_prefix = "first_stage_model.",
+                    .latents = FITS_SD1 | FITS_SD2,
+                    .declared_as = {"sd_v1", "sd_1", "stable-diffusion-v1"},
+                    .kohya_version = "sd_v1",
+                    .kohya_module = "networks.lora"},
+    [FAMILY_SD2] = {.id = "sd2",
+                    .label = "SD2",
+                    .vae_prefix = "first_stage_model.",
+                    .latents = FITS_SD1 | FITS_SD2,
+                    .declared_as = {"sd_v2", "sd_2", "stable-diffusion-v2"},
+                    .kohya_version = "sd_v2",
+                    .kohya_module = "networks.lora"},
+    [FAMILY_SDXL] = {.id = "sdxl",
+                     .label = "SDXL",
+                     .vae_prefix = "first_stage_model.",
+                     .latents = FITS_SDXL,
+                     .declared_as = {"sdxl", "stable-diffusion-xl"},
+                     .kohya_version = "sdxl_base_v1-0",
+                     .kohya_module = "networks.lora"},
+    [FAMILY_SD3] = {.id = "sd3",
+                    .label = "SD3",
+                    .vae_prefix = "first_stage_model.",
+                    .latents = FITS_SD3,
+                    .declared_as = {"sd3", "stable-diffusion-v3", "stable-diffusion-3"},
+                    .kohya_version = "sd3",
+                    .kohya_module = "networks.lora_sd3"},
+    [FAMILY_FLUX] = {.id = "flux",
+                     .label = "Flux",
+                     .vae_prefix = "vae.",
+                     .latents = FITS_FLUX,
+                     .declared_as = {"flux"},
+                     .kohya_version = "flux1",
+                     .kohya_module = "networks.lora_flux"},
+    [FAMILY_UNKNOWN] = {.id = "unknown",
+                        .label = "unknown",
+                        .vae_prefix = "first_stage_model.",
+                        .latents = FITS_UNKNOWN,
+                        .kohya_module = "networks.lora"},
 };
 
 typedef struct {
@@ -132,17 +164,12 @@ Family family_first(FamilySet set)
 
 const char *family_id(Family family)
 {
-    return families[family].id;
+    return family_traits[family].id;
 }
 
 const char *family_label(Family family)
 {
-    return families[family].label;
-}
-
-const char *family_vae_prefix(Family family)
-{
-    return families[family].vae_prefix;
+    return family_traits[family].label;
 }
 
 bool family_has_denoiser_name(FamilySet set, const char *name)

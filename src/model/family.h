@@ -28,6 +28,18 @@ enum {
     FITS_ANY = FITS_UNKNOWN - 1,
 };
 
+/* What is known of a family apart from its tensors' names and its blocks. */
+typedef struct {
+    const char *id, *label;
+    const char *vae_prefix;
+    FamilySet latents;          /* the families whose VAEs can stand in for its own */
+    const char *declared_as[4]; /* how trainers' names for it start; ends with NULL */
+    const char *kohya_version;  /* ss_base_model_version; NULL if there is none */
+    const char *kohya_module;   /* ss_network_module */
+} FamilyTraits;
+
+extern const FamilyTraits family_traits[FAMILY_COUNT];
+
 /* Voting lets missing and stray names pass. */
 void family_vote(size_t votes[FAMILY_COUNT], FamilySet fits);
 FamilySet family_most_voted(const size_t votes[FAMILY_COUNT], FamilySet among);
@@ -38,7 +50,6 @@ Family family_first(FamilySet families);
 
 const char *family_id(Family family);    /* "sdxl", for JSON and options */
 const char *family_label(Family family); /* "SDXL", for people */
-const char *family_vae_prefix(Family family);
 
 /* Whether a name without "model.diffusion_model." belongs to the denoiser of one of these families. */
 bool family_has_denoiser_name(FamilySet families, const char *name);

@@ -31,13 +31,11 @@ static bool check_vae_file(const Merger *merger, const Model *model, Error *erro
                         model->file.path);
         found |= name != NULL;
     }
-    FamilySet same_latents = FAMILY_BIT(merger->plan->blocks.family);
-    if (same_latents & (FAMILY_BIT(FAMILY_SD1) | FAMILY_BIT(FAMILY_SD2)))
-        same_latents = FAMILY_BIT(FAMILY_SD1) | FAMILY_BIT(FAMILY_SD2);
-    if (model->kind == KIND_CHECKPOINT && !(model->families & same_latents))
+    Family family = merger->plan->blocks.family;
+    if (model->kind == KIND_CHECKPOINT && !(model->families & family_traits[family].latents))
         lines_add(&merger->plan->warnings, "--vae: %s is %s, whose VAE decodes other latents than %s's",
                   path_name(model->file.path), family_label(family_first(model->families)),
-                  family_label(merger->plan->blocks.family));
+                  family_label(family));
     return found || fail(error, "--vae: %s holds no VAE", model->file.path);
 }
 
@@ -92,7 +90,8 @@ static bool take_from_other(Merger *merger, bool *replaced, Error *error)
 {
     Arena *arena = &merger->plan->stream.arena;
     const Model *a = merger->models[0];
-    const char *prefix = has_vae(a) ? find_prefix(a, arena) : family_vae_prefix(merger->plan->blocks.family);
+    const char *prefix =
+        has_vae(a) ? find_prefix(a, arena) : family_traits[merger->plan->blocks.family].vae_prefix;
     bool stand_alone = !has_vae(merger->vae);
     for (size_t i = 0; i < merger->vae->count; i++) {
         const Entry *entry = &merger->vae->entries[i];

@@ -105,16 +105,14 @@ static bool find_layers(Extractor *extractor, Error *error)
 
 static cJSON *describe(const Model *tuned, Family family)
 {
-    static const char *const versions[FAMILY_COUNT] = {"sd_v1", "sd_v2", "sdxl_base_v1-0", "sd3", "flux1"};
+    const FamilyTraits *traits = &family_traits[family];
     const char *synthetic = cJSON_GetStringValue(json_get(tuned->file.metadata, METADATA_SYNTHETIC));
     cJSON *metadata = cJSON_CreateObject();
-    return json_finish(metadata, metadata_set(metadata, "ss_network_module",
-                                              family == FAMILY_FLUX  ? "networks.lora_flux"
-                                              : family == FAMILY_SD3 ? "networks.lora_sd3"
-                                                                     : "networks.lora") &&
-                                     (!versions[family] ||
-                                      metadata_set(metadata, "ss_base_model_version", versions[family])) &&
-                                     (!synthetic || metadata_set(metadata, METADATA_SYNTHETIC, synthetic)));
+    return json_finish(metadata,
+                       metadata_set(metadata, "ss_network_module", traits->kohya_module) &&
+                           (!traits->kohya_version ||
+                            metadata_set(metadata, "ss_base_model_version", traits->kohya_version)) &&
+                           (!synthetic || metadata_set(metadata, METADATA_SYNTHETIC, synthetic)));
 }
 
 static bool plan_extract(const Settings *settings, Plan *plan, Error *error)
