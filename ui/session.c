@@ -228,8 +228,7 @@ static bool restore_inputs(App *app, const cJSON *json, bool lora, bool keep, Li
     const char *family = cJSON_GetStringValue(json_get(json, "family"));
     for (Family candidate = 0; !lora && !app->picks.slots[0].path && family && candidate < FAMILY_COUNT;
          candidate++)
-        if (strcmp(family, family_id(candidate)) == 0 &&
-            (blocks_unet_depth(candidate) || candidate == FAMILY_FLUX))
+        if (strcmp(family, family_id(candidate)) == 0 && blocks_are_fixed(candidate))
             picks_suit_family(&app->picks, candidate);
     return same;
 }

@@ -122,15 +122,10 @@ int sliders_count_marked(const Sliders *sliders)
     return count;
 }
 
-/* BASE and Flux's two text encoders stand outside the sequence of layers. */
-static int first_layer(const Sliders *sliders)
-{
-    return sliders->blocks.family == FAMILY_FLUX ? 2 : 1;
-}
-
 int sliders_facing(const Sliders *sliders, int block)
 {
-    return block < first_layer(sliders) ? block : sliders->blocks.count - 1 - (block - first_layer(sliders));
+    int first = blocks_first_layer(sliders->blocks.family);
+    return block < first ? block : sliders->blocks.count - 1 - (block - first);
 }
 
 typedef struct {
@@ -155,7 +150,7 @@ static Targets marked_or_cursor(const Sliders *sliders)
 
 static Targets marked_or_layers(const Sliders *sliders)
 {
-    return marked_or(sliders, first_layer(sliders), sliders->blocks.count - 1);
+    return marked_or(sliders, blocks_first_layer(sliders->blocks.family), sliders->blocks.count - 1);
 }
 
 static Curve transform(const Sliders *sliders, Targets targets, double factor, double amount)
@@ -240,7 +235,7 @@ void sliders_reverse(Sliders *sliders)
 
 void sliders_mirror(Sliders *sliders)
 {
-    int last = sliders->blocks.count - 1, middle = (first_layer(sliders) + last) / 2;
+    int last = sliders->blocks.count - 1, middle = (blocks_first_layer(sliders->blocks.family) + last) / 2;
     Targets targets =
         sliders->cursor <= middle ? marked_or(sliders, 0, middle) : marked_or(sliders, middle + 1, last);
     Curve before = active_curve(sliders), curve = before;

@@ -8,14 +8,51 @@
 #include <string.h>
 
 enum {
-    FLUX_DOUBLE = 19,
-    FLUX_SINGLE = 38,
+    MAX_SERIES = 2,
     MAX_LAYER_NUMBER = 99999
+};
+
+/* A transformer's numbered blocks of one kind. */
+typedef struct {
+    const char *stem, *prefix, *about;
+    int count; /* 0 where each model has its own number, and then there is no other series */
+} Series;
+
+/* A UNet has a depth, a transformer has series, and an unknown model neither. */
+typedef struct {
+    int unet_depth;
+    Series series[MAX_SERIES + 1]; /* ends with a NULL stem */
+    bool lacks_base;               /* CLIP and T5 have a block each, and the VAE has none */
+} Architecture;
+
+static const Architecture architectures[FAMILY_COUNT] = {
+    [FAMILY_SD1] = {.unet_depth = 12},
+    [FAMILY_SD2] = {.unet_depth = 12},
+    [FAMILY_SDXL] = {.unet_depth = 9},
+    [FAMILY_SD3] = {.series = {{"J", "joint_blocks.", "separate image and text streams", 0}}},
+    [FAMILY_FLUX] = {.series = {{"D", "double_blocks.", "separate image and text streams", 19},
+                                {"S", "single_blocks.", "one stream for image and text", 38}},
+                     .lacks_base = true},
 };
 
 int blocks_unet_depth(Family family)
 {
-    return family == FAMILY_SDXL ? 9 : family == FAMILY_SD1 || family == FAMILY_SD2 ? 12 : 0;
+    return architectures[family].unet_depth;
+}
+
+bool blocks_are_fixed(Family family)
+{
+    return architectures[family].unet_depth || architectures[family].series->count;
+}
+
+bool blocks_have_base(Family family)
+{
+    return !architectures[family].lacks_base;
+}
+
+int blocks_first_layer(Family family)
+{
+    return blocks_have_base(family) ? 1 : 2;
 }
 
 /* A negative number adds a block without one. */
@@ -40,24 +77,22 @@ static void add_unet(Blocks *blocks, int depth)
             i < depth - 1 ? levels[(depth - 1 - i) / 3] : "full resolution, last convolution");
 }
 
-static void add_transformer(Blocks *blocks, int joint_blocks)
+static void add_transformer(Blocks *blocks, int own_count)
 {
-    bool flux = blocks->family == FAMILY_FLUX;
-    if (flux) {
+    if (blocks_have_base(blocks->family)) {
+        add(blocks, "BASE", -1, "text encoders and VAE");
+    } else {
         add(blocks, "CLIP", -1, "CLIP text encoder");
         add(blocks, "T5", -1, "T5 text encoder");
-    } else {
-        add(blocks, "BASE", -1, "text encoders and VAE");
     }
     add(blocks, "IN", -1, "input embeddings");
-    for (int i = 0; i < (flux ? FLUX_DOUBLE : joint_blocks); i++)
-        add(blocks, flux ? "D" : "J", i, "separate image and text streams");
-    for (int i = 0; flux && i < FLUX_SINGLE; i++)
-        add(blocks, "S", i, "one stream for image and text");
+    for (const Series *series = architectures[blocks->family].series; series->stem; series++)
+        for (int i = 0; i < (series->count ? series->count : own_count); i++)
+            add(blocks, series->stem, i, series->about);
     add(blocks, "OUT", -1, "final layer");
 }
 
-static void start(Blocks *blocks, Family family, int joint_blocks)
+static void start(Blocks *blocks, Family family, int own_count)
 {
     *blocks = (Blocks){.family = family};
     if (blocks_unet_depth(family))
@@ -65,7 +100,7 @@ static void start(Blocks *blocks, Family family, int joint_blocks)
     else if (family == FAMILY_UNKNOWN)
         add(blocks, "BASE", -1, "outside the numbered layers");
     else
-        add_transformer(blocks, joint_blocks);
+        add_transformer(blocks, own_count);
 }
 
 void blocks_of_family(Blocks *blocks, Family family)
@@ -101,15 +136,13 @@ static int unet_block(const char *name, int depth)
 
 static int transformer_block(const Blocks *blocks, const char *name)
 {
-    bool flux = blocks->family == FAMILY_FLUX;
-    int in = flux ? 2 : 1, out = blocks->count - 1;
-    int joint = flux ? number_after(name, "double_blocks.", FLUX_DOUBLE)
-                     : number_after(name, "joint_blocks.", out - in - 1);
-    int single = flux ? number_after(name, "single_blocks.", FLUX_SINGLE) : -1;
-    if (joint >= 0)
-        return in + 1 + joint;
-    if (single >= 0)
-        return in + 1 + FLUX_DOUBLE + single;
+    int in = blocks_first_layer(blocks->family), first = in + 1, out = blocks->count - 1;
+    for (const Series *series = architectures[blocks->family].series; series->stem; series++) {
+        int number = number_after(name, series->prefix, series->count ? series->count : out - first);
+        if (number >= 0)
+            return first + number;
+        first += series->count;
+    }
     if (starts_with(name, "final_layer."))
         return out;
     bool embedding = !strstr(name, "_blocks.") && family_has_denoiser_name(FAMILY_BIT(blocks->family), name);
@@ -179,7 +212,8 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
 {
     if (entry->part == PART_SCHEDULE || entry->part == PART_MARKER || entry->part == PART_SCALE)
         return NO_BLOCK;
-    int rest = blocks->family == FAMILY_FLUX ? NO_BLOCK : 0;
+    bool has_base = blocks_have_base(blocks->family);
+    int rest = has_base ? 0 : NO_BLOCK;
     int block, depth = blocks_unet_depth(blocks->family);
     if (blocks->family == FAMILY_UNKNOWN) {
         Layer layer;
@@ -190,9 +224,9 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
     } else if (entry->part == PART_DENOISER) {
         const char *name = entry->key + strlen(DENOISER_PREFIX);
         block = depth ? unet_block(name, depth) : transformer_block(blocks, name);
-    } else if (blocks->family == FAMILY_FLUX && entry->part == PART_TEXT_ENCODER) {
+    } else if (!has_base && entry->part == PART_TEXT_ENCODER) {
         block = strstr(entry->key, ".t5") ? 1 : 0;
-    } else if (blocks->family == FAMILY_FLUX && entry->part == PART_OTHER) {
+    } else if (!has_base && entry->part == PART_OTHER) {
         block = NO_BLOCK;
     } else {
         return rest;
@@ -201,14 +235,22 @@ static int assign(Blocks *blocks, const Layers *layers, const Entry *entry)
     return block == NO_BLOCK ? rest : block;
 }
 
+/* For a transformer whose models differ in their number of blocks; else 0. */
+static int count_own_blocks(Family family, const Entry *entries, size_t count)
+{
+    const Series *series = architectures[family].series;
+    int own_count = 0, most = MAX_BLOCKS - blocks_first_layer(family) - 2; /* less IN and OUT */
+    for (size_t i = 0; series->stem && !series->count && i < count; i++) {
+        const char *name = after_prefix(entries[i].key, DENOISER_PREFIX);
+        int number = name ? number_after(name, series->prefix, most) : -1;
+        own_count = GREATER(own_count, number + 1);
+    }
+    return own_count;
+}
+
 bool blocks_of_entries(Blocks *blocks, Family family, const Entry *entries, size_t count, int *assigned)
 {
-    int joint_blocks = 0;
-    for (size_t i = 0; family == FAMILY_SD3 && i < count; i++) {
-        int number = number_after(entries[i].key, DENOISER_PREFIX "joint_blocks.", MAX_BLOCKS - 3);
-        joint_blocks = GREATER(joint_blocks, number + 1);
-    }
-    start(blocks, family, joint_blocks);
+    start(blocks, family, count_own_blocks(family, entries, count));
     Layers layers = {0};
     if (family == FAMILY_UNKNOWN && !add_layers(blocks, entries, count, &layers))
         return false;

@@ -53,3 +53,12 @@ void blocks_describe_used(const Blocks *blocks, char *text, size_t size);
 
 /* How many blocks each side of a UNet has, or 0 for another architecture. */
 int blocks_unet_depth(Family family);
+
+/* Whether all models of the family have the same blocks, so that a list's length has a meaning. */
+bool blocks_are_fixed(Family family);
+
+/* Without BASE, the VAE and whatever fits no block are not blended. */
+bool blocks_have_base(Family family);
+
+/* The index of the first block after BASE, or after the text encoders' own. */
+int blocks_first_layer(Family family);

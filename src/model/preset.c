@@ -33,7 +33,7 @@ void preset_set_list(Preset *preset, const double *values, int count)
 void preset_set_weights(Preset *preset, const Blocks *blocks, const double *weights)
 {
     preset_set_list(preset, weights, blocks->count);
-    preset->named = blocks->family == FAMILY_SD3 || blocks->family == FAMILY_UNKNOWN;
+    preset->named = !blocks_are_fixed(blocks->family);
     for (int i = 0; i < blocks->count; i++)
         memcpy(preset->block_names[i], blocks->items[i].name, sizeof preset->block_names[i]);
 }

@@ -156,9 +156,8 @@ static bool read_phrase(Phrase *phrase, const char *text, const Presets *presets
 static bool spread_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
 {
     const Blocks *blocks = context->blocks;
-    /* Only models with a fixed set of blocks give a list's length a meaning. */
-    bool by_length = blocks->family != FAMILY_SD3 && blocks->family != FAMILY_UNKNOWN;
-    if (preset->count > 1 && (preset->named ? !preset_names_match(preset, blocks) : !by_length))
+    if (preset->count > 1 &&
+        (preset->named ? !preset_names_match(preset, blocks) : !blocks_are_fixed(blocks->family)))
         return fail(error, "preset %s has %d values for other blocks than the %d of this %s model",
                     preset->name, preset->count, blocks->count, family_label(blocks->family));
     return weight_list_apply(preset->values, preset->count, blocks, context->use, weights, context->warnings,

@@ -127,7 +127,7 @@ static bool assign_blocks(const Placing *placing)
     if (!assigned || !blocks_of_entries(&lora->blocks, lora->family, placing->entries, count, assigned))
         return false;
     bool known = lora->family != FAMILY_UNKNOWN;
-    if (known && lora->family != FAMILY_FLUX)
+    if (known && blocks_have_base(lora->family))
         stpcpy(lora->blocks.items[0].about, "text encoder");
     for (size_t i = 0; i < lora->count; i++) {
         LoraModule *module = &lora->modules[i];

@@ -97,7 +97,7 @@ static bool find_blocks(Merger *merger, Error *error)
         return false;
     if (plan->blocks.strays)
         lines_add(&plan->warnings, "tensors of A that fit no block of %s models %s: %zu",
-                  family_label(family), family == FAMILY_FLUX ? "stay as they are" : "follow BASE",
+                  family_label(family), blocks_have_base(family) ? "follow BASE" : "stay as they are",
                   plan->blocks.strays);
     return true;
 }

@@ -51,7 +51,7 @@ bool merger_choose_vae(Merger *merger, Error *error)
     if (merger->count == 1)
         return true;
     if (strcmp(choice->name, "blend") == 0) {
-        if (merger->plan->blocks.family == FAMILY_FLUX && has_vae(merger->models[0]))
+        if (!blocks_have_base(merger->plan->blocks.family) && has_vae(merger->models[0]))
             merger->vae = merger->models[0];
         return true;
     }
