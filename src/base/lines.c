@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 
+#include <search.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -32,11 +33,28 @@ bool lines_contain(const Lines *lines, const char *line)
     return false;
 }
 
+static int compare_lines(const void *a, const void *b)
+{
+    return strcmp(a, b);
+}
+
+static void leave_line(void *line)
+{
+    (void)line;
+}
+
+/* A model can draw a warning for each tensor, which is too many to compare in pairs. */
 void lines_extend_unique(Lines *lines, const Lines *more)
 {
-    for (size_t i = 0; i < more->count; i++)
-        if (!lines_contain(lines, more->items[i]))
+    void *seen = NULL;
+    for (size_t i = 0; more->count && i < lines->count; i++)
+        tsearch(lines->items[i], &seen, compare_lines);
+    for (size_t i = 0; i < more->count; i++) {
+        char *const *first = tsearch(more->items[i], &seen, compare_lines);
+        if (!first || *first == more->items[i])
             lines_add(lines, "%s", more->items[i]);
+    }
+    tdestroy(seen, leave_line);
 }
 
 void lines_free(Lines *lines)
