@@ -111,6 +111,7 @@ libengine_a_SOURCES = \
 	src/model/model.c src/model/model.h \
 	src/model/names.c src/model/names.h \
 	src/model/preset.c src/model/preset.h \
+	src/model/preset_columns.c src/model/preset_columns.h \
 	src/model/preset_import.c src/model/preset_import.h \
 	src/model/presets.c src/model/presets.h \
 	src/model/quantised.c src/model/quantised.h \

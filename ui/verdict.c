@@ -15,20 +15,13 @@ static void clear_verdict(Verdict *verdict)
     *verdict = (Verdict){0};
 }
 
-/* On a command line --force is typed for one job; here it stays on. */
+/* On a command line --force is typed for one job; here it stays on. The plan warns of inputs. */
 static void warn_of_replacing(const Plan *plan, Lines *warnings)
 {
     for (size_t i = 0; i < plan->stream.sink_count; i++) {
         const char *path = plan->stream.sinks[i].path;
-        struct stat status;
-        if (stat(path, &status) != 0)
-            continue;
-        bool is_input = false;
-        for (size_t j = 0; j < plan->input_count; j++) {
-            const struct stat *input = &plan->inputs[j].model->file.status;
-            is_input |= input->st_dev == status.st_dev && input->st_ino == status.st_ino;
-        }
-        lines_add(warnings, "force is on: this replaces %s%s", is_input ? "the input " : "", path_name(path));
+        if (path_exists(path) && !plan_reads(plan, path))
+            lines_add(warnings, "force is on: this replaces %s", path_name(path));
     }
 }
 

@@ -73,6 +73,8 @@ VECTOR static void evaluate(const Formula *step, uint32_t index, float in[MAX_TE
         EVALUATE(FORMULA_PERPENDICULAR)
         EVALUATE(FORMULA_DARE)
         EVALUATE(FORMULA_BAND)
+    case FORMULA_COUNT:
+        break;
     }
 }
 

@@ -78,7 +78,8 @@ typedef enum {
     FORMULA_TRAIN,
     FORMULA_PERPENDICULAR,
     FORMULA_DARE,
-    FORMULA_BAND
+    FORMULA_BAND,
+    FORMULA_COUNT
 } FormulaKind;
 
 /* out = a function of three inputs. formula.h says what each makes of the parameters. */

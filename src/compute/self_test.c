@@ -25,7 +25,7 @@ static View slot(char *memory, int index, Dtype dtype)
 enum {
     FIRST_MASK = 5,
     FIRST_FORMULA = 7,
-    FORMS = FIRST_FORMULA + FORMULA_BAND + 1
+    FORMS = FIRST_FORMULA + FORMULA_COUNT
 };
 
 /* Form 0 is a clip, 1 to 3 a sum of that many terms, 4 a difference, 5 and 6 masks, and the rest are the

@@ -7,7 +7,9 @@
 
 enum {
     SAMPLES = 32,
-    SAMPLE_BYTES = 4096
+    SAMPLE_BYTES = 4096,
+    SAMPLED_TENSORS = 4096,
+    TENSOR_BYTES = 256
 };
 
 static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, Error *error)
@@ -37,12 +39,33 @@ static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, E
     return ok;
 }
 
+/* Strided tensors are slow to read, and an archive's directory has their checksums. */
+static bool sample_tensors(const TensorFile *file, Fingerprint *fingerprint, Error *error)
+{
+    size_t step = 1 + file->count / SAMPLED_TENSORS;
+    if (file->count && tensor_file_is_cold(file, &file->tensors[file->count / 2]))
+        for (size_t i = 0; i < file->count; i += step)
+            tensor_file_prefetch(file, &file->tensors[i], TENSOR_BYTES);
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    for (size_t i = 0; i < file->count; i += step) {
+        const Tensor *tensor = &file->tensors[i];
+        char bytes[TENSOR_BYTES];
+        size_t size = tensor->strides ? 0 : LESSER(tensor->bytes, sizeof bytes);
+        if (size && !tensor_read(file, tensor, 0, bytes, size, error))
+            return false;
+        SHA256_Update(&context, bytes, size);
+    }
+    sha256_finish(&context, fingerprint->sample, sizeof fingerprint->sample);
+    return true;
+}
+
 bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *error)
 {
-    *fingerprint = (Fingerprint){""};
+    *fingerprint = (Fingerprint){0};
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++)
         if (!fingerprint_part(part, fingerprint, error))
             return false;
-    return true;
+    return sample_tensors(file, fingerprint, error);
 }

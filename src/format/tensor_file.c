@@ -151,9 +151,9 @@ bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor)
                    RWF_NOWAIT) < 0;
 }
 
-void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor)
+void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor, uint64_t size)
 {
-    posix_fadvise(holder_of(file, tensor)->fd, (off_t)tensor->offset, (off_t)tensor->bytes,
+    posix_fadvise(holder_of(file, tensor)->fd, (off_t)tensor->offset, (off_t)LESSER(size, tensor->bytes),
                   POSIX_FADV_WILLNEED);
 }
 

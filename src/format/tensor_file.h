@@ -60,7 +60,7 @@ bool tensor_read(const TensorFile *file, const Tensor *tensor, uint64_t offset, 
 
 /* Whether reading a tensor would wait for the disk; and asking the disk for it, without waiting. */
 bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor);
-void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor);
+void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor, uint64_t size);
 
 /* The value of a tensor that has one element. */
 bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error);

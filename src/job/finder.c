@@ -19,8 +19,9 @@ static bool has_content(const char *path, Wanted wanted)
         !tensor_file_open(&file, path, &ignored))
         return false;
     Fingerprint fingerprint;
-    bool same =
-        fingerprint_file(&file, &fingerprint, &ignored) && strcmp(fingerprint.text, wanted.fingerprint) == 0;
+    bool same = fingerprint_file(&file, &fingerprint, &ignored) &&
+                strcmp(fingerprint.text, wanted.fingerprint) == 0 &&
+                (!wanted.sample || strcmp(fingerprint.sample, wanted.sample) == 0);
     tensor_file_close(&file);
     return same;
 }
@@ -127,7 +128,7 @@ static bool are_copies(const char *path, const char *other)
     if (!tensor_file_open(&file, path, &ignored))
         return false;
     bool same = fingerprint_file(&file, &fingerprint, &ignored) &&
-                has_content(other, (Wanted){"", file.size, fingerprint.text});
+                has_content(other, (Wanted){"", file.size, fingerprint.text, fingerprint.sample});
     tensor_file_close(&file);
     return same;
 }

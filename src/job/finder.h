@@ -22,6 +22,7 @@ typedef struct {
     const char *name;
     uint64_t size;
     const char *fingerprint; /* NULL if only the name is known, which may then lack its extension */
+    const char *sample;      /* may be NULL too */
 } Wanted;
 
 /* The file with that content under any name, or else with a warning one of that name. It lives as long as the

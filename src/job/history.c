@@ -176,10 +176,9 @@ bool history_follow(Job *job)
 static void note_killed(JobRecord *record)
 {
     free(record->error);
-    record->error =
-        strdup(record->state == JOB_COMMAND
-                   ? "its process was killed while the command ran; the output is written"
-                   : "its process was killed, or the machine stopped; no output is left half written");
+    record->error = strdup(record->state == JOB_COMMAND
+                               ? "killed during its command, which may still run; the output is written"
+                               : "killed, or the machine stopped; any output is whole");
     record->state = JOB_FAILED;
     record->seconds = -1;
     Lines details = {0};

@@ -13,6 +13,18 @@
 #include <string.h>
 #include <time.h>
 
+static double seconds_of(struct timespec time)
+{
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static double unix_time(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return seconds_of(now);
+}
+
 Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
 {
     Job *job = calloc(1, sizeof *job);
@@ -23,7 +35,7 @@ Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
     job->recipe.operation = recipe->operation;
     job->gpu_is_warm = gpu_is_warm;
     job->attempt = -1;
-    job->queued_at = (double)time(NULL);
+    job->queued_at = unix_time();
     if (settings_copy(&job->recipe.settings, &recipe->settings, error))
         return job;
     job_free(job);
@@ -227,8 +239,20 @@ static bool run_commands(Job *job, Error *error)
     return ok;
 }
 
+/* No failure, since the input may be an earlier job's output. */
+static void warn_of_changed_inputs(const Job *job, Plan *plan)
+{
+    for (size_t i = 0; i < plan->input_count; i++) {
+        const TensorFile *file = &plan->inputs[i].model->file;
+        double changed_at = seconds_of(file->status.st_ctim);
+        if (changed_at > job->queued_at && changed_at < job->started_at)
+            lines_add(&plan->warnings, "%s was written or replaced while the job was queued", file->path);
+    }
+}
+
 static bool run_plan(Job *job, Plan *plan, Error *error)
 {
+    warn_of_changed_inputs(job, plan);
     lines_extend(&job->plan_warnings, &plan->warnings);
     lines_extend(&job->warnings, &plan->warnings);
     lines_extend(&job->pruned, &plan->pruned);
@@ -248,6 +272,7 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
 void job_run(Job *job)
 {
     double started = clock_seconds();
+    job->started_at = unix_time();
     Plan plan = {0};
     Error *error = &job->error;
     bool ok = progress_check(&job->progress, error) && job_prepare(&job->recipe, &plan, error) &&

@@ -25,7 +25,7 @@ typedef struct Job {
     bool gpu_is_warm; /* its start-up is paid once for many jobs, so `auto` takes it */
     Progress progress;
     _Atomic JobState state;
-    double queued_at; /* Unix seconds */
+    double queued_at, started_at; /* Unix seconds */
     Transcript transcript;
     struct Job *_Atomic next; /* the queue's */
     struct {

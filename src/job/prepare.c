@@ -128,7 +128,15 @@ static bool check_not_a_shard(const Plan *plan, const char *path, Error *error)
     return true;
 }
 
-static bool check_outputs(const Plan *plan, bool replace, Error *error)
+/* `meh` and ai-toolkit's jobs replace without having been told to. */
+static void warn_of_replaced_inputs(Plan *plan)
+{
+    for (size_t i = 0; i < plan->stream.sink_count; i++)
+        if (plan_reads(plan, plan->stream.sinks[i].path))
+            lines_add(&plan->warnings, "this replaces the input %s", path_name(plan->stream.sinks[i].path));
+}
+
+static bool check_outputs(Plan *plan, bool replace, Error *error)
 {
     if (plan->new_folder && !path_exists(plan->new_folder))
         return true; /* reserving the files will find a full disk */
@@ -136,6 +144,7 @@ static bool check_outputs(const Plan *plan, bool replace, Error *error)
         if (!check_not_a_shard(plan, plan->stream.sinks[i].path, error) ||
             !output_check(plan->stream.sinks[i].path, stream_output_bytes(&plan->stream), replace, error))
             return false;
+    warn_of_replaced_inputs(plan);
     for (size_t i = 0; i < plan->companion_count; i++)
         if (!output_check(plan->companions[i].path, plan->companions[i].size, replace, error))
             return false;

@@ -44,7 +44,8 @@ static cJSON *describe_input(const TensorFile *file, const Fingerprint *fingerpr
     cJSON *json = cJSON_CreateObject();
     return json_finish(json, json_put(json, "name", cJSON_CreateString(path_name(file->path))) &&
                                  json_put(json, "size", json_exact_number((double)file->size)) &&
-                                 json_put(json, "fingerprint", cJSON_CreateString(fingerprint->text)));
+                                 json_put(json, "fingerprint", cJSON_CreateString(fingerprint->text)) &&
+                                 json_put(json, "sample", cJSON_CreateString(fingerprint->sample)));
 }
 
 /* A stack's options are left out where there is none, and its files are among the plan's inputs. */

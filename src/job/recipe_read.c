@@ -24,7 +24,8 @@ static const char *find_input(const cJSON *input, Finder *finder, Error *error)
     double size = cJSON_GetNumberValue(json_get(input, "size"));
     Wanted wanted = {cJSON_GetStringValue(cJSON_IsString(input) ? input : json_get(input, "name")),
                      size >= 0 && size < 0x1p62 ? (uint64_t)size : 0,
-                     cJSON_GetStringValue(json_get(input, "fingerprint"))};
+                     cJSON_GetStringValue(json_get(input, "fingerprint")),
+                     cJSON_GetStringValue(json_get(input, "sample"))};
     if (wanted.name)
         return finder_find(finder, wanted, error);
     error_set(error, ERROR_FAILED, "an input has no name");

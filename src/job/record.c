@@ -79,7 +79,7 @@ void record_of_job(Job *job, bool details, JobRecord *record)
                           .warned = status.state == JOB_DONE && job->warnings.count,
                           .output = absolute || !output ? absolute : strdup(output),
                           .error = status.state > JOB_DONE ? strdup(job->error.message) : NULL,
-                          .queued_at = job->queued_at,
+                          .queued_at = floor(job->queued_at),
                           .fraction = status.fraction,
                           .bytes_per_second = status.bytes_per_second,
                           .seconds = status.state > JOB_SYNCING ? job->seconds : status.seconds_left};

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "model/preset_columns.h"
 #include "model/weights.h"
 
 #include <stdlib.h>
@@ -82,9 +83,11 @@ typedef struct {
     Presets *presets;
     Lines *warnings;
     size_t line_number;
+    Columns columns;
+    bool lost; /* a heading was refused, so no row can be trusted */
 } Reader;
 
-static bool read_preset(char *line, Presets *presets, Error *error)
+static bool read_preset(const Reader *reader, char *line, int indent, Error *error)
 {
     const char *name = take_name(&line);
     if (!line || !*(line = trim(line)))
@@ -93,9 +96,13 @@ static bool read_preset(char *line, Presets *presets, Error *error)
         return fail(error, "it starts with the number %s, but the preset's name must come first", name);
     Preset preset = {0};
     separate_cells(line);
-    return preset_set_name(&preset, name, error) &&
-           (weights_parse_preset(line, NULL, &preset, error) || fail_within(error, "%s", name)) &&
-           presets_append(presets, &preset, error);
+    if (!preset_set_name(&preset, name, error))
+        return false;
+    char *arranged = reader->columns.count ? columns_arrange(&reader->columns, line, indent, error) : NULL;
+    bool ok = (arranged || !reader->columns.count) &&
+              weights_parse_preset(arranged ? arranged : line, NULL, &preset, error);
+    free(arranged);
+    return (ok || fail_within(error, "%s", name)) && presets_append(reader->presets, &preset, error);
 }
 
 static bool has_open_quote(const char *line)
@@ -106,12 +113,15 @@ static bool has_open_quote(const char *line)
     return open;
 }
 
-static bool read_line(const Reader *reader, char *line, Error *error)
+static bool read_line(Reader *reader, char *line, Error *error)
 {
     const char *start = line + strspn(line, PADDING);
-    if (!*start || *start == '#' || starts_with(start, "preset_name") || starts_with(start, "sep="))
+    if (!*start || *start == '#' || starts_with(start, "sep="))
         return true;
-    line += strspn(line, " \t,;");
+    const char *whole = line;
+    int indent = 0;
+    for (; *line && strchr(" \t,;", *line); line++)
+        indent += *line != ' ';
     if (!strchr(line, '\t') && strstr(line, " #"))
         *strstr(line, " #") = '\0';
     trim_end(line, " \t,;");
@@ -120,8 +130,19 @@ static bool read_line(const Reader *reader, char *line, Error *error)
         return fail(error, "a quote is not closed; a cell must not hold a line break");
     bool numbers, placeholders;
     survey_cells(line, &numbers, &placeholders);
+    if (!numbers && !placeholders) {
+        Columns named;
+        if ((reader->lost = !columns_read_heading(&named, whole, error)))
+            return false;
+        if (named.count) {
+            reader->columns = named;
+            return true;
+        }
+    }
+    if (starts_with(start, "preset_name"))
+        return true;
     if (!placeholders && (numbers || reader->presets->count || reader->line_number > MAX_HEADING_LINES))
-        return read_preset(line, reader->presets, error);
+        return read_preset(reader, line, indent, error);
     lines_add(reader->warnings, "%s: skipped line %zu, \"%.24s\": %s", reader->path, reader->line_number,
               line, placeholders ? "R, U and X have no fixed value" : "a heading");
     return true;
@@ -137,7 +158,7 @@ static bool read_lines(Reader *reader, char *text, bool skip_bad, Error *error)
         if (reader->warnings->count > MAX_PRESETS)
             return fail(error, "over %d lines are not presets", MAX_PRESETS);
         if (!read_line(reader, text, error)) {
-            if (!skip_bad)
+            if (!skip_bad || reader->lost)
                 return fail_within(error, "line %zu", reader->line_number);
             lines_add(reader->warnings, "%s: skipped line %zu: %s", reader->path, reader->line_number,
                       error->message);
@@ -154,7 +175,8 @@ bool preset_import_read(const char *path, Presets *presets, bool skip_bad, Lines
         return false;
     bool json = text[strspn(text, " \t\r\n")] == '{';
     bool ok = json ? presets_read_json(presets, text, error)
-                   : read_lines(&(Reader){path, presets, warnings, 0}, text, skip_bad, error);
+                   : read_lines(&(Reader){.path = path, .presets = presets, .warnings = warnings}, text,
+                                skip_bad, error);
     free(text);
     if (!ok && !json && !skip_bad)
         append(error->message, sizeof error->message, "; nothing was imported (--skip-bad imports the rest)");

@@ -132,6 +132,14 @@ bool plan_copy_config(Plan *plan, const Model *model, Error *error)
     return ok;
 }
 
+bool plan_reads(const Plan *plan, const char *path)
+{
+    for (size_t i = 0; i < plan->input_count; i++)
+        if (path_is_same_file(path, plan->inputs[i].model->file.path))
+            return true;
+    return false;
+}
+
 size_t plan_count(const Plan *plan, Fate fate)
 {
     size_t count = 0;

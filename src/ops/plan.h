@@ -100,5 +100,6 @@ void plan_add_companion(Plan *plan, Companion companion);
 /* Copies the .yaml config that lies beside a model, if any, beside the first output. */
 bool plan_copy_config(Plan *plan, const Model *model, Error *error);
 
+bool plan_reads(const Plan *plan, const char *path);
 size_t plan_count(const Plan *plan, Fate fate);
 void plan_free(Plan *plan);

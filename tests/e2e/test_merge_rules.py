@@ -152,7 +152,8 @@ def described(path):
     start = 8 + int.from_bytes(raw[:8], "little")
     offsets = [start + (len(raw) - start - 4096) * i // 31 for i in range(32)]
     digest = hashlib.sha256(raw[:start] + b"".join(raw[offset : offset + 4096] for offset in offsets))
-    return {"name": path, "size": len(raw), "fingerprint": digest.hexdigest()[:32]}
+    sample = hashlib.sha256(b"".join(tensor.tobytes()[:256] for _, tensor in sorted(models.load(path).items())))
+    return {"name": path, "size": len(raw), "fingerprint": digest.hexdigest()[:32], "sample": sample.hexdigest()[:32]}
 
 
 def test_recipe_version_1(sdbench, abc):

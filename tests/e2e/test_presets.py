@@ -167,3 +167,21 @@ def test_simultaneous_saves_all_arrive(sdbench):
 def test_a_note_is_no_placeholder(sdbench):
     Path("notes.tsv").write_text(f"mine\t{','.join(['0.3'] * 26)}\tR-rated\nrandom:{','.join(['1'] * 16)},X-0.5\n")
     assert sdbench.json("presets", "import", "notes.tsv")["imported"] == 1 and "line 2" in sdbench.said
+
+
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+@pytest.mark.parametrize("corner", ["name", "preset_name", ""])
+@pytest.mark.parametrize("family", ["sd1", "sdxl"])
+def test_a_heading_says_which_column_is_which(sdbench, separator, corner, family):
+    wanted = models.random_weights(family, 3)
+    names = sorted(wanted, reverse=True)
+    rows = [[corner, "Author", *names, "Remarks"], ["mine", "me", *(str(wanted[name]) for name in names), "checked"]]
+    Path("sheet.csv").write_text("".join(separator.join(row) + "\n" for row in rows))
+    sdbench.ok("presets", "import", "sheet.csv")
+    assert weights(sdbench, "mine") == wanted and "warning" not in sdbench.said
+
+
+def test_a_heading_that_fits_no_list_is_refused(sdbench):
+    names = [name for name in SD1 if name != "M00"]
+    Path("sheet.csv").write_text(f"name,{','.join(names)}\nmine,{LIST}\n")
+    sdbench.fails("presets", "import", "sheet.csv", "--skip-bad", saying="line 1: the heading names other blocks")

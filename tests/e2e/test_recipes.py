@@ -6,6 +6,7 @@ from pathlib import Path
 
 import loras
 import models
+import numpy as np
 import pytest
 from models import OUT, A, B, C, as_text, assert_rounded, random_weights, save
 
@@ -95,3 +96,20 @@ def test_the_web_uis_recipes(sdbench, abc, recipe, method, alpha):
     save("theirs.safetensors", abc[0], {"sd_merge_recipe": json.dumps(recipe), "sd_merge_models": json.dumps(names)})
     sdbench.ok("run", "theirs.safetensors", "-o", OUT)
     assert_rounded(models.load(OUT), models.merged(method, abc[: models.inputs_of(method)], alpha))
+
+
+def test_a_change_to_one_small_tensor_is_noticed(sdbench):
+    model = {f"w{i}": np.ones(100_000 if i % 2 else 8, np.float16) for i in range(9)}
+    sdbench.merge(save(A, model), save(B, model))
+    before = models.recipe(OUT)["inputs"][1]
+    save(B, model | {"w2": 2 * model["w2"]})
+    save(A, model | {"w2": 3 * model["w2"]})
+    sdbench.ok("run", OUT, "-o", AGAIN)
+    assert f"{B} has changed" in sdbench.said
+    assert models.recipe(AGAIN)["inputs"][1]["fingerprint"] == before["fingerprint"]
+
+    older = models.recipe(OUT)
+    for described in older["inputs"]:
+        del described["sample"]
+    sdbench.ok("run", write(older), "-o", AGAIN, "--force")
+    assert "warning" not in sdbench.said

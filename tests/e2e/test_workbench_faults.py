@@ -9,6 +9,7 @@ import shlex
 import shutil
 import signal
 import termios
+import time
 from pathlib import Path
 
 import models
@@ -229,3 +230,16 @@ def test_any_allocation_may_fail(tmp_path):
     places = int(re.search(r"(\d+) places", run(0))[1])
     for place in range(1, places, max(places // int(os.environ.get("NO_MEMORY_RUNS", 25)), 1)):
         run(place)
+
+
+def test_an_input_replaced_before_its_job_starts_is_mentioned(sdbench, window, abc):
+    sdbench.ok("settings", "set", "exec", 'until test -e go; do sleep 0.05; done; : "$1"')
+    window.open(A, B, env=NO_GPU)
+    window.press("r", "r", "5")
+    window.expect("queued", "command")
+    time.sleep(0.02)  # the kernel stamps files by a coarse clock
+    os.rename(models.C, B)
+    Path("go").touch()
+    window.expect("(?s)2 +mix-2.safetensors +done")
+    wait_for(lambda: "replaced while the job was queued" in sdbench.ok("jobs", 2))
+    assert "was queued" not in sdbench.ok("jobs", 1)

@@ -135,7 +135,7 @@ static Case invent(Dice *dice, char *memory)
 {
     Case c = {.count = roll(dice, MAX_COUNT), .terms = (int)roll(dice, MAX_TERMS + 1)};
     c.difference = c.terms == MAX_TERMS && roll(dice, 2);
-    c.formula = roll(dice, 2) ? (int)roll(dice, FORMULA_BAND + 1) : -1;
+    c.formula = roll(dice, 2) ? (int)roll(dice, FORMULA_COUNT) : -1;
     Dtype common = dtypes[roll(dice, COUNT_OF(dtypes))];
     uint64_t mixed = roll(dice, 2), staged = roll(dice, 2),
              wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];

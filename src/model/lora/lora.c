@@ -132,7 +132,7 @@ static void prefetch_alphas(const TensorFile *file, const LoraKey *keys, size_t 
         if (!checked && !tensor_file_is_cold(file, key->tensor))
             return;
         checked = true;
-        tensor_file_prefetch(file, key->tensor);
+        tensor_file_prefetch(file, key->tensor, key->tensor->bytes);
     }
 }
 
