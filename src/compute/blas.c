@@ -5,6 +5,10 @@
 #include <pthread.h>
 #include <sched.h>
 
+enum {
+    OPENBLAS_BYTES = 136 << 20 /* the buffer that it maps for each caller, which is more than the library */
+};
+
 /* A library is loaded once for the process, so this is too. */
 static Blas blas;
 
@@ -37,13 +41,30 @@ static void load_on_one_processor(void)
         sched_setaffinity(0, sizeof all, &all);
 }
 
+/* Any product makes it take its buffer now, while there is room. */
+static bool take_buffer(void)
+{
+    if (!library_can_have(OPENBLAS_BYTES))
+        return false;
+    const int one = 1;
+    double value = 1, square = 0;
+    blas.dsyrk("U", "N", &one, &one, &value, &value, &one, &value, &square, &one, 1, 1);
+    return true;
+}
+
 const Blas *blas_load(Error *error)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load_on_one_processor);
-    if (blas.library)
+    static _Thread_local bool has_buffer;
+    if (has_buffer)
         return &blas;
-    error_set(error, ERROR_FAILED,
-              "OpenBLAS is not installed; on Debian and Ubuntu it is the package libopenblas0");
-    return NULL;
+    bool room = library_can_have(OPENBLAS_BYTES);
+    if (room)
+        pthread_once(&once, load_on_one_processor);
+    if (room && !blas.library)
+        error_set(error, ERROR_FAILED,
+                  "OpenBLAS is not installed; on Debian and Ubuntu it is the package libopenblas0");
+    else if (!room || !(has_buffer = take_buffer()))
+        error_set_memory(error);
+    return has_buffer ? &blas : NULL;
 }

@@ -42,9 +42,9 @@ ELEMENT float log2_of_ratio(float top, float bottom)
     top = significand_of(top, &top_exponent);
     bottom = significand_of(bottom, &bottom_exponent);
     float t = (top - bottom) / (top + bottom), t2 = t * t, t4 = t2 * t2;
-    float sum = 1 + t2 * (1.0F / 3) + t4 * (1.0F / 5 + t2 * (1.0F / 7)) +
-                t4 * t4 * (1.0F / 9 + t2 * (1.0F / 11) + t4 * (1.0F / 13));
-    return top_exponent - bottom_exponent + sum * (t * (float)(2 / M_LN2));
+    float low = fmaf(t4, fmaf(t2, 1.0F / 7, 1.0F / 5), fmaf(t2, 1.0F / 3, 1));
+    float sum = fmaf(t4 * t4, fmaf(t4, 1.0F / 13, fmaf(t2, 1.0F / 11, 1.0F / 9)), low);
+    return fmaf(sum, t * (float)(2 / M_LN2), top_exponent - bottom_exponent);
 }
 
 /* The whole part goes in two steps, to reach the subnormal numbers and infinity. */
@@ -52,8 +52,8 @@ ELEMENT float times_power_of_two(float value, float power)
 {
     power = picked(fabsf(power) < 250, power, copysignf(250, power));
     float whole = power + 0x1.8p23F - 0x1.8p23F, x = (power - whole) * (float)M_LN2, x2 = x * x;
-    float rest = 1 + x + x2 * (0.5F + x * (1.0F / 6)) +
-                 x2 * x2 * (1.0F / 24 + x * (1.0F / 120) + x2 * (1.0F / 720 + x * (1.0F / 5040)));
+    float high = fmaf(x2, fmaf(x, 1.0F / 5040, 1.0F / 720), fmaf(x, 1.0F / 120, 1.0F / 24));
+    float rest = fmaf(x2 * x2, high, fmaf(x2, fmaf(x, 1.0F / 6, 0.5F), 1 + x));
     int32_t exponent = (int32_t)whole, half = exponent >> 1;
     return value * float_of_bits((uint32_t)(half + 127) << 23) * rest *
            float_of_bits((uint32_t)(exponent - half + 127) << 23);
@@ -70,12 +70,14 @@ ELEMENT float multiply_power(const Formula *step, float a, float b, float c)
     return step->alpha * log2_of_ratio(magnitude_or_one(b - c), magnitude_or_one(a - c));
 }
 
-/* `of_a` and `of_b` are 0 to the power of 1 - alpha and of alpha. */
+/* `of_a` and `of_b` are 0 to the power of 1 - alpha and of alpha. A direction that is not finite makes a NaN.
+ */
 ELEMENT float multiply_value(const Formula *step, float a, float b, float c, float power)
 {
     float p = a - c, q = b - c, for_zeros = picked(p == 0, step->of_a, 1) * picked(q == 0, step->of_b, 1);
-    float mean = times_power_of_two(magnitude_or_one(p), power) * (for_zeros + 0 * p * q);
-    return c + with_sign_of(mean, (1 - step->beta) * p + step->beta * q);
+    float direction = fmaf(1 - step->beta, p, step->beta * q);
+    return c + copysignf(times_power_of_two(magnitude_or_one(p), power) * fmaf(0, direction, for_zeros),
+                         direction);
 }
 
 ELEMENT float similarity_value(const Formula *step, float a, float b, float c)

@@ -1,8 +1,10 @@
 """Every operation that writes, under each kind of fault: a message, no partial output, and earlier files intact."""
 
+import functools
 import itertools
 import os
 import re
+import resource
 import shutil
 import signal
 from pathlib import Path
@@ -11,7 +13,7 @@ import numpy as np
 import pytest
 import stacks
 from conftest import faults, finish, simulated_gpu, start_writing
-from models import OUT, PROGRAM, A, B, load, save
+from models import OUT, PROGRAM, A, B, is_sanitised, load, save
 from stacks import X, Y, noise, plain
 
 # Every Nth allocating place fails in turn. FAULT_STRIDE=1 tries them all, which takes minutes.
@@ -130,6 +132,7 @@ def test_an_input_that_shrinks_or_is_replaced(scene):
 
 
 @each(*COMMANDS, *SMALL_WRITES, "demo")
+@pytest.mark.skipif(is_sanitised(), reason="sanitizers replace the allocator")
 def test_a_failed_allocation(sdbench, scene):
     """It either fails the job, or costs no more than a remark."""
     command = scene.command + ["--threads", "1", "--no-sync"] * (scene.command[0] not in ("presets", "settings"))
@@ -144,6 +147,20 @@ def test_a_failed_allocation(sdbench, scene):
         statuses.add(status)
     assert not problems, "\n".join(problems)
     assert 1 in statuses
+
+
+@pytest.mark.skipif(is_sanitised(), reason="sanitizers reserve terabytes")
+@pytest.mark.parametrize("command", [f"merge {B} {B} {B} -m distribution_crossover", f"lora resize {X} --rank 4"])
+def test_libraries_under_a_limit_on_address_space(sdbench, command):
+    """FFTW aborts when it gets no memory, and OpenBLAS tries for ever."""
+    save(B, {"w": noise(0, 600_011)}), save(X, plain("lora_te_text_model_encoder_layers_0_mlp_fc1", 300, 300, 48)[0])
+    for megabytes in itertools.count(40, 12):
+        limit = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (megabytes << 20,) * 2)
+        status = sdbench.run(*command.split(), "-o", OUT, "--device", "cpu", "--threads", 1, preexec_fn=limit)
+        if status == 0:
+            break
+        assert status == 1 and re.search("out of memory|cannot start a thread", sdbench.said) and megabytes < 1000
+    assert megabytes > 40
 
 
 @each(*COMMANDS)
