@@ -167,7 +167,7 @@ def test_job_control(abc):
         terminal.send(until=b"prompt>")
         termios.tcsetattr(terminal.fd, termios.TCSANOW, terminal.settings)  # as most shells do
         terminal.send(b"fg\n", until=b"OUT00")
-        assert termios.tcgetattr(terminal.fd) == taken
+        wait_for(lambda: termios.tcgetattr(terminal.fd) == taken)  # a frame that it was stopped in comes first
 
         stop()
         os.kill(pid, signal.SIGTERM)
