@@ -39,14 +39,18 @@ static void free_chore(Chore *chore)
     free(chore);
 }
 
+static void abandon(Chore *chore)
+{
+    chore->dropped = true;
+    chore->progress.cancel = true;
+}
+
 void chore_drop(Chore *chore)
 {
-    if (chore && chore->listed) {
-        chore->dropped = true;
-        chore->progress.cancel = true;
-    } else if (chore) {
+    if (chore && chore->listed)
+        abandon(chore);
+    else if (chore)
         free_chore(chore);
-    }
 }
 
 /* A chore comes before its source in the list, so one pass frees both. */
@@ -80,6 +84,6 @@ bool chores_are_running(const Chores *chores)
 void chores_finish(Chores *chores)
 {
     for (Chore *chore = chores->first; chore; chore = chore->next)
-        chore_drop(chore);
+        abandon(chore);
     reap(chores, -1);
 }
