@@ -8,6 +8,10 @@
 
 #define CUFFT_LIBRARY "libcufft.so." NAME_OF(CUFFT_VER_MAJOR)
 
+enum {
+    LARGEST_RADIX = 127
+};
+
 struct Cufft {
     decltype(&cufftPlan1d) plan;
     decltype(&cufftDestroy) destroy;
@@ -34,6 +38,12 @@ static bool check_cufft(cufftResult status, Error *error)
     if (status == CUFFT_ALLOC_FAILED)
         return refuse(error, "cuFFT failed: out of memory");
     return status == CUFFT_SUCCESS || refuse(error, "cuFFT failed with status %d", (int)status);
+}
+
+/* Two plans. On an H100, one took up to 5 bytes a value, or 109 where cuFFT has no kernel for a factor. */
+static size_t filter_bytes(size_t count)
+{
+    return 2 * count * (largest_prime_factor(count) <= LARGEST_RADIX ? 6 : 110);
 }
 
 static void forget_plans(Lane *lane)

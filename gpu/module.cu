@@ -8,8 +8,7 @@
 
 enum {
     CHUNK_BYTES = 1 << 20,
-    LANES = 8,
-    CUFFT_BYTES = 16 /* an estimate: two plans, each with a work area of up to twice the signal */
+    LANES = 8
 };
 
 static bool find_device(int index, Error *error)
@@ -167,7 +166,6 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .abi = BACKEND_ABI,
     .chunk_bytes = CHUNK_BYTES,
     .default_lanes = LANES,
-    .filter_bytes = CUFFT_BYTES,
     .probe = probe,
     .lane_open = lane_open,
     .lane_close = lane_close,
@@ -186,6 +184,7 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .move = move,
     .multiply = multiply,
     .filter = filter,
+    .filter_bytes = filter_bytes,
     .compare = sum<Distances>,
     .describe = sum<Moments>,
     .histogram = histogram,

@@ -10,7 +10,7 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 5,
+    BACKEND_ABI = 6,
     MAX_TERMS = 3,
     MAX_COMPARED = 4,
     MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
@@ -214,7 +214,6 @@ typedef struct {
     unsigned abi;
     size_t chunk_bytes;     /* of output per step: to fit the cache, or to make a launch worth while */
     unsigned default_lanes; /* even on fewer processors, so that transfers and kernels overlap */
-    size_t filter_bytes; /* that the library takes for each value of a filter, and keeps until lane_trim() */
 
     /* Fails, saying why, if device `index` cannot be used. */
     bool (*probe)(int index, DeviceInfo *info, Error *error);
@@ -240,6 +239,7 @@ typedef struct {
     /* These fail at once if their library cannot be loaded. */
     bool (*multiply)(Lane *lane, const Product *step, Error *error);
     bool (*filter)(Lane *lane, const Filter *step, Error *error);
+    size_t (*filter_bytes)(size_t count); /* that the library takes, and keeps until lane_trim() */
 
     /* These wait, and add to the sums. */
     bool (*compare)(Lane *lane, const Reduce *step, Distances *sums, Error *error);

@@ -8,8 +8,7 @@
 /* Inputs and output of a chunk stay in the cache between the read, the kernel and the write. */
 enum {
     CHUNK_BYTES = 128 << 10,
-    HUGE_BUFFER = 8 << 20,
-    FFTW_BYTES = 6 /* as measured */
+    HUGE_BUFFER = 8 << 20
 };
 
 struct Lane {
@@ -155,7 +154,7 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
     {                                                                                                        \
         .abi = BACKEND_ABI, .chunk_bytes = CHUNK_BYTES, .default_lanes = 1, .probe = probe_##kernels,        \
         .lane_open = open_##kernels, .lane_close = lane_close, .lane_trim = lane_trim,                       \
-        .filter_bytes = FFTW_BYTES, .buffer_alloc = buffer_alloc, .buffer_free = buffer_free,                \
+        .filter_bytes = fft_bytes, .buffer_alloc = buffer_alloc, .buffer_free = buffer_free,                 \
         .upload = already_in_place, .download = already_in_place, .combine = combine, .clip = clip,          \
         .compare = compare, .describe = describe, .multiply = (products), .scratch_alloc = buffer_alloc,     \
         .formula = formula, .mask = mask, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,  \

@@ -3,6 +3,15 @@
 
 #include "compute/element.h"
 
+/* A length with a large one is transformed by way of a longer convolution, which takes far more memory. */
+ELEMENT size_t largest_prime_factor(size_t count)
+{
+    for (size_t factor = 2; factor * factor <= count; factor++)
+        while (count % factor == 0 && count > factor)
+            count /= factor;
+    return count;
+}
+
 /* A real signal has a frequency for every other value. */
 ELEMENT size_t filter_bins(const Filter *step)
 {

@@ -44,20 +44,16 @@ void fft_close(Fft *fft)
     *fft = (Fft){0};
 }
 
-/* Measured, with a margin. A large prime factor is transformed by way of a longer convolution. */
-static size_t planning_bytes(size_t count)
+/* As measured. */
+size_t fft_bytes(size_t count)
 {
-    size_t prime = count;
-    for (size_t factor = 2; factor * factor <= prime; factor++)
-        while (prime % factor == 0 && prime > factor)
-            prime /= factor;
-    return 12 * count + 80 * prime;
+    return 6 * count + 40 * largest_prime_factor(count);
 }
 
 static bool make_plans(Fft *fft, const Filter *step, Error *error)
 {
     fft_close(fft);
-    if (!library_can_have(planning_bytes(step->count)))
+    if (!library_can_have(2 * fft_bytes(step->count))) /* with a margin, since FFTW would abort */
         return fail_memory(error);
     pthread_mutex_lock(&planner);
     bool loaded = fftw.loaded || (fftw.loaded = load_fftw());

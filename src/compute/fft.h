@@ -9,6 +9,7 @@ typedef struct {
     void *forward, *backward;
 } Fft;
 
+size_t fft_bytes(size_t count);
 bool fft_filter(Fft *fft, const Filter *step, Error *error);
 void fft_close(Fft *fft);
 

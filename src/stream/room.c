@@ -17,7 +17,8 @@ static Need need_of(const Workspace *workspace, const Flow *flow)
             const Stage *stage = route->stages[i];
             size_t scratch = stage->scratch ? stage->scratch(stage, workspace->backend) : 0;
             need.scratch = GREATER(need.scratch, scratch);
-            hidden = GREATER(hidden, stage->filters * workspace->backend->filter_bytes * flow->count);
+            if (stage->filters)
+                hidden = workspace->backend->filter_bytes(flow->count);
         }
     }
     need.total = need.buffer + need.scratch + hidden;

@@ -91,6 +91,16 @@ def test_every_device_agrees(sdbench, method, where):
         assert_rounded(got, {name: wide(t) for name, t in wanted.items()}, 20) if summed else assert_same(got, wanted)
 
 
+@pytest.mark.parametrize("where", ["simulated GPU", "GPU"])
+def test_a_length_that_would_cost_cufft_gigabytes_goes_to_the_cpu(sdbench, where):
+    if where == "GPU":
+        sdbench.need_gpu()
+    tunes(0, shapes={"awkward": (131, 49_152)})
+    recipe = [A, B, C, "-m", "distribution_crossover", "--beta", 0.3, "--dtype", "f32"]
+    got = sdbench.merge(*recipe, "--device", "cuda", env=simulated_gpu() if "simulated" in where else None)
+    assert_same(got, sdbench.merge(*recipe, "--device", "cpu"))
+
+
 @pytest.mark.parametrize("fault, saying", [("no-cufft", "cuFFT is not installed"), ("bad-transforms", "wrong Fourier")])
 def test_an_unusable_cufft_is_explained_and_auto_takes_the_cpu(sdbench, abc, fault, saying):
     recipe = [A, B, C, "-m", "distribution_crossover"]
