@@ -76,9 +76,9 @@ def e4m3(values):
     return Raw("F8_E4M3", np.shape(values), np.asarray(codes, np.uint8).tobytes())
 
 
-def is_sanitised():
+def is_sanitised(by=rb"[at]san"):
     """Sanitizers take memory of their own."""
-    return re.search(rb"__[at]san_init", PROGRAM.read_bytes()) is not None
+    return re.search(rb"__%b_init" % by, PROGRAM.read_bytes()) is not None
 
 
 def wide(tensor):

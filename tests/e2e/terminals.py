@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import select
+import signal
 import struct
 import subprocess
 import termios
@@ -22,6 +23,7 @@ class Terminal:
         def prepare():
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+            signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
             confine()
 
         self.fd, self.far_end = os.openpty()

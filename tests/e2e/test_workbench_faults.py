@@ -176,6 +176,7 @@ def test_job_control(abc):
 
 
 @pytest.mark.parametrize("number, status", [(signal.SIGTERM, 130), (signal.SIGSEGV, -signal.SIGSEGV)])
+@pytest.mark.skipif(is_sanitised(by=b"tsan"), reason="it holds signal handlers back until a write returns")
 def test_a_stalled_link_holds_up_neither_jobs_nor_signals(abc, number, status):
     with Terminal(A, B, env=NO_GPU) as terminal:
         terminal.send(until=b"differs")
