@@ -173,7 +173,8 @@ void app_key(App *app, int key)
         binding = keymap_find(panel->type->shared_keys, key);
     if (!binding && (!app->dialog || key == KEY_CONTROL('L')))
         binding = keymap_find(app_keys, key);
-    app->message[0] = '\0';
+    if (key != KEY_CONTROL('L')) /* the message may be what was garbled */
+        app->message[0] = '\0';
     if (binding)
         binding->run(panel, binding->argument);
     else if (panel->type->type)

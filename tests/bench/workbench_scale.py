@@ -74,9 +74,8 @@ def time_tensors(program, folder):
         times[name], times[f"{name}: longest wait for a frame"] = watch(bench, keys, pattern)
 
     bench.until(b"b.safetensors")
-    note("Models, the summary", b"", b"tensors")
-    note("Table, the first rows", b"\r", b"1/%d" % TENSORS)
-    note("Table, the statistics", b"", rb"(?s)\A(?!.*reading).*by name")
+    note("Models, the summary", b"", rb"tensors\s.*%d" % TENSORS)
+    note("Table, with statistics", b"\r", rb"(?s)\A(?!.*reading).*1/%d" % TENSORS)
     note("Table, sorted by mean", RIGHT * 3, rb"(?s)\A(?!.*sorting).*by mean")
     times["Table, slowest key of a filter"] = slowest(bench, [bytes([key]) for key in b"/w 12\x15\r"])
     times["Table, slowest of 20 pages and End"] = slowest(bench, [PAGE_DOWN] * 20 + [END])
@@ -121,7 +120,7 @@ def bench_workbench_scale(program, _, folder, options):
     columns = [medians([time_folder(program, folder, count) for _ in range(rounds)]) for count in counts]
     print(f"\n| Models, median of {rounds} | 1,000 files | 10,000 files |\n|---|--:|--:|")
     for name in columns[0]:
-        print(f"| {name.capitalize()} | {columns[0][name]} | {columns[1][name]} |")
+        print(f"| {name[0].upper()}{name[1:]} | {columns[0][name]} | {columns[1][name]} |")
 
     (folder / "wide").mkdir()
     for seed, name in enumerate("ab"):

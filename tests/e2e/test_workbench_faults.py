@@ -196,6 +196,13 @@ def test_a_terminal_that_cannot_be_drawn_on_is_refused(kind):
         assert terminal.wait() == 1 and f'of type "{kind}"' in terminal.text() and terminal.is_restored()
 
 
+def test_a_repaint_keeps_the_message(abc):
+    with Terminal(A, B, env=NO_GPU) as terminal:
+        terminal.send(until=b"differs")
+        terminal.send(b"r", until=b"done")
+        assert terminal.send(REPAINT, until=re.escape(CLEAR) + b"(?s:.*)job 1 done")
+
+
 def test_a_size_beyond_curses():
     with Terminal() as terminal:
         terminal.send(until=b"quit")
