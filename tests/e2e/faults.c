@@ -1,5 +1,6 @@
 /* Preloaded into sdbench to make the file system misbehave. FAULT holds any of:
  *   slow        each write takes 5 ms, so that a job can be caught in the act
+ *   far-disk    each read takes 300 ms
  *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
  *   no-links    no hard links, as on mounted cloud drives
  *   lost-reply  a link or a rename works but reports failure, as when NFS repeats it
@@ -39,6 +40,8 @@ ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
 
 ssize_t pread(int fd, void *data, size_t size, off_t offset)
 {
+    if (fault("far-disk"))
+        usleep(300000);
     return fault("bad-read") && offset > 128 << 10 && size > 4096
                ? refuse(EIO)
                : syscall(SYS_pread64, fd, data, size, offset);

@@ -1,9 +1,11 @@
 """The Models screen, driven through tmux."""
 
 import os
+import re
 from pathlib import Path
 
 import models
+from conftest import faults, wait_for
 from models import A, B, save
 
 
@@ -63,3 +65,16 @@ def test_a_large_folder(window, abc):
 def test_demo_opens_the_workbench(window):
     window.open("demo")
     window.expect("demo-sd1-photo.safetensors +SD1 +F16 .* synthetic")
+
+
+def test_a_slow_header_arrives_however_often_the_folder_is_listed(window):
+    save(B, models.model("sd1", 0))
+    window.open(env=faults("far-disk"))
+    window.press("C-l")
+    save("added.safetensors", models.model("sdxl", 0))  # it takes B's place in the list
+
+    def both_arrive():
+        window.press("C-l")
+        return re.search(r"added.safetensors +SDXL.*\n.*b.safetensors +SD1", window.screen())
+
+    wait_for(both_arrive, window.screen)

@@ -17,6 +17,7 @@ enum {
     QUICK_MILLISECONDS = 30
 };
 #define BATCH_SECONDS 0.05
+#define ITEM_GONE SIZE_MAX
 
 static int rank(const FolderItem *item)
 {
@@ -88,9 +89,12 @@ static void free_listing(Listing *listing)
     *listing = (Listing){0};
 }
 
-/* Both are in the same order. */
-static void keep_summaries(Listing *fresh, Listing *old)
+/* Those being read are kept too, or a slow header would start over with each listing. Both listings are in
+ * the same order. */
+static void keep_summaries(Listing *fresh, Listing *old, Batch *batch)
 {
+    for (size_t i = 0; i < batch->count; i++)
+        batch->items[i] = ITEM_GONE;
     if (!old->count || strcmp(fresh->path, old->path) != 0)
         return;
     for (size_t i = 0, j = 0; i < fresh->count && j < old->count;) {
@@ -105,6 +109,8 @@ static void keep_summaries(Listing *fresh, Listing *old)
         item->summarised = twin->summarised;
         item->summary = twin->summary;
         twin->summary = (Summary){0};
+        if ((item->in_batch = twin->in_batch))
+            *item->in_batch = (size_t)(item - fresh->items);
     }
 }
 
@@ -128,11 +134,10 @@ bool folder_update_listing(Folder *folder)
     }
     if (!errand_collect(&folder->lister, starting ? QUICK_MILLISECONDS : 0))
         return false;
-    keep_summaries(&folder->fresh.listing, &folder->listing);
+    keep_summaries(&folder->fresh.listing, &folder->listing, &folder->batch);
     free_listing(&folder->listing);
     folder->listing = folder->fresh.listing;
     folder->fresh.listing = (Listing){0};
-    folder->outdated_batch = true;
     return true;
 }
 
@@ -150,12 +155,14 @@ static void finish_batch(Folder *folder)
     Batch *batch = &folder->batch;
     for (size_t i = 0; i < batch->count; i++) {
         free(batch->paths[i]);
-        if (i >= batch->done || folder->outdated_batch) {
+        if (batch->items[i] == ITEM_GONE) {
             summary_free(&batch->summaries[i]);
             continue;
         }
-        folder->listing.items[batch->items[i]].summary = batch->summaries[i];
-        folder->listing.items[batch->items[i]].summarised = true;
+        FolderItem *item = &folder->listing.items[batch->items[i]];
+        item->summary = batch->summaries[i];
+        item->summarised = i < batch->done;
+        item->in_batch = NULL;
     }
     *batch = (Batch){0};
 }
@@ -168,12 +175,12 @@ static bool needs_summary(const FolderItem *item)
 static void add_to_batch(Folder *folder, size_t index)
 {
     Batch *batch = &folder->batch;
-    const FolderItem *item = &folder->listing.items[index];
-    if (!needs_summary(item) || batch->count == FOLDER_BATCH)
+    FolderItem *item = &folder->listing.items[index];
+    if (!needs_summary(item) || batch->count == FOLDER_BATCH ||
+        !(batch->paths[batch->count] = path_join(folder->listing.path, item->name)))
         return;
-    batch->items[batch->count] = index;
-    batch->paths[batch->count] = path_join(folder->listing.path, item->name);
-    batch->count += batch->paths[batch->count] != NULL;
+    item->in_batch = &batch->items[batch->count++];
+    *item->in_batch = index;
 }
 
 bool folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
@@ -183,7 +190,6 @@ bool folder_update_summaries(Folder *folder, const size_t *urgent, size_t count)
         finish_batch(folder);
     if (folder->reader.busy)
         return false;
-    folder->outdated_batch = false;
     for (size_t i = 0; i < count; i++)
         add_to_batch(folder, urgent[i]);
     Listing *listing = &folder->listing;

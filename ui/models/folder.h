@@ -11,6 +11,7 @@ enum {
 typedef struct {
     char *name;
     bool is_folder, summarised;
+    size_t *in_batch; /* where the batch that is being read holds its index, or NULL */
     uint64_t size;
     struct timespec modified;
     Summary summary;
@@ -27,7 +28,8 @@ typedef struct {
 
 typedef struct {
     char *paths[FOLDER_BATCH];
-    size_t items[FOLDER_BATCH], count, done;
+    size_t items[FOLDER_BATCH]; /* indices in the listing, which only the screen thread uses */
+    size_t count, done;
     Summary summaries[FOLDER_BATCH];
 } Batch;
 
@@ -44,7 +46,6 @@ typedef struct {
         bool show_all;
     } fresh;
     Batch batch;
-    bool outdated_batch; /* its indices are of an earlier listing */
 } Folder;
 
 /* Asks for a listing. Listing the same folder again keeps the summaries of unchanged files. */
