@@ -46,7 +46,7 @@ typedef struct {
     size_t size;
 } Companion;
 
-/* What a job needs besides the usual kernels. A GPU is faster at each, even after its start-up. */
+/* What a job needs besides the usual kernels. Each is work enough to start a GPU for. */
 enum {
     NEEDS_RANKS = 1 << 0,
     NEEDS_PRODUCTS = 1 << 1,

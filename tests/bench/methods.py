@@ -56,6 +56,9 @@ def bench_methods(program, _, folder, options):
     def ours(method):
         return {f"`{method}`": merge(f"{shlex.join(inputs(method))} -m {method} --beta 0.3")}
 
+    for module in ("sd_meh.merge", "sd_mecha"):
+        if not succeeds(options.peer_python, "-c", f"import {module}"):
+            print(f"\n{module} cannot be imported; --peer-python names a Python that has it.")
     subprocess.run(["cat", a, b, c], cwd=folder, stdout=subprocess.DEVNULL, check=True)
     contenders = {"`cat A > out`": f"cat {a} > {OUT}"}
     for method in ELEMENTWISE:
