@@ -1,5 +1,6 @@
 #include "format/strided.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,6 +79,7 @@ static uint64_t next_box(const Reader *reader, uint64_t first, uint64_t count, B
     const Tensor *tensor = reader->tensor;
     uint64_t taken = 0;
     for (unsigned axis = 0; axis < tensor->rank; axis++) {
+        assert(reader->steps[axis] > 0); /* an empty tensor is never read */
         uint64_t step = reader->steps[axis], index = first / step % tensor->shape[axis];
         box->start += index * tensor->strides[axis];
         box->extents[axis] = taken ? tensor->shape[axis] : 1;

@@ -83,7 +83,7 @@ static const Value *peek(Machine *machine)
 static const Value *pop_to_mark(Machine *machine, uint32_t *count)
 {
     Object *stack = &machine->stack;
-    for (*count = 0; stack->count; ++*count)
+    for (*count = 0; stack->items && stack->count; ++*count)
         if (stack->items[--stack->count].kind == VALUE_MARK)
             return stack->items + stack->count + 1;
     damaged(machine, "a mark is missing");
@@ -216,10 +216,11 @@ static bool remember(Machine *machine, uint64_t index)
     const Value *top = peek(machine);
     if (!top || index > machine->pickle->size)
         return damaged(machine, "a value cannot be stored");
-    if (!reserve(machine, &machine->memo, index + 1))
+    Value *items = reserve(machine, &machine->memo, index + 1);
+    if (!items)
         return false;
     machine->memo.count = GREATER(machine->memo.count, (uint32_t)index + 1);
-    machine->memo.items[index] = *top;
+    items[index] = *top;
     return true;
 }
 
