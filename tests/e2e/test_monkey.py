@@ -29,10 +29,11 @@ KEYS = [
     *[UP, RIGHT, RIGHT, LEFT, CLEAR_LINE] * 2,
     *(f"\x1b{end}" for end in ("[5~", "[6~", "OH", "OF", "[3~", "[Z", "OP", "[1;2C", "[1;2D", "[24~")),
 ]
+LORA_TAG = "<lora:demo-sd1-watercolor-lora:0.7>"
 WORDS = [
     *("0", "1", "0.3", "-2", "8", "1e308", "-1e-320", "nan", "0 1", "1e9 -1e9", "0.2,0.4", "2:4", "%s%n", "{}"),
     *("GRAD_V", "MIDD", "IN04-IN08=1", "each=1", "IN04=0:1:0.5", "alpha=0,1", ":attn2:0.5", "sd1", "attn", "mix"),
-    *("<lora:demo-sd1-lora:0.7>", "写真", "e\u0301\u0301\u200b\u202e😀", "\udcff\udcc3", "w" * 300, "cuda", "sub"),
+    *(LORA_TAG, "写真", "e\u0301\u0301\u200b\u202e😀", "\udcff\udcc3", "w" * 300, "cuda", "sub"),
 ]
 
 
@@ -128,6 +129,7 @@ def test_it_survives_and_leaves_the_inputs_and_the_terminal_intact(sdbench, tmp_
     Path("sub").mkdir()
     Path("broken.safetensors").write_text("<html>")
     sdbench.ok("merge", *(name for name in models if re.search("base|photo", name)), "-o", "merged.safetensors")
+    assert sdbench.json("lora", "apply", "merged.safetensors", LORA_TAG, "-o", OUT, "--dry-run")["loras"][0]["matched"]
     Path("merged.json").write_text(sdbench.ok("inspect", "merged.safetensors", "--recipe"))
     inputs = {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
     monkey, events = Monkey(SEED, sorted(map(str, inputs))), EVENTS

@@ -1,4 +1,4 @@
-"""Checks against the real PyTorch, diffusers and sd-meh, which are too large for every run: `make check-peers`."""
+"""Checks against the real PyTorch, diffusers and sd-meh, which are too large for every run: `./quickstart peers`."""
 
 import os
 import subprocess

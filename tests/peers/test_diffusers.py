@@ -1,11 +1,10 @@
 """A whole UNet computes the same after re-basin."""
 
+import diffusers
 import pytest
+import safetensors.torch as files
+import torch
 from conftest import layout
-
-torch = pytest.importorskip("torch")
-files = pytest.importorskip("safetensors.torch")
-diffusers = pytest.importorskip("diffusers")
 
 # Each family's layers at a fraction of their width, with heads as wide or as many as it has them.
 UNETS = {

@@ -5,7 +5,6 @@ import copy
 import pytest
 from test_diffusers import diffusers, files, make_unet, native_names, predict, torch
 
-pytest.importorskip("peft")
 X, Y, MODEL, OUT = (f"{name}.safetensors" for name in ("x", "y", "model", "out"))
 
 

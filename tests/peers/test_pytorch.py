@@ -3,9 +3,8 @@
 import os
 
 import pytest
-
-torch = pytest.importorskip("torch")
-files = pytest.importorskip("safetensors.torch")
+import safetensors.torch as files
+import torch
 
 DTYPES = "float16 bfloat16 float32 float64 int8 uint8 int16 int32 int64 bool uint16 float8_e4m3fn float8_e5m2".split()
 

@@ -4,12 +4,11 @@ import functools
 import json
 
 import pytest
+import safetensors.torch as files
+import torch
 from conftest import layout
-
-torch = pytest.importorskip("torch")
-files = pytest.importorskip("safetensors.torch")
-merge = pytest.importorskip("sd_meh.merge")
-utils = pytest.importorskip("sd_meh.utils")
+from sd_meh import merge, utils
+from sd_meh.presets import BLOCK_WEIGHTS_PRESETS
 
 METHODS = """weighted_sum weighted_subtraction tensor_sum add_difference sum_twice triple_sum euclidean_add_difference
 multiply_difference top_k_tensor_sum similarity_add_difference distribution_crossover ties_add_difference""".split()
@@ -55,7 +54,6 @@ def test_method(sdbench, monkeypatch, method, precision):
 
 
 def test_presets(sdbench):
-    presets = pytest.importorskip("sd_meh.presets").BLOCK_WEIGHTS_PRESETS
-    for name, values in presets.items():
+    for name, values in BLOCK_WEIGHTS_PRESETS.items():
         shown = json.loads(sdbench("presets", "show", name, "--json").stdout)
         assert list(shown["weights"].values()) == pytest.approx(values), name
