@@ -16,7 +16,7 @@ completion_DATA = data/bash/sdbench
 LDADD = libui.a libengine.a $(ENGINE_LIBS) $(CURSES_LIBS)
 
 CLEANFILES = module_dir.h
-EXTRA_DIST = README.md quickstart requirements-dev.txt pyproject.toml .ci/run .clang-format .clang-tidy data docs gpu tools
+EXTRA_DIST = README.md CHANGELOG.md quickstart requirements-dev.txt requirements-peers.txt pyproject.toml .ci/run .clang-format .clang-tidy data docs gpu tools
 AM_DISTCHECK_CONFIGURE_FLAGS = PYTHON='$(PYTHON)'
 
 # The way from the program to the CUDA module, which stays the same when the installed tree is moved. The folders can be
@@ -41,3 +41,4 @@ include ui/Makefile.am
 include gpu/Makefile.am
 include tests/Makefile.am
 include tests/fuzz/Makefile.am
+include tests/ptx/Makefile.am

@@ -45,7 +45,7 @@ AS_IF([test "$enable_cuda" != no], [
     cuda_targets=
     for arch in ${CUDA_ARCHS:-75 80 86 89 90 100 120}; do
       "$NVCC" --list-gpu-code 2>/dev/null | grep -qx "sm_$arch" || continue
-      test -n "$cuda_targets" || CUDA_GENCODE="-gencode arch=compute_$arch,code=compute_$arch"
+      test -n "$cuda_targets" || CUDA_PTX_ARCH=$arch CUDA_GENCODE="-gencode arch=compute_$arch,code=compute_$arch"
       CUDA_GENCODE="$CUDA_GENCODE -gencode arch=compute_$arch,code=sm_$arch"
       cuda_targets="$cuda_targets sm_$arch"
     done
@@ -65,6 +65,7 @@ AS_IF([test "$have_cuda" = yes],
   [test "$enable_cuda" = yes], [AC_MSG_ERROR([CUDA was asked for: $cuda])])
 AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 AC_SUBST([CUDA_GENCODE])
+AC_SUBST([CUDA_PTX_ARCH])
 AC_SUBST([CUDA_ROOT])
 
 AC_CONFIG_FILES([Makefile])

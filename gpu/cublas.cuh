@@ -8,6 +8,7 @@
 #define CUBLAS_LIBRARY "libcublas.so." NAME_OF(CUBLAS_VER_MAJOR)
 
 struct Cublas {
+    decltype(&cublasGetProperty) get_property;
     decltype(&cublasCreate_v2) create;
     decltype(&cublasDestroy_v2) destroy;
     decltype(&cublasSetStream_v2) set_stream;
@@ -20,7 +21,8 @@ static const Cublas *cublas_load()
 {
     static Cublas cublas;
     static void *const library = library_open(CUBLAS_LIBRARY);
-    static const bool found = library && library_find(library, "cublasCreate_v2", &cublas.create) &&
+    static const bool found = library && library_find(library, "cublasGetProperty", &cublas.get_property) &&
+                              library_find(library, "cublasCreate_v2", &cublas.create) &&
                               library_find(library, "cublasDestroy_v2", &cublas.destroy) &&
                               library_find(library, "cublasSetStream_v2", &cublas.set_stream) &&
                               library_find(library, "cublasSgemm_v2", &cublas.sgemm) &&
@@ -28,10 +30,17 @@ static const Cublas *cublas_load()
     return found ? &cublas : nullptr;
 }
 
+static const Cublas *need_cublas(Error *error)
+{
+    if (!cublas_load())
+        refuse(error, "cuBLAS is not installed: " CUBLAS_LIBRARY " cannot be loaded");
+    return cublas_load();
+}
+
 static bool check_cublas(cublasStatus_t status, Error *error)
 {
     if (status == CUBLAS_STATUS_ALLOC_FAILED)
-        return refuse(error, "cuBLAS failed: out of memory");
+        return refuse_as_full(error, "cuBLAS");
     return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
 }
 
@@ -49,12 +58,13 @@ static cublasStatus_t call_gemm(Gemm gemm, Lane *lane, const Product *step)
 
 static bool multiply(Lane *lane, const Product *step, Error *error)
 {
-    const Cublas *cublas = cublas_load();
+    const Cublas *cublas = need_cublas(error);
     if (!cublas)
-        return refuse(error, "cuBLAS is not installed: " CUBLAS_LIBRARY " cannot be loaded");
+        return false;
     if (!lane->cublas && !(check_cublas(cublas->create(&lane->cublas), error) &&
                            check_cublas(cublas->set_stream(lane->cublas, lane->stream), error)))
         return false;
+    lane->usage.launches++;
     return check_cublas(step->out.dtype == DTYPE_F32 ? call_gemm<float>(cublas->sgemm, lane, step)
                                                      : call_gemm<double>(cublas->dgemm, lane, step),
                         error);

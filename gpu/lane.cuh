@@ -21,18 +21,24 @@ enum {
     SMALLEST_PAGE = 4096
 };
 
+/* What a lane keeps for transforms of the last length. */
+struct FftPlans {
+    size_t count;
+    cufftHandle handles[2];
+    int made;
+    Buffer rows; /* of a split transform */
+};
+
 struct Lane {
     cudaStream_t stream;
     cudaEvent_t done;
     cublasHandle_t cublas; /* made on first need */
-    struct {
-        size_t count;
-        cufftHandle forward, backward;
-    } fft;        /* the plans for the last length */
+    FftPlans fft;
     Buffer tally; /* a running total, never reset */
     Tally reported;
     Buffer sums;        /* made on first need */
     cudaError_t status; /* the first failure of a queued step */
+    DeviceUsage usage;
 };
 
 PRINTF_LIKE(2) static bool refuse(Error *error, const char *format, ...)
@@ -45,9 +51,21 @@ PRINTF_LIKE(2) static bool refuse(Error *error, const char *format, ...)
     return false;
 }
 
+static bool refuse_as_full(Error *error, const char *who)
+{
+    refuse(error, "%s failed: out of memory", who);
+    error->kind = ERROR_DEVICE_FULL;
+    return false;
+}
+
 static bool check(cudaError_t status, const char *doing, Error *error)
 {
-    return status == cudaSuccess || refuse(error, "CUDA failed %s: %s", doing, cudaGetErrorString(status));
+    if (status == cudaSuccess)
+        return true;
+    refuse(error, "CUDA failed %s: %s", doing, cudaGetErrorString(status));
+    if (status == cudaErrorMemoryAllocation)
+        error->kind = ERROR_DEVICE_FULL;
+    return false;
 }
 
 static void remember(Lane *lane, cudaError_t status)
@@ -62,7 +80,7 @@ static bool pin(size_t size, char **host, Error *error)
 {
     void *memory = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
-        return refuse(error, "out of memory");
+        return refuse_as_full(error, "pinning");
     madvise(memory, size, MADV_HUGEPAGE);
     for (size_t offset = 0; offset < size; offset += SMALLEST_PAGE)
         ((volatile char *)memory)[offset] = 0;
@@ -101,26 +119,31 @@ static bool scratch_alloc(Lane *, size_t size, Buffer *buffer, Error *error)
 
 static bool buffer_alloc(Lane *lane, size_t size, Buffer *buffer, Error *error)
 {
-    if (scratch_alloc(lane, size, buffer, error) && pin(size, &buffer->host, error))
+    if (scratch_alloc(lane, size, buffer, error) && pin(size, &buffer->host, error)) {
+        lane->usage.pinned += size;
         return true;
+    }
     buffer_free(lane, buffer);
     return false;
 }
 
 static void upload(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
 {
+    lane->usage.uploaded += size;
     remember(lane, cudaMemcpyAsync(buffer->device + offset, buffer->host + offset, size,
                                    cudaMemcpyHostToDevice, lane->stream));
 }
 
 static void download(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
 {
+    lane->usage.downloaded += size;
     remember(lane, cudaMemcpyAsync(buffer->host + offset, buffer->device + offset, size,
                                    cudaMemcpyDeviceToHost, lane->stream));
 }
 
 static bool wait_for_steps(Lane *lane, Error *error)
 {
+    lane->usage.waits++;
     remember(lane, cudaEventRecord(lane->done, lane->stream));
     remember(lane, cudaEventSynchronize(lane->done));
     return check(lane->status, "during the job", error);
@@ -131,6 +154,7 @@ template <typename Argument>
 static void launch_on(Lane *lane, size_t threads, void (*kernel)(Argument), Argument argument)
 {
     void *arguments[] = {&argument};
+    lane->usage.launches++;
     remember(lane, cudaLaunchKernel(kernel, dim3((unsigned)((threads + BLOCK_THREADS - 1) / BLOCK_THREADS)),
                                     dim3(BLOCK_THREADS), arguments, 0, lane->stream));
 }
@@ -139,6 +163,15 @@ static void launch_on(Lane *lane, size_t threads, void (*kernel)(Argument), Argu
 static size_t threads_for(size_t count)
 {
     return LESSER(count / ELEMENTS_PER_THREAD + 1, (size_t)MAX_GRID * BLOCK_THREADS);
+}
+
+template <typename Function> static void name_version(const char *name, Function get, LibraryVersion *version)
+{
+    int major = 0, minor = 0, patch = 0;
+    get(MAJOR_VERSION, &major);
+    get(MINOR_VERSION, &minor);
+    get(PATCH_LEVEL, &patch);
+    snprintf(version->text, sizeof version->text, "%s %d.%d.%d", name, major, minor, patch);
 }
 
 static __device__ size_t first_element()

@@ -35,7 +35,13 @@ static bool probe(int index, DeviceInfo *info, Error *error)
     if (!find_device(index, error) ||
         !check(cudaGetDeviceProperties(&properties, index), "to describe the GPU", error))
         return false;
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
     snprintf(info->name, sizeof info->name, "%.100s", properties.name);
+    snprintf(info->versions, sizeof info->versions,
+             "compute capability %d.%d, driver for CUDA %d.%d, runtime %d.%d", properties.major,
+             properties.minor, driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000,
+             CUDART_VERSION % 1000 / 10);
 
     size_t free_bytes, total_bytes;
     if (!check(cudaSetDevice(index), "to open the GPU", error) ||
@@ -45,10 +51,26 @@ static bool probe(int index, DeviceInfo *info, Error *error)
     info->memory_total = total_bytes;
 
     cudaFuncAttributes attributes;
-    cudaError_t status = cudaFuncGetAttributes(&attributes, combine_float_kernel);
+    cudaError_t status = cudaFuncGetAttributes(&attributes, (const void *)combine_float_kernel);
     return status == cudaSuccess ||
            refuse(error, "this build cannot run on %s (compute capability %d.%d): %s", info->name,
                   properties.major, properties.minor, cudaGetErrorString(status));
+}
+
+static bool library_version(unsigned need, LibraryVersion *version, Error *error)
+{
+    if (need == NEEDS_PRODUCTS && need_cublas(error))
+        name_version("cuBLAS", cublas_load()->get_property, version);
+    else if (need == NEEDS_TRANSFORMS && need_cufft(error))
+        name_version("cuFFT", cufft_load()->get_property, version);
+    else
+        return false;
+    return true;
+}
+
+static DeviceUsage lane_usage(const Lane *lane)
+{
+    return lane->usage;
 }
 
 static void lane_close(Lane *lane)
@@ -167,6 +189,8 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .chunk_bytes = CHUNK_BYTES,
     .default_lanes = LANES,
     .probe = probe,
+    .library_version = library_version,
+    .lane_usage = lane_usage,
     .lane_open = lane_open,
     .lane_close = lane_close,
     .lane_trim = forget_plans,

@@ -1,5 +1,4 @@
-/* Counting and sorting. No thread waits for another, so the stand-in runtime can run these too; CUB's sort it
- * cannot, and that takes longer to compile than all the rest of the program. */
+/* Counting, and a stable radix sort that shares its passes with the CPU. */
 #pragma once
 
 #include "lane.cuh"

@@ -45,6 +45,7 @@ libengine_a_SOURCES = \
 	src/compute/self_test_libraries.c \
 	src/compute/sort.c \
 	src/compute/spectrum.c src/compute/spectrum.h \
+	src/compute/work.c src/compute/work.h \
 	src/format/dtype.c src/format/dtype.h \
 	src/format/fingerprint.c src/format/fingerprint.h \
 	src/format/hashes.c src/format/hashes.h \
@@ -81,6 +82,7 @@ libengine_a_SOURCES = \
 	src/job/job.c src/job/job.h \
 	src/job/job_file.c src/job/job_file.h \
 	src/job/non_finite.c src/job/non_finite.h \
+	src/job/placement.c src/job/placement.h \
 	src/job/plan_report.c src/job/plan_report.h \
 	src/job/preferences.c src/job/preferences.h \
 	src/job/prepare.c src/job/prepare.h \

@@ -9,17 +9,21 @@ endif
 PYTHON_WITH_PEERS = $(PYTHON)
 # More than two cores would suggest, since many tests wait on a terminal.
 PYTEST_JOBS = 3
-check_DATA = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
-CLEANFILES += $(check_DATA)
-EXTRA_DIST += tests/installcheck tests/unit/devices.h tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
-
-# The real module's source, compiled as C++ against a stand-in runtime.
-tests/simulated-cuda.so: $(MODULE_SOURCE_FILES) tests/fake_cuda/cuda_runtime.h tests/fake_cuda/cublas_v2.h \
-		tests/fake_cuda/cufft.h tests/fake_cuda/loader.h
-	$(AM_V_GEN)$(MKDIR_P) tests && $(CXX) -std=c++20 $(CXXFLAGS) -ffp-contract=off $(WARNINGS) -shared -fPIC \
-		-I$(srcdir)/src -I$(srcdir)/tests/fake_cuda -o $@ -x c++ $(srcdir)/gpu/module.cu
+PYTEST = SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest -n $(PYTEST_JOBS)
+TEST_MODULES = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
+check_DATA = $(TEST_MODULES)
+CLEANFILES += $(TEST_MODULES)
+EXTRA_DIST += tests/check-gpu tests/installcheck tests/unit/devices.h tests/unit/unit.h tests/fake_cuda tests/e2e tests/peers tests/bench
 
 TEST_LIBRARY = $(MKDIR_P) tests && $(CC) $(AM_CPPFLAGS) $(AM_CFLAGS) -O2 -shared -fPIC -o $@
+
+# With nvcc this is the real module, on the runtime in tests/ptx.
+if !HAVE_CUDA
+tests/simulated-cuda.so: tests/fake_cuda/module.c src/compute/blas.c src/compute/cpu.c src/compute/fft.c \
+		src/compute/portable.c src/compute/product.c src/compute/sort.c src/base/error.c src/format/dtype.c \
+		$(MODULE_SOURCE_FILES)
+	$(AM_V_GEN)$(TEST_LIBRARY) -Wl,-Bsymbolic $(filter %.c,$^) $(LIBS)
+endif
 
 tests/stale-module.so: tests/fake_cuda/stale_module.c src/compute/backend.h
 	$(AM_V_GEN)$(TEST_LIBRARY) $(srcdir)/tests/fake_cuda/stale_module.c
@@ -36,9 +40,35 @@ check-unit: all $(check_PROGRAMS) $(check_DATA)
 	@for program in $(check_PROGRAMS); do ./$$program || exit 1; done
 
 check-e2e: all $(check_DATA)
-	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest -n $(PYTEST_JOBS) $(srcdir)/tests/e2e $(PYTEST_FLAGS)
+	$(PYTEST) $(srcdir)/tests/e2e $(PYTEST_FLAGS)
 
-# PYTHON_WITH_PEERS names a Python with pytest, torch, diffusers and sd-meh.
+# The tests in which threads share most: the workbench, the job queue, and the loops that have several workers.
+THREADED_TESTS = apply devices history inspect jobs_screen lora_screen merge_screen models_screen monkey output \
+	placement preview preview_screen rebasin rewrite session sparsify sweeps terminal workbench_faults
+
+check-threads: all tests/unit/test_stream $(check_DATA)
+	tests/unit/test_stream
+	$(PYTEST) $(THREADED_TESTS:%=$(srcdir)/tests/e2e/test_%.py) $(PYTEST_FLAGS)
+
+check-gpu: all tests/simulated-cuda.so
+	@$(srcdir)/tests/check-gpu ./sdbench tests/simulated-cuda.so $(GPU_CHECK_FLAGS)
+
+# These find their libraries beside them, and so do the libraries, without a variable that other programs would see.
+BUNDLE_LINK = $(CC) $(AM_CFLAGS) $(CFLAGS) $(LDFLAGS) -s -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/lib:$$ORIGIN/../../lib'
+
+gpu-bundle: all $(check_PROGRAMS) $(check_DATA)
+	@test -n "$(module_DATA)" -a -n "$(check_PROGRAMS)" || { echo "The bundle needs nvcc and cmocka."; exit 1; }
+	@rm -rf gpu-bundle && $(MKDIR_P) gpu-bundle/tests/unit && cp $(TEST_MODULES) gpu-bundle/tests
+	@strip -o gpu-bundle/sdbench-cuda.so sdbench-cuda.so
+	@$(BUNDLE_LINK) -o gpu-bundle/sdbench $(sdbench_OBJECTS) $(LDADD) $(LIBS)
+	@for name in test_kernels test_ranks; do \
+		$(BUNDLE_LINK) -o gpu-bundle/tests/unit/$$name tests/unit/$$name.$(OBJEXT) $(LDADD) $(LIBS) || exit 1; done
+	@$(srcdir)/tools/gpu-bundle gpu-bundle $(srcdir)
+
+clean-local: clean-fuzz clean-ptx
+	rm -rf gpu-bundle gpu-check
+
+# PYTHON_WITH_PEERS names a Python with the packages in requirements-peers.txt.
 check-peers: all
 	SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON_WITH_PEERS)' -B -m pytest $(srcdir)/tests/peers $(PYTEST_FLAGS)
 
@@ -54,6 +84,6 @@ bench: all
 	'$(PYTHON)' -B $(srcdir)/tests/bench/bench.py ./sdbench $(BENCH_FLAGS)
 
 lint: config.h module_dir.h
-	cd $(srcdir) && PYTHON='$(PYTHON)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
+	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_ROOT='$(CUDA_ROOT)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
 
-.PHONY: check-unit check-e2e check-peers bench lint
+.PHONY: check-threads check-gpu gpu-bundle check-unit check-e2e check-peers bench lint

@@ -18,7 +18,7 @@ bool launch_queue(Panel *panel)
     Error error;
     bool ok = launch_compose(panel, &recipe, &error);
     if (ok) {
-        ok = queue_add(&panel->app->queue, &recipe, true, &error) != NULL;
+        ok = queue_add(&panel->app->queue, &recipe, &error) != NULL;
         settings_free(&recipe.settings);
     }
     if (!ok)

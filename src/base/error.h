@@ -9,14 +9,20 @@ typedef enum {
     ERROR_FAILED,
     ERROR_USAGE,
     ERROR_CANCELLED,
-    ERROR_DEVICE,   /* the same job may still succeed on the CPU */
-    ERROR_REPORTED, /* a front end has shown it already */
+    ERROR_DEVICE,      /* the same job may still succeed on the CPU */
+    ERROR_DEVICE_FULL, /* the same, or on the GPU with fewer lanes */
+    ERROR_REPORTED,    /* a front end has shown it already */
 } ErrorKind;
 
 typedef struct {
     ErrorKind kind;
     char message[5000]; /* room for the longest path and the cause; untrusted text */
 } Error;
+
+static inline bool error_is_of_device(const Error *error)
+{
+    return error->kind == ERROR_DEVICE || error->kind == ERROR_DEVICE_FULL;
+}
 
 void error_set(Error *error, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
 

@@ -7,6 +7,17 @@ sdbench_SOURCES = \
 	src/cli/complete.c src/cli/complete.h \
 	src/cli/doctor.c \
 	src/cli/fit.c \
+	src/cli/gpu_check/elementwise.c \
+	src/cli/gpu_check/facts.c \
+	src/cli/gpu_check/gpu_check.c src/cli/gpu_check/gpu_check.h \
+	src/cli/gpu_check/groups.c src/cli/gpu_check/internal.h \
+	src/cli/gpu_check/jobs.c \
+	src/cli/gpu_check/libraries.c \
+	src/cli/gpu_check/outputs.c \
+	src/cli/gpu_check/ranks.c \
+	src/cli/gpu_check/results.c \
+	src/cli/gpu_check/speed.c \
+	src/cli/gpu_check/trial.c src/cli/gpu_check/trial.h \
 	src/cli/inspect.c \
 	src/cli/jobs.c \
 	src/cli/main.c \

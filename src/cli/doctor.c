@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "cli/commands.h"
+#include "cli/gpu_check/gpu_check.h"
 #include "cli/print.h"
 #include "compute/blas.h"
 #include "compute/cuda_loader.h"
@@ -22,6 +23,7 @@ typedef struct {
     Lines lines;
     cJSON *json;
     bool complete;
+    Lines faults; /* of the devices that compute wrongly, each after the device's name */
 } Findings;
 
 static void note(Findings *findings, const char *label, const char *key, const char *text)
@@ -30,43 +32,76 @@ static void note(Findings *findings, const char *label, const char *key, const c
     findings->complete &= json_put(findings->json, key, cJSON_CreateString(text));
 }
 
+/* What is missing or full is no fault. A test that runs and fails is one. */
+static const char *outcome_of(Findings *findings, const Device *device, bool passed, const Error *error)
+{
+    if (!passed && error->kind == ERROR_DEVICE)
+        lines_add(&findings->faults, "%s: %s", device->id, error->message);
+    return passed ? "test passed" : error->message;
+}
+
 static void examine_cpu(Findings *findings)
 {
     Device device;
     Error error;
     char cpu[sizeof error.message] = "", blas[sizeof error.message] = "";
-    bool open = device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error);
-    if (open && self_test(&device, &error))
-        append(cpu, sizeof cpu, "%s kernels, %u processor%s; test passed", device.info.name,
-               thread_processors(), PLURAL(thread_processors()));
-    note(findings, "CPU", "cpu", *cpu ? cpu : error.message);
-    if (open && self_test_products(&device, &error))
-        append(blas, sizeof blas, "%s; test passed", blas_load(&error)->library);
-    note(findings, "BLAS", "blas", *blas ? blas : error.message);
+    device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, &error);
+    append(cpu, sizeof cpu, "%s kernels, %u processor%s; %s", device.info.name, thread_processors(),
+           PLURAL(thread_processors()), outcome_of(findings, &device, self_test(&device, &error), &error));
+    note(findings, "CPU", "cpu", cpu);
+    if (blas_load(&error))
+        append(blas, sizeof blas, "%s; ", blas_load(&error)->library);
+    append(blas, sizeof blas, "%s",
+           outcome_of(findings, &device, self_test_products(&device, &error), &error));
+    note(findings, "BLAS", "blas", blas);
     note(findings, "FFTW", "fftw",
-         open && self_test_transforms(&device, &error) ? "test passed" : error.message);
+         outcome_of(findings, &device, self_test_transforms(&device, &error), &error));
+}
+
+/* False if its results are wrong. Without the library, the GPU still serves the other jobs. */
+static bool examine_library(Findings *findings, const Device *device, unsigned need, Error *problem)
+{
+    const char *label = need == NEEDS_PRODUCTS ? "  cuBLAS" : "  cuFFT";
+    LibraryVersion version;
+    Error error;
+    if (!device->backend->library_version(need, &version, &error)) {
+        lines_add(&findings->lines, "%-12s %s", label, error.message);
+        return true;
+    }
+    bool passed = (need == NEEDS_PRODUCTS ? self_test_products : self_test_transforms)(device, &error);
+    lines_add(&findings->lines, "%-12s %s; %s", label, version.text,
+              outcome_of(findings, device, passed, &error));
+    if (passed || error.kind != ERROR_DEVICE)
+        return true;
+    *problem = error;
+    return false;
+}
+
+static bool test_gpu(Findings *findings, const Device *device, Error *problem)
+{
+    bool passed = self_test(device, problem);
+    lines_add(&findings->lines, "%-12s %s, %s free of %s; %s%s", device->id, device->info.name,
+              format_size(device->info.memory_free).text, format_size(device->info.memory_total).text,
+              passed ? "" : "unusable: ", outcome_of(findings, device, passed, problem));
+    if (!passed)
+        return false;
+    bool products = examine_library(findings, device, NEEDS_PRODUCTS, problem);
+    return examine_library(findings, device, NEEDS_TRANSFORMS, problem) && products;
 }
 
 /* Returns false once there is no such GPU. */
 static bool examine_gpu(Findings *findings, int index, cJSON *usable)
 {
     Device device;
-    Error error;
-    if (device_open(&device, (DeviceChoice){DEVICE_CUDA, index}, &error)) {
-        lines_add(&findings->lines, "%-12s %s, %s free of %s; test passed", device.id, device.info.name,
-                  format_size(device.info.memory_free).text, format_size(device.info.memory_total).text);
-        lines_add(&findings->lines, "%-12s %s", "  cuBLAS",
-                  self_test_products(&device, &error) ? "test passed" : error.message);
-        lines_add(&findings->lines, "%-12s %s", "  cuFFT",
-                  self_test_transforms(&device, &error) ? "test passed" : error.message);
+    Error problem;
+    bool found = device_find(&device, (DeviceChoice){DEVICE_CUDA, index}, &problem),
+         exists = *device.info.name;
+    if (!found && (exists || index == 0))
+        lines_add(&findings->lines, "%-12s unusable: %s", exists ? device.id : "GPU", problem.message);
+    if (found && test_gpu(findings, &device, &problem))
         findings->complete &= json_push(usable, cJSON_CreateString(device.id));
-        return true;
-    }
-    bool exists = *device.info.name;
-    if (exists || index == 0)
-        lines_add(&findings->lines, "%-12s unusable: %s", exists ? device.id : "GPU", error.message);
-    if (index == 0)
-        findings->complete &= json_put(findings->json, "gpu_problem", cJSON_CreateString(error.message));
+    else if (index == 0)
+        findings->complete &= json_put(findings->json, "gpu_problem", cJSON_CreateString(problem.message));
     return exists;
 }
 
@@ -97,28 +132,49 @@ static void examine_presets(Findings *findings)
     presets_free(&presets);
 }
 
-static bool run(const Settings *settings, Error *error)
+static bool examine(bool as_json, Error *error)
 {
-    if (settings->operands.count)
-        return fail_usage(error, "doctor takes no arguments");
     Findings findings = {.json = cJSON_CreateObject(), .complete = true};
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
+    findings.complete &= json_put(findings.json, "faults", json_from_lines(&findings.faults));
 
-    bool as_json = settings_given(settings, "json");
     if (!as_json)
         print_lines(&findings.lines);
-    lines_free(&findings.lines);
     cJSON *json = json_finish(findings.json, as_json && findings.complete);
-    return !as_json || print_json(json, error);
+    bool ok = !as_json || print_json(json, error);
+    fflush(stdout);
+    for (size_t i = 0; i < findings.faults.count; i++)
+        print_line(stderr, "sdbench: %s", findings.faults.items[i]);
+    if (ok && findings.faults.count) {
+        if (!starts_with(findings.faults.items[findings.faults.count - 1], "cpu"))
+            print_line(stderr, "sdbench: `sdbench doctor --gpu-check` shows the values that differ");
+        error->kind = ERROR_REPORTED;
+        ok = false;
+    }
+    lines_free(&findings.lines);
+    lines_free(&findings.faults);
+    return ok;
+}
+
+static bool run(const Settings *settings, Error *error)
+{
+    if (settings->operands.count)
+        return fail_usage(error, "doctor takes no arguments");
+    if (settings_given(settings, "gpu-check"))
+        return gpu_check_run(settings, error);
+    for (const Option *option = gpu_check_options; option->name; option++)
+        if (settings_given(settings, option->name))
+            return fail_usage(error, "--%s goes with --gpu-check", option->name);
+    return examine(settings_given(settings, "json"), error);
 }
 
 const Command doctor_command = {
     .name = "doctor",
     .operands = "",
-    .summary = "say what was built, what was found, and why a GPU is unusable",
-    .tables = (const Option *const[]){json_options, NULL},
+    .summary = "say what was built and found, and check that a GPU computes rightly",
+    .tables = (const Option *const[]){gpu_check_options, json_options, NULL},
     .run = run,
 };

@@ -19,13 +19,16 @@ enum {
 static bool show_plan(const Recipe *recipe, Error *error)
 {
     Plan plan;
-    bool ok = job_prepare(recipe, &plan, error);
+    Placement placement = {0};
+    bool ok =
+        job_prepare(recipe, &plan, error) && placement_estimate(&placement, &plan, &recipe->settings, error);
     if (ok)
         print_warnings(&plan.warnings);
     if (ok && settings_given(&recipe->settings, "json")) {
         cJSON *json = plan_report_json(recipe, &plan);
-        ok =
-            print_json(json_finish(json, json_put(json, "warnings", json_from_lines(&plan.warnings))), error);
+        ok = print_json(json_finish(json, placement_put_json(&placement, json) &&
+                                              json_put(json, "warnings", json_from_lines(&plan.warnings))),
+                        error);
     } else if (ok) {
         Lines lines = {0};
         plan_report_lines(recipe, &plan, &lines);
@@ -92,6 +95,7 @@ static cJSON *result_json(const Job *job, const Device *device)
     return json_finish(json, json_put(json, "job", json_exact_number(job->id)) &&
                                  json_put(json, "device", cJSON_CreateString(device->id)) &&
                                  json_put(json, "device_name", cJSON_CreateString(device->info.name)) &&
+                                 placement_put_json(&job->placement, json) &&
                                  json_put(json, "threads", cJSON_CreateNumber(job->threads)) &&
                                  json_put(json, "seconds", cJSON_CreateNumber(job->seconds)) &&
                                  json_put(json, "nan", json_exact_number((double)job->tally.nan)) &&
@@ -102,8 +106,8 @@ static cJSON *result_json(const Job *job, const Device *device)
 
 static bool show_result(const Job *job, Verbosity verbosity, Error *error)
 {
-    if (job->why_not_gpu && verbosity == SAY_ALL)
-        print_line(stderr, "sdbench: using the CPU: %s", job->why_not_gpu);
+    if (job->placement.why_not_gpu && verbosity == SAY_ALL)
+        print_line(stderr, "sdbench: using the CPU: %s", job->placement.why_not_gpu);
 
     if (job->state != JOB_DONE) {
         *error = job->error;
@@ -127,6 +131,10 @@ static bool show_result(const Job *job, Verbosity verbosity, Error *error)
     print_line(stdout, "%-8s in %s, %s/s, on %s (%s, %u thread%s)", "written",
                format_duration(job->seconds).text, format_size((uint64_t)status.bytes_per_second).text,
                status.device->id, status.device->info.name, job->threads, PLURAL(job->threads));
+    Lines placed = {0};
+    placement_describe(&job->placement, &placed);
+    print_lines(&placed);
+    lines_free(&placed);
     return true;
 }
 
@@ -140,7 +148,7 @@ bool command_run_recipe(const Recipe *recipe, Verbosity verbosity, Error *error)
     Queue queue;
     bool ok = queue_open(&queue, error);
     if (ok) {
-        Job *job = queue_add(&queue, recipe, false, error);
+        Job *job = queue_add(&queue, recipe, error);
         if (job)
             watch(&queue, job, signal_fd, verbosity);
         ok = job && show_result(job, verbosity, error);

@@ -10,7 +10,7 @@
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 6,
+    BACKEND_ABI = 7,
     MAX_TERMS = 3,
     MAX_COMPARED = 4,
     MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
@@ -207,8 +207,34 @@ typedef struct Lane Lane;
 
 typedef struct {
     char name[128];
+    char versions[96];                  /* of the card, its driver and the runtime; empty on the CPU */
     uint64_t memory_free, memory_total; /* 0 on the CPU */
 } DeviceInfo;
+
+/* What lanes have asked of a GPU. A call of a library counts as a launch. */
+typedef struct {
+    uint64_t launches, waits;
+    uint64_t uploaded, downloaded, pinned; /* bytes */
+} DeviceUsage;
+
+static inline void device_usage_add(DeviceUsage *sum, const DeviceUsage *more)
+{
+    sum->launches += more->launches;
+    sum->waits += more->waits;
+    sum->uploaded += more->uploaded;
+    sum->downloaded += more->downloaded;
+    sum->pinned += more->pinned;
+}
+
+/* The libraries that a back end loads on first need. */
+enum {
+    NEEDS_PRODUCTS = 1 << 0,
+    NEEDS_TRANSFORMS = 1 << 1
+};
+
+typedef struct {
+    char text[32];
+} LibraryVersion;
 
 typedef struct {
     unsigned abi;
@@ -217,6 +243,11 @@ typedef struct {
 
     /* Fails, saying why, if device `index` cannot be used. */
     bool (*probe)(int index, DeviceInfo *info, Error *error);
+
+    /* Only on a GPU: loads the library for one of the needs, and names it; and what a lane has done so far.
+     */
+    bool (*library_version)(unsigned need, LibraryVersion *version, Error *error);
+    DeviceUsage (*lane_usage)(const Lane *lane);
 
     /* A lane stays on the thread that opened it. */
     Lane *(*lane_open)(int index, Error *error);

@@ -11,6 +11,7 @@ typedef struct Crew {
     bool (*work)(void *context, struct Crew *crew, Lane *lane, Error *error);
     void *context;
     Error *error;
+    DeviceUsage *usages; /* one for each worker */
 } Crew;
 
 /* Calls `work` once on each of up to `workers` threads, the caller among them. The first failure is told. */

@@ -44,7 +44,7 @@ static char *find_module(Error *error)
 
 char *cuda_module_path(Error *error)
 {
-    const char *chosen = getenv("SDBENCH_CUDA_MODULE");
+    const char *chosen = getenv(CUDA_MODULE_VARIABLE);
     char *path = NULL;
     if (chosen && *chosen) {
         if (!(path = realpath(chosen, NULL)))
@@ -76,4 +76,11 @@ const Backend *cuda_load(Error *error)
     }
     free(path);
     return backend;
+}
+
+const char *cuda_stand_in(const Backend *backend)
+{
+    Dl_info file;
+    void *module = dladdr(backend, &file) ? dlopen(file.dli_fname, RTLD_NOW | RTLD_NOLOAD) : NULL;
+    return module ? dlsym(module, "sdbench_stand_in") : NULL;
 }

@@ -6,12 +6,18 @@
 #include "compute/cuda_loader.h"
 #include "compute/self_test.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 enum {
-    DEFAULT_MAX_THREADS = 8 /* writes to one file take turns, so more gain nothing */
+    DEFAULT_MAX_THREADS = 8,  /* writes to one file take turns, so more gain nothing */
+    LANE_BYTES = 4 << 20,     /* of a GPU, for a lane's sums and for rounding up to whole pages */
+    PRODUCT_BYTES = 64 << 20, /* more, for cuBLAS's workspace and the lane's matrices */
+    CONTEXT = 1 << 16         /* beside the needs */
 };
+
+static atomic_uint started;
 
 bool device_parse(const char *text, DeviceChoice *choice, Error *error)
 {
@@ -29,7 +35,7 @@ bool device_parse(const char *text, DeviceChoice *choice, Error *error)
     return true;
 }
 
-bool device_open(Device *device, DeviceChoice choice, Error *error)
+bool device_find(Device *device, DeviceChoice choice, Error *error)
 {
     *device = (Device){.index = choice.index};
     if (choice.kind == DEVICE_CUDA) {
@@ -39,9 +45,33 @@ bool device_open(Device *device, DeviceChoice choice, Error *error)
         device->backend = choice.kind == DEVICE_PORTABLE ? &portable_backend : &cpu_backend;
         append(device->id, sizeof device->id, "cpu");
     }
+    return device->backend && device->backend->probe(choice.index, &device->info, error);
+}
+
+bool device_open(Device *device, DeviceChoice choice, Error *error)
+{
     /* Drivers and cards vary more than any test suite, and a wrong merge looks like a right one. */
-    return device->backend && device->backend->probe(choice.index, &device->info, error) &&
-           (choice.kind != DEVICE_CUDA || self_test(device, error));
+    if (!device_find(device, choice, error) || (device_is_gpu(device) && !self_test(device, error)))
+        return false;
+    device->tested = true;
+    started |= device_is_gpu(device) ? CONTEXT : 0;
+    return true;
+}
+
+bool device_prepare(Device *device, unsigned needs, Error *error)
+{
+    unsigned to_test = device->tested ? needs : 0;
+    if ((to_test & NEEDS_PRODUCTS && !self_test_products(device, error)) ||
+        (to_test & NEEDS_TRANSFORMS && !self_test_transforms(device, error)))
+        return false;
+    device->needs = needs;
+    started |= device_is_gpu(device) ? needs : 0;
+    return device->backend->probe(device->index, &device->info, error);
+}
+
+bool device_is_warm(unsigned needs)
+{
+    return (started & (CONTEXT | needs)) == (CONTEXT | needs);
 }
 
 bool device_is_gpu(const Device *device)
@@ -51,11 +81,35 @@ bool device_is_gpu(const Device *device)
 
 void device_add_advice(Error *error)
 {
-    if (error->kind == ERROR_DEVICE)
+    if (error_is_of_device(error))
         append(error->message, sizeof error->message, " (--device cpu needs no GPU; see `sdbench doctor`)");
 }
 
 unsigned device_default_workers(const Device *device)
 {
     return GREATER(LESSER(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
+}
+
+/* A renderer usually shares the card, and may want more at any moment. */
+static size_t memory_allowed(const Device *device)
+{
+    return device->info.memory_free / 4 * 3;
+}
+
+static size_t lane_total(const Device *device, size_t lane_bytes)
+{
+    return lane_bytes + LANE_BYTES + (device->needs & NEEDS_PRODUCTS ? PRODUCT_BYTES : 0);
+}
+
+unsigned device_fit_lanes(const Device *device, unsigned wanted, size_t lane_bytes)
+{
+    size_t fit = device_is_gpu(device) ? memory_allowed(device) / lane_total(device, lane_bytes) : wanted;
+    return (unsigned)CLAMP(fit, 1, wanted);
+}
+
+size_t device_memory_left(const Device *device, unsigned lanes, size_t lane_bytes)
+{
+    size_t allowed = memory_allowed(device);
+    return device_is_gpu(device) ? allowed - LESSER(allowed, lanes * lane_total(device, lane_bytes))
+                                 : SIZE_MAX;
 }

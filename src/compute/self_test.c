@@ -22,68 +22,94 @@ static View slot(char *memory, int index, Dtype dtype)
     return (View){memory + (size_t)index * SLOT, dtype};
 }
 
-enum {
-    FIRST_MASK = 5,
-    FIRST_FORMULA = 7,
-    FORMS = FIRST_FORMULA + FORMULA_COUNT
-};
+const Dtype computed_dtypes[COMPUTED_DTYPES] = {DTYPE_F16, DTYPE_BF16,    DTYPE_F32,
+                                                DTYPE_F64, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
 
-/* Form 0 is a clip, 1 to 3 a sum of that many terms, 4 a difference, 5 and 6 masks, and the rest are the
- * formulas. */
-static void queue_step(const Backend *backend, Lane *lane, char *memory, int out, int form, Dtype from,
-                       Dtype to)
+const char *step_form_name(StepForm form)
 {
-    View a = slot(memory, 0, from), b = slot(memory, 1, from), c = slot(memory, 2, from);
-    if (form == 0)
-        backend->clip(lane, &(Clip){COUNT, a, {b, c}, slot(memory, out, to), true});
-    else if (form >= FIRST_FORMULA)
-        backend->formula(lane, &(Formula){COUNT,
-                                          (FormulaKind)(form - FIRST_FORMULA),
-                                          {a, b, c},
-                                          slot(memory, out, to),
-                                          0.3F,
-                                          0.6F,
-                                          0.25F,
-                                          1.5F,
-                                          1U << 30,
-                                          7,
-                                          9,
-                                          true});
-    else if (form >= FIRST_MASK)
-        backend->mask(lane,
-                      &(Mask){COUNT, a, b, slot(memory, out, to), 0x3F000000, form > FIRST_MASK, 1.5F, true});
+    static const char *const names[] = {
+        [STEP_CLIP] = "clip",
+        [STEP_ONE_TERM] = "one term",
+        [STEP_TWO_TERMS] = "two terms",
+        [STEP_THREE_TERMS] = "three terms",
+        [STEP_DIFFERENCE] = "difference",
+        [STEP_MASK] = "mask",
+        [STEP_TWO_OF_FOUR] = "mask 2:4",
+        [STEP_FORMULA + FORMULA_EUCLIDEAN] = "euclidean",
+        [STEP_FORMULA + FORMULA_MULTIPLY] = "multiply",
+        [STEP_FORMULA + FORMULA_SIMILARITY] = "similarity",
+        [STEP_FORMULA + FORMULA_TIES] = "ties",
+        [STEP_FORMULA + FORMULA_TRAIN] = "train",
+        [STEP_FORMULA + FORMULA_PERPENDICULAR] = "perpendicular",
+        [STEP_FORMULA + FORMULA_DARE] = "dare",
+        [STEP_FORMULA + FORMULA_BAND] = "band",
+    };
+    _Static_assert(COUNT_OF(names) == STEP_FORMS, "a name for each form");
+    return names[form];
+}
+
+/* The thresholds lie among the magnitudes of real weights, so that those take both branches. */
+void step_form_queue(const Backend *backend, Lane *lane, StepForm form, size_t count,
+                     const View in[MAX_TERMS], View out)
+{
+    if (form == STEP_CLIP)
+        backend->clip(lane, &(Clip){count, in[0], {in[1], in[2]}, out, true});
+    else if (form >= STEP_FORMULA)
+        backend->formula(lane, &(Formula){count,
+                                          (FormulaKind)(form - STEP_FORMULA),
+                                          {in[0], in[1], in[2]},
+                                          out,
+                                          .alpha = 0.3F,
+                                          .beta = 0.6F,
+                                          .of_a = 0.025F,
+                                          .of_b = 0.07F,
+                                          .dropped = 1U << 30,
+                                          .key = 0x9E3779B900000007,
+                                          .first = 9,
+                                          .tallied = true});
+    else if (form >= STEP_MASK)
+        backend->mask(lane, &(Mask){count, in[0], in[1], out, bits_of_float(0.03F), form == STEP_TWO_OF_FOUR,
+                                    1.5F, true});
     else
-        backend->combine(lane, &(Combine){COUNT,
-                                          LESSER(form, MAX_TERMS),
-                                          form > MAX_TERMS,
-                                          {a, b, c},
-                                          slot(memory, out, to),
+        backend->combine(lane, &(Combine){count,
+                                          LESSER((int)form, MAX_TERMS),
+                                          form == STEP_DIFFERENCE,
+                                          {in[0], in[1], in[2]},
+                                          out,
                                           {1.3, -0.4, 0.1},
                                           true});
 }
 
+static void queue_step(const Backend *backend, Lane *lane, char *memory, int out, StepForm form, Dtype from,
+                       Dtype to)
+{
+    const View in[] = {slot(memory, 0, from), slot(memory, 1, from), slot(memory, 2, from)};
+    step_form_queue(backend, lane, form, COUNT, in, slot(memory, out, to));
+}
+
 static bool compare(const Device *device, Lane *lane, Lane *reference, const Buffer *buffer, Error *error)
 {
-    static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
     const Backend *backend = device->backend;
     for (uint64_t i = 0; i < (uint64_t)INPUTS * COUNT; i++)
         ((uint64_t *)buffer->host)[i] = random_bits(0, i);
     backend->upload(lane, buffer, 0, (size_t)INPUTS * SLOT);
 
     /* Each form on each dtype, by turns into the same dtype and into the next. */
-    for (size_t trial = 0; trial < FORMS * COUNT_OF(dtypes); trial++) {
-        Dtype from = dtypes[trial / FORMS], to = dtypes[(trial / FORMS + trial % 2) % COUNT_OF(dtypes)];
+    for (unsigned trial = 0; trial < STEP_FORMS * COMPUTED_DTYPES; trial++) {
+        StepForm form = trial % STEP_FORMS;
+        Dtype from = computed_dtypes[trial / STEP_FORMS],
+              to = computed_dtypes[(trial / STEP_FORMS + trial % 2) % COMPUTED_DTYPES];
         size_t size = COUNT * dtype_size(to);
         Tally got = {0}, wanted = {0};
-        queue_step(backend, lane, buffer->device, GOT, (int)(trial % FORMS), from, to);
+        queue_step(backend, lane, buffer->device, GOT, form, from, to);
         backend->download(lane, buffer, (size_t)GOT * SLOT, size);
-        queue_step(&portable_backend, reference, buffer->host, WANTED, (int)(trial % FORMS), from, to);
+        queue_step(&portable_backend, reference, buffer->host, WANTED, form, from, to);
         if (!backend->finish(lane, &got, error) || !portable_backend.finish(reference, &wanted, error))
             return false;
         if (memcmp(slot(buffer->host, GOT, to).data, slot(buffer->host, WANTED, to).data, size) != 0 ||
             memcmp(&got, &wanted, sizeof got) != 0) {
-            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code, in trial %zu",
-                      device->info.name, trial);
+            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code (%s, %s to %s)",
+                      device->info.name, step_form_name(form), dtype_name(from), dtype_name(to));
             return false;
         }
     }

@@ -7,13 +7,20 @@
 
 #include <math.h>
 
-/* Small whole numbers, whose products are exact in any order. */
-static Matrix random_matrix(Algebra *algebra, Dtype dtype, size_t rows, size_t columns, bool transposed)
+/* Whole numbers below these have sums of products that are exact in F32, in any order. The larger ones need
+ * more bits than TF32 has. */
+enum {
+    LARGE = 1 << 13,
+    SMALL = 1 << 4
+};
+
+static Matrix random_matrix(Algebra *algebra, Dtype dtype, size_t rows, size_t columns, bool transposed,
+                            unsigned limit)
 {
     Matrix matrix = matrix_new(algebra, DTYPE_F64, transposed ? columns : rows, transposed ? rows : columns);
     double *values = matrix_blank(algebra, matrix);
     for (size_t i = 0; values && i < rows * columns; i++)
-        values[i] = (double)(random_bits(columns, i) % 100);
+        values[i] = (double)(random_bits(columns, i) % limit);
     matrix_send(algebra, matrix);
     return matrix_as(algebra, dtype, transposed ? matrix_transposed(matrix) : matrix);
 }
@@ -24,8 +31,8 @@ static const double *trial_product(Algebra *algebra, int form, size_t *count)
 {
     algebra_reset(algebra);
     Dtype dtype = form & 8 ? DTYPE_F32 : DTYPE_F64;
-    Matrix a = matrix_rows(random_matrix(algebra, dtype, 41, 67, form & 1), 3, 37);
-    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, dtype, 67, 29, form & 2);
+    Matrix a = matrix_rows(random_matrix(algebra, dtype, 41, 67, form & 1, LARGE), 3, 37);
+    Matrix b = form & 4 ? matrix_transposed(a) : random_matrix(algebra, dtype, 67, 29, form & 2, SMALL);
     *count = a.rows * b.columns;
     Matrix product = matrix_multiply(algebra, a, b);
     matrix_multiply_into(algebra, product, a, b, true);
@@ -56,29 +63,30 @@ bool self_test_products(const Device *device, Error *error)
 }
 
 enum {
-    WAVE_LENGTH = 2 * FFT_SHORT,
+    SMOOTH_LENGTH = 2 * FFT_SHORT,
+    AWKWARD_LENGTH = 193 * 16, /* which a GPU transforms in another way */
     LOW_TONE = 3,
-    HIGH_TONE = WAVE_LENGTH / 3
+    HIGH_TONE = 1365
 };
 
-static float tone(int frequency, int i)
+static float tone(int frequency, size_t i, size_t length)
 {
-    return (float)sin(2 * M_PI * frequency * i / WAVE_LENGTH + 1);
+    return (float)sin(2 * M_PI * frequency * (double)i / (double)length + 1);
 }
 
-static bool filter_wave(const Device *device, Lane *lane, const Buffer *buffer, Error *error)
+static bool filter_wave(const Device *device, Lane *lane, const Buffer *buffer, size_t length, Error *error)
 {
     const Backend *backend = device->backend;
     float *wave = (float *)buffer->host;
-    for (int i = 0; i < WAVE_LENGTH; i++)
-        wave[i] = tone(LOW_TONE, i) + tone(HIGH_TONE, i);
+    for (size_t i = 0; i < length; i++)
+        wave[i] = tone(LOW_TONE, i, length) + tone(HIGH_TONE, i, length);
     backend->upload(lane, buffer, 0, buffer->size);
-    if (!backend->filter(lane, &(Filter){WAVE_LENGTH, (float *)buffer->device, 0.3, 0.2}, error))
+    if (!backend->filter(lane, &(Filter){length, (float *)buffer->device, 0.3, 0.2}, error))
         return false;
     backend->download(lane, buffer, 0, buffer->size);
     bool ok = backend->finish(lane, &(Tally){0}, error);
-    for (int i = 0; ok && i < WAVE_LENGTH; i++)
-        if (!(ok = fabsf(wave[i] - tone(HIGH_TONE, i)) < 1e-4F))
+    for (size_t i = 0; ok && i < length; i++)
+        if (!(ok = fabsf(wave[i] - tone(HIGH_TONE, i, length)) < 1e-4F))
             error_set(error, ERROR_DEVICE, "%s computes wrong Fourier transforms", device->info.name);
     return ok;
 }
@@ -90,8 +98,9 @@ bool self_test_transforms(const Device *device, Error *error)
     if (!lane)
         return false;
     Buffer buffer = {0};
-    bool ok = backend->buffer_alloc(lane, (WAVE_LENGTH + 2) * sizeof(float), &buffer, error) &&
-              filter_wave(device, lane, &buffer, error);
+    bool ok = backend->buffer_alloc(lane, (SMOOTH_LENGTH + 2) * sizeof(float), &buffer, error) &&
+              filter_wave(device, lane, &buffer, SMOOTH_LENGTH, error) &&
+              (!device_is_gpu(device) || filter_wave(device, lane, &buffer, AWKWARD_LENGTH, error));
     backend->buffer_free(lane, &buffer);
     backend->lane_close(lane);
     return ok;

@@ -4,7 +4,6 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "compute/cpu.h"
-#include "compute/self_test.h"
 #include "job/non_finite.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
@@ -25,7 +24,7 @@ static double unix_time(void)
     return seconds_of(now);
 }
 
-Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
+Job *job_new(const Recipe *recipe, Error *error)
 {
     Job *job = calloc(1, sizeof *job);
     if (!job) {
@@ -33,7 +32,6 @@ Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error)
         return NULL;
     }
     job->recipe.operation = recipe->operation;
-    job->gpu_is_warm = gpu_is_warm;
     job->attempt = -1;
     job->queued_at = unix_time();
     if (settings_copy(&job->recipe.settings, &recipe->settings, error))
@@ -51,7 +49,7 @@ void job_free(Job *job)
     lines_free(&job->pruned);
     lines_free(&job->outputs);
     transcript_free(&job->transcript);
-    free(job->why_not_gpu);
+    placement_free(&job->placement);
     cJSON_Delete(job->report);
     free(job);
 }
@@ -62,30 +60,24 @@ static OutputPolicy policy_of(const Settings *settings)
                           .sync = !settings_given(settings, "no-sync")};
 }
 
-static Workplace workplace_of(Job *job, Plan *plan, size_t sink)
+static Workplace workplace_of(Job *job, Plan *plan, const Device *device, size_t sink)
 {
-    return (Workplace){&plan->stream, sink,          &plan->blocks, &job->attempts[job->attempt],
-                       job->threads,  &job->progress};
+    return (Workplace){&plan->stream, sink, &plan->blocks, device, job->threads, &job->progress};
 }
 
-/* Those of the outputs come after the one that they share. */
-static Analysis *analysis_at(const Plan *plan, size_t index)
-{
-    return index ? plan->stream.sinks[index - 1].analysis : plan->analysis;
-}
-
-static bool analyse(Job *job, Plan *plan, Error *error)
+static bool analyse(Job *job, Plan *plan, const Device *device, Error *error)
 {
     for (size_t i = 0; i <= plan->stream.sink_count; i++) {
-        Analysis *analysis = analysis_at(plan, i);
+        Analysis *analysis = plan_analysis_at(plan, i);
         if (!analysis || !analysis->run || analysis->done)
             continue;
         job->state = JOB_ANALYSING;
-        Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
+        Workplace place = workplace_of(job, plan, device, i ? i - 1 : 0);
         analysis->done = analysis->run(analysis, &place, error) &&
                          (!analysis->reshapes || job_lay_out_again(&job->recipe, plan, place.sink, error));
         if (!analysis->done)
             return false;
+        job->placement.analysed_on_gpu |= device_is_gpu(device);
     }
     return true;
 }
@@ -99,14 +91,11 @@ static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
     return true;
 }
 
-static bool write_on(Job *job, Plan *plan, const Device *device, Error *error)
+static bool write_with(Job *job, Plan *plan, Device *device, unsigned threads, Error *error)
 {
-    job->attempts[job->attempt + 1] = *device;
-    job->attempt++;
-    job->threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
-    if ((plan->needs & NEEDS_PRODUCTS && !self_test_products(device, error)) ||
-        (plan->needs & NEEDS_TRANSFORMS && !self_test_transforms(device, error)) ||
-        !analyse(job, plan, error) || !open_outputs(plan, policy_of(&job->recipe.settings), error))
+    job->threads = threads;
+    if (!device_prepare(device, plan->needs, error) || !analyse(job, plan, device, error) ||
+        !open_outputs(plan, policy_of(&job->recipe.settings), error))
         return false;
     job->progress.done = 0;
     job->writing_since = clock_seconds();
@@ -114,24 +103,46 @@ static bool write_on(Job *job, Plan *plan, const Device *device, Error *error)
     return stream_write(&plan->stream, device, &job->threads, &job->progress, error);
 }
 
-/* `auto` says why it did not use the GPU, and uses the CPU; any other choice is binding. */
-static bool write_somewhere(Job *job, Plan *plan, Error *error)
+/* Lanes are fitted to the GPU's free memory, but another program can take that at any time. */
+static bool write_on(Job *job, Plan *plan, Device *device, Error *error)
+{
+    job->attempts[job->attempt + 1] = *device;
+    job->attempt++;
+    device->usage = &job->placement.usage;
+    unsigned threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
+    bool ok = write_with(job, plan, device, threads, error);
+    if (!ok && error->kind == ERROR_DEVICE_FULL && threads != 1) {
+        ok = write_with(job, plan, device, 1, error);
+        if (ok)
+            lines_add(&job->warnings, "the GPU ran out of memory, so the job started again with one lane");
+    }
+    if (ok && device_is_gpu(device))
+        return placement_note_write(&job->placement, &plan->stream, error);
+    return ok;
+}
+
+/* `auto` takes the GPU where that should be faster, and falls back to the CPU. Any other choice is binding.
+ */
+static bool write_somewhere(Job *job, Plan *plan, double *missed_seconds, Error *error)
 {
     DeviceChoice choice;
     Device device;
-    if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error))
+    Placement *placement = &job->placement;
+    if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error) ||
+        !placement_estimate(placement, plan, &job->recipe.settings, error))
         return false;
-    if (choice.kind == DEVICE_AUTO && (job->gpu_is_warm || plan->needs)) {
+    if (choice.kind == DEVICE_AUTO && placement_wants_gpu(placement, missed_seconds)) {
         if (!device_open(&device, (DeviceChoice){DEVICE_CUDA, 0}, error))
-            job->why_not_gpu = strdup(error->message);
+            placement->why_not_gpu = strdup(error->message);
         else if (write_on(job, plan, &device, error))
             return true;
-        else if (error->kind == ERROR_DEVICE)
+        else if (error_is_of_device(error))
             lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
         else
             return false;
     }
-    if (device_open(&device, choice, error) && write_on(job, plan, &device, error))
+    if ((job->skips_self_test ? device_find : device_open)(&device, choice, error) &&
+        write_on(job, plan, &device, error))
         return true;
     device_add_advice(error);
     return false;
@@ -141,16 +152,14 @@ static bool write_somewhere(Job *job, Plan *plan, Error *error)
  * can cost an output that is whole. */
 static bool report(Job *job, Plan *plan, bool written, Error *error)
 {
-    const Device cpu = {.backend = &cpu_backend};
+    const Device cpu = {.backend = &cpu_backend}, *last = &job->attempts[GREATER(job->attempt, 0)];
     plan_report_brief(plan, &job->summary);
     job->report = plan_report_json(&job->recipe, plan);
     for (size_t i = 0; written && job->report && i <= plan->stream.sink_count; i++) {
-        Analysis *analysis = analysis_at(plan, i);
+        Analysis *analysis = plan_analysis_at(plan, i);
         if (!analysis)
             continue;
-        Workplace place = workplace_of(job, plan, i ? i - 1 : 0);
-        if (device_is_gpu(place.device))
-            place.device = &cpu;
+        Workplace place = workplace_of(job, plan, device_is_gpu(last) ? &cpu : last, i ? i - 1 : 0);
         cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
         uint64_t bytes = job->progress.total; /* which stay the job's progress */
         if (analysis->conclude && !analysis->conclude(analysis, &place, findings, error))
@@ -250,14 +259,14 @@ static void warn_of_changed_inputs(const Job *job, Plan *plan)
     }
 }
 
-static bool run_plan(Job *job, Plan *plan, Error *error)
+static bool run_plan(Job *job, Plan *plan, double *missed_seconds, Error *error)
 {
     warn_of_changed_inputs(job, plan);
     lines_extend(&job->plan_warnings, &plan->warnings);
     lines_extend(&job->warnings, &plan->warnings);
     lines_extend(&job->pruned, &plan->pruned);
     bool written = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
-                   write_somewhere(job, plan, error) && non_finite_check(plan, error);
+                   write_somewhere(job, plan, missed_seconds, error) && non_finite_check(plan, error);
     if (report(job, plan, written, error) && commit(job, plan, policy_of(&job->recipe.settings), error))
         return true;
     for (size_t i = 0; i < plan->stream.sink_count; i++) {
@@ -269,14 +278,14 @@ static bool run_plan(Job *job, Plan *plan, Error *error)
     return false;
 }
 
-void job_run(Job *job)
+void job_run(Job *job, double *missed_seconds)
 {
     double started = clock_seconds();
     job->started_at = unix_time();
     Plan plan = {0};
     Error *error = &job->error;
     bool ok = progress_check(&job->progress, error) && job_prepare(&job->recipe, &plan, error) &&
-              run_plan(job, &plan, error);
+              run_plan(job, &plan, missed_seconds, error);
     plan_free(&plan);
     job->seconds = clock_seconds() - started;
     ok = ok && run_commands(job, error);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "job/command.h"
+#include "job/placement.h"
 #include "job/recipe.h"
 #include "stream/write.h"
 
@@ -22,7 +23,7 @@ typedef enum {
 typedef struct Job {
     unsigned id;
     Recipe recipe;
-    bool gpu_is_warm; /* its start-up is paid once for many jobs, so `auto` takes it */
+    bool skips_self_test; /* so that the GPU check can show what a faulty card writes */
     Progress progress;
     _Atomic JobState state;
     double queued_at, started_at; /* Unix seconds */
@@ -49,17 +50,17 @@ typedef struct Job {
     unsigned threads;
     Tally tally;
     Lines warnings, summary, pruned;
-    char *why_not_gpu; /* where `auto` wanted the GPU and found none */
-    cJSON *report;     /* of the plan; NULL if there was none */
+    Placement placement;
+    cJSON *report; /* of the plan; NULL if there was none */
     Error error;
 } Job;
 
 /* Copies the recipe. */
-Job *job_new(const Recipe *recipe, bool gpu_is_warm, Error *error);
+Job *job_new(const Recipe *recipe, Error *error);
 void job_free(Job *job);
 
-/* Runs on the calling thread, and ends in a final state. */
-void job_run(Job *job);
+/* Runs on the calling thread, and ends in a final state. For `missed_seconds`, see placement_wants_gpu(). */
+void job_run(Job *job, double *missed_seconds);
 
 bool job_is_over(const Job *job);
 

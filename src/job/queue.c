@@ -32,8 +32,9 @@ static Job *take_job(Queue *queue)
 static void *run_jobs(void *argument)
 {
     Queue *queue = argument;
+    double missed_seconds = 0;
     for (Job *job; (job = take_job(queue));) {
-        job_run(job);
+        job_run(job, &missed_seconds);
         wake_signal(queue->wake_fd);
         pthread_mutex_lock(&queue->lock);
         pthread_cond_broadcast(&queue->changed);
@@ -106,11 +107,11 @@ bool queue_open(Queue *queue, Error *error)
     return false;
 }
 
-Job *queue_add(Queue *queue, const Recipe *recipe, bool gpu_is_warm, Error *error)
+Job *queue_add(Queue *queue, const Recipe *recipe, Error *error)
 {
     bool room = queue_count_unfinished(queue) < MAX_UNFINISHED ||
                 fail(error, "the queue is full at %d jobs; try again when some are done", MAX_UNFINISHED);
-    Job *job = room ? job_new(recipe, gpu_is_warm, error) : NULL;
+    Job *job = room ? job_new(recipe, error) : NULL;
     if (!job)
         return NULL;
     history_begin(job, queue->last ? queue->last->id + 1 : 1);

@@ -21,7 +21,7 @@ typedef struct {
 bool queue_open(Queue *queue, Error *error);
 
 /* The job belongs to the queue, and lives until queue_close(). */
-Job *queue_add(Queue *queue, const Recipe *recipe, bool gpu_is_warm, Error *error);
+Job *queue_add(Queue *queue, const Recipe *recipe, Error *error);
 
 /* A queued job ends at once, a running one at its next chunk. */
 void queue_cancel(Queue *queue, Job *job);

@@ -48,8 +48,10 @@ static void describe(Job *job, JobStatus status, Lines *lines)
     const Settings *settings = &job->recipe.settings;
     if (status.device)
         lines_add(lines, "%-8s %s (%s)", "device", status.device->id, status.device->info.name);
-    if (over && job->why_not_gpu)
-        lines_add(lines, "%-8s %s", "no GPU", job->why_not_gpu);
+    if (over) {
+        placement_explain(&job->placement, lines);
+        placement_describe(&job->placement, lines);
+    }
     if (over && job->summary.count)
         lines_extend(lines, &job->summary);
     else

@@ -46,7 +46,7 @@ bool analysis_share(const Workplace *place, const Pieces *pieces, Error *error)
 {
     size_t workers = place->threads ? place->threads : LESSER(thread_processors(), DEFAULT_MAX_THREADS);
     if (device_is_gpu(place->device))
-        workers = LESSER(workers, MAX_GPU_LANES);
+        workers = device_fit_lanes(place->device, (unsigned)LESSER(workers, MAX_GPU_LANES), pieces->largest);
     workers = LESSER(workers, LESSER(pieces->count, WHOLE_FLOWS_BUDGET / (pieces->largest + 1)));
     place->progress->done = 0;
     place->progress->total = pieces->count;

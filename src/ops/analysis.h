@@ -20,6 +20,7 @@ typedef struct Analysis {
     /* After the write, and before the output has its name. */
     bool (*conclude)(struct Analysis *analysis, const Workplace *place, cJSON *findings, Error *error);
     void (*close)(struct Analysis *analysis);
+    void (*estimate)(const struct Analysis *analysis, Work *work); /* adds what run() will have to do */
     bool reshapes; /* it replaces its sink's tensors, of which the plan has only an upper bound */
     bool done;
     Lines notes, warnings;

@@ -132,6 +132,11 @@ bool plan_copy_config(Plan *plan, const Model *model, Error *error)
     return ok;
 }
 
+Analysis *plan_analysis_at(const Plan *plan, size_t index)
+{
+    return index ? plan->stream.sinks[index - 1].analysis : plan->analysis;
+}
+
 bool plan_reads(const Plan *plan, const char *path)
 {
     for (size_t i = 0; i < plan->input_count; i++)

@@ -46,13 +46,6 @@ typedef struct {
     size_t size;
 } Companion;
 
-/* What a job needs besides the usual kernels. Each is work enough to start a GPU for. */
-enum {
-    NEEDS_RANKS = 1 << 0,
-    NEEDS_PRODUCTS = 1 << 1,
-    NEEDS_TRANSFORMS = 1 << 2
-};
-
 /* A zeroed Plan is empty. */
 typedef struct Plan {
     struct Plan *lender; /* if not NULL, it opens and owns the inputs, so that several plans share them */
@@ -66,7 +59,7 @@ typedef struct Plan {
     Lines notes;        /* more lines for the report, each after its label */
     cJSON *details;     /* more fields for its JSON; may be NULL */
     Analysis *analysis; /* that all outputs share; may be NULL. A lender holds it for its plans */
-    unsigned needs;
+    unsigned needs;     /* libraries */
     Companion *companions;
     size_t companion_count;
     const char *new_folder; /* to be created for the outputs, if not NULL */
@@ -99,6 +92,10 @@ void plan_add_companion(Plan *plan, Companion companion);
 
 /* Copies the .yaml config that lies beside a model, if any, beside the first output. */
 bool plan_copy_config(Plan *plan, const Model *model, Error *error);
+
+/* For an index up to the number of outputs: the analysis that they share, then each one's own. May be NULL.
+ */
+Analysis *plan_analysis_at(const Plan *plan, size_t index);
 
 bool plan_reads(const Plan *plan, const char *path);
 size_t plan_count(const Plan *plan, Fate fate);

@@ -47,7 +47,8 @@ static bool still_suits(const Room *room, const Backend *backend, Need need)
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error)
 {
     Need need = need_of(workspace, flow);
-    if (need.total > WHOLE_FLOWS_BUDGET && workspace->backend != &portable_backend) {
+    bool too_large = need.total > room->budgets->largest;
+    if (too_large) {
         if (!room->cpu_lane && !(room->cpu_lane = cpu_backend.lane_open(0, error)))
             return false;
         if (!room->cpu_algebra.lane)
@@ -59,6 +60,7 @@ bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error
     }
     if (!still_suits(room, workspace->backend, need)) {
         vacate(room);
+        room->budget = too_large ? &room->budgets->on_cpu : &room->budgets->on_device;
         budget_take(room->budget, need.total);
         room->taken = need.total;
         room->backend = workspace->backend;

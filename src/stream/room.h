@@ -5,9 +5,17 @@
 #include "stream/budget.h"
 #include "stream/workspace.h"
 
-/* Start from `(Room){.budget = ...}`. */
+/* The memory that all rooms share. A flow that is too large for a GPU runs on the CPU, which has a budget of
+ * its own, so that the GPU's flows do not wait for it. */
 typedef struct {
-    Budget *budget;
+    Budget on_device, on_cpu;
+    size_t largest; /* that the device can hold at all */
+} RoomBudgets;
+
+/* Start from `(Room){.budgets = ...}`. */
+typedef struct {
+    RoomBudgets *budgets;
+    Budget *budget; /* from which it has taken */
     size_t taken;
     const Backend *backend; /* whose memory this is */
     Lane *lane, *cpu_lane;
@@ -15,8 +23,7 @@ typedef struct {
     Algebra cpu_algebra;
 } Room;
 
-/* Waits for the budget, and points the workspace at enough memory for the flow. One that is over any budget
- * runs on the CPU, since a GPU is usually shared with a renderer. */
+/* Waits for the budget, and points the workspace at enough memory for the flow, and perhaps at the CPU. */
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error);
 /* For a task that needs none: gives it up, unless it is small and nobody waits. */
 void room_rest(Room *room);

@@ -55,6 +55,7 @@ bool schedule_init(Schedule *schedule, Stream *stream, size_t chunk_bytes, unsig
          * plans. A sealed output gains more from its own order, in which hashing can follow the write. */
         item->urgency = item->reach == REACH_WHOLE && !stream->sinks[0].sealed ? flow->count : 0;
         size_t size = slots_for(stream, flow, LESSER(flow->count, chunk_limit(schedule, flow))).size;
+        schedule->has_whole_flows |= item->reach == REACH_WHOLE;
         if (item->reach != REACH_WHOLE)
             schedule->buffer_size = GREATER(schedule->buffer_size, size);
     }

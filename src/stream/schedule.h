@@ -22,7 +22,8 @@ typedef struct {
     const Stream *stream;
     size_t chunk_bytes;
     Item *items;
-    size_t buffer_size;        /* that holds any chunk */
+    size_t buffer_size; /* that holds any chunk */
+    bool has_whole_flows;
     _Atomic uint64_t frontier; /* with one sink and nothing urgent: the offset below which all is written */
 
     pthread_mutex_t lock; /* over what follows */

@@ -62,4 +62,9 @@ struct Stage {
     /* Optional, for REACH_WHOLE: the bytes that it needs, and whether it filters. */
     size_t (*scratch)(const Stage *stage, const Backend *backend);
     bool filters;
+
+    /* For choosing a device: what a value costs one core beyond a weighted sum, and whether that goes into
+     * matrix products. */
+    double nanoseconds;
+    bool multiplies;
 };

@@ -6,6 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    GPU_CHUNK_VALUES = 1 << 19
+};
+
 bool stream_add_sink(Stream *stream, const char *path, cJSON *metadata, Error *error)
 {
     const char *copy = arena_printf(&stream->arena, "%s", path);
@@ -63,6 +67,42 @@ uint64_t stream_locate(const Stream *stream, const Route *route, uint64_t index,
 {
     return stream_target(stream, route)->offset +
            window_locate(route->window, index, count) * stream_unit_size(stream, route);
+}
+
+/* A GPU waits once for each chunk, and more often for a stage that sums or multiplies. */
+static void estimate_stage(const Stage *stage, const Flow *flow, Work *work)
+{
+    double count = (double)flow->count, chunks = 1 + count / GPU_CHUNK_VALUES;
+    work->values += count;
+    work->seconds += count * stage->nanoseconds * 1e-9;
+    work->waits += chunks * (stage->multiplies ? 6 : stage->reach == REACH_CHUNK ? 1 : 2);
+}
+
+static void estimate_flow(const Stream *stream, const Flow *flow, Work *work)
+{
+    double count = (double)flow->count, read = 0, written = 0, before = work->seconds;
+    Reach reach = REACH_CHUNK;
+    for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++) {
+        written += route->stage_count ? count * (double)stream_unit_size(stream, route) : 0;
+        for (int i = 0; i < route->stage_count; i++) {
+            estimate_stage(route->stages[i], flow, work);
+            reach = GREATER(reach, route->stages[i]->reach);
+        }
+    }
+    for (int i = 0; written > 0 && i < flow->source_count; i++)
+        read += count * (double)dtype_size(flow->sources[i].dtype);
+    work->transferred += written + (reach == REACH_TWO_PASSES ? 2 : 1) * read;
+    if (reach != REACH_CHUNK)
+        work->longest = GREATER(work->longest, work->seconds - before);
+    /* Workers keep their rooms, so pinning comes to about twice the budget. */
+    if (reach == REACH_WHOLE)
+        work->pinned = LESSER(work->pinned + read + written, 2.0 * (double)stream->memory_budget);
+}
+
+void stream_estimate(const Stream *stream, Work *work)
+{
+    for (size_t i = 0; i < stream->flow_count; i++)
+        estimate_flow(stream, &stream->flows[i], work);
 }
 
 uint64_t stream_output_bytes(const Stream *stream)

@@ -1,6 +1,7 @@
 /* What an operation asks to have written, as data: flows from sources, through stages, into sinks. */
 #pragma once
 
+#include "compute/work.h"
 #include "format/output.h"
 #include "format/safetensors.h"
 #include "stream/source.h"
@@ -47,6 +48,7 @@ typedef struct {
     Route *routes;
     size_t route_count;
     uint64_t row_length; /* if not 0, every chunk is whole rows of this many elements */
+    bool moved_to_cpu;   /* by the write, since it was too large for the GPU */
 } Flow;
 
 /* A zeroed Stream is empty. */
@@ -78,6 +80,9 @@ size_t stream_unit_size(const Stream *stream, const Route *route);
 /* The file offset of a flow's element on a route. Cuts `count` down to the elements that follow it directly.
  */
 uint64_t stream_locate(const Stream *stream, const Route *route, uint64_t index, size_t *count);
+
+/* Adds what the stages will have to do. */
+void stream_estimate(const Stream *stream, Work *work);
 
 uint64_t stream_output_bytes(const Stream *stream);
 void stream_free(Stream *stream);

@@ -19,7 +19,7 @@ typedef struct {
     const CpuKernels *host_kernels;
     Progress *progress;
     Schedule schedule;
-    Budget spare;
+    RoomBudgets rooms;
     _Atomic uint64_t *written_back; /* per sink: the offset up to which write-back has begun */
     Seal *seals;                    /* per sink */
     pthread_mutex_t tallying;
@@ -145,8 +145,11 @@ static bool run_task(Writer *writer, Workspace *workspace, Room *room, const Tas
 {
     if (task->item->reach == REACH_WHOLE) {
         Workspace roomy = *workspace;
-        return progress_check(writer->progress, error) && room_enter(room, task->item->flow, &roomy, error) &&
-               run_all_passes(writer, &roomy, task, error);
+        Flow *flow = &writer->stream->flows[task->item->flow - writer->stream->flows];
+        if (!progress_check(writer->progress, error) || !room_enter(room, flow, &roomy, error))
+            return false;
+        flow->moved_to_cpu = roomy.backend != workspace->backend;
+        return run_all_passes(writer, &roomy, task, error);
     }
     room_rest(room);
     return task->item->reach == REACH_CHUNK ? run_pass(writer, workspace, task, NULL, WRITING_PASS, error)
@@ -173,7 +176,7 @@ static bool work(void *context, Crew *crew, Lane *lane, Error *error)
     Writer *writer = context;
     const Backend *backend = crew->device->backend;
     Buffer buffer = {0};
-    Room room = {.budget = &writer->spare};
+    Room room = {.budgets = &writer->rooms};
     Algebra algebra;
     algebra_init(&algebra, backend, lane);
     Workspace workspace = {.algebra = &algebra,
@@ -190,11 +193,17 @@ static bool work(void *context, Crew *crew, Lane *lane, Error *error)
     return ok;
 }
 
-static unsigned share_budget(Writer *writer, unsigned wanted)
+static unsigned share_budget(Writer *writer, const Device *device, unsigned wanted)
 {
     size_t budget = writer->stream->memory_budget ? writer->stream->memory_budget : DEFAULT_BUDGET;
-    unsigned workers = (unsigned)CLAMP(budget / writer->schedule.buffer_size, 1, LESSER(wanted, MAX_WORKERS));
-    writer->spare = BUDGET_OF(budget - LESSER(budget, workers * writer->schedule.buffer_size));
+    size_t each = writer->schedule.buffer_size;
+    unsigned workers = (unsigned)CLAMP(budget / each, 1, LESSER(wanted, MAX_WORKERS));
+    /* Lanes leave half of a GPU's memory to the rooms, if any are needed. */
+    unsigned shares = writer->schedule.has_whole_flows ? 2 : 1;
+    workers = GREATER(device_fit_lanes(device, shares * workers, each) / shares, 1);
+    size_t spare = budget - LESSER(budget, workers * each),
+           largest = device_memory_left(device, workers, each);
+    writer->rooms = (RoomBudgets){BUDGET_OF(LESSER(spare, largest)), BUDGET_OF(spare), largest};
     return workers;
 }
 
@@ -248,7 +257,7 @@ bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progr
         !schedule_init(&writer.schedule, stream, device->backend->chunk_bytes, *threads))
         return fail_memory(error);
     bool ok = start_sinks(&writer, error) &&
-              crew_run(device, share_budget(&writer, *threads), work, &writer, error) &&
+              crew_run(device, share_budget(&writer, device, *threads), work, &writer, error) &&
               finish_sinks(&writer, error);
     *threads = writer.schedule.workers;
     for (size_t i = 0; i < stream->sink_count; i++)

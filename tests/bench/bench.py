@@ -18,8 +18,6 @@ from scale import bench_cold, bench_flux, bench_headers
 from thinning import bench_thinning
 from workbench_scale import bench_workbench_scale
 
-from gpu import bench_gpu
-
 TORCH = """
 import sys
 from safetensors.torch import load_file, save_file
@@ -147,6 +145,14 @@ def bench_preview(program, _, folder, options):
     if succeeds(options.peer_python, "-c", "import torch, safetensors"):
         contenders["PyTorch, distances only"] = shlex.join([options.peer_python, "-c", TORCH_DISTANCES, a, b])
     race("Compare", contenders, max(options.rounds // 5, 1), folder)
+
+
+def bench_gpu(program, _, folder, options):
+    if problem := json.loads(subprocess.check_output([program, "doctor", "--json"])).get("gpu_problem"):
+        print(f"\nNo GPU is measured: {problem}")
+        return
+    check = [program, "doctor", "--gpu-check", "--full", "--only", "facts", "--only", "speed", "--budget", "3600"]
+    subprocess.run([*check, "--dir", folder], check=True)
 
 
 SUITES = {

@@ -16,6 +16,11 @@ from models import BUILD, OUT, PROGRAM, A, B, C
 
 DEVICE = os.environ.get("SDBENCH_DEVICE", "cpu")
 
+# A build without nvcc has tests/fake_cuda in place of the real module, and that knows only these faults.
+HAS_PTX = (BUILD / "sdbench-cuda.so").exists()
+FAULTS_WITHOUT_PTX = ("", "no-driver", "full", "mid-job", "stream", "memory")
+needs_ptx = pytest.mark.skipif(not HAS_PTX, reason="built without nvcc")
+
 
 def wait_for(condition, describe=lambda: "timed out"):
     deadline = time.monotonic() + 20
@@ -29,6 +34,8 @@ class Program:
     def run(self, *args, env=None, **options):
         command = [PROGRAM, *(arg if isinstance(arg, bytes) else str(arg) for arg in args)]
         environment = os.environ | (env or {})
+        if not HAS_PTX and environment.get("FAKE_CUDA", "").split(":")[0] not in FAULTS_WITHOUT_PTX:
+            pytest.skip("built without nvcc")
         result = subprocess.run(
             command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, env=environment, **options
         )
@@ -141,7 +148,11 @@ def sdbench(tmp_path, monkeypatch):
     monkeypatch.delenv("NO_COLOR", raising=False)
     (tmp_path / "w").mkdir()
     monkeypatch.chdir(tmp_path / "w")
-    return Program()
+    # A sanitizer's report must not pass for a refusal, nor go unseen in a terminal.
+    for name in ("ASAN", "UBSAN", "TSAN"):
+        monkeypatch.setenv(f"{name}_OPTIONS", f"log_path={tmp_path}/sanitizer:exitcode=66:verify_asan_link_order=0")
+    yield Program()
+    assert [report.read_text() for report in tmp_path.glob("sanitizer.*")] == []
 
 
 @pytest.fixture
@@ -173,8 +184,7 @@ def large_pair():
 def faults(*names):
     """The environment for tests/e2e/faults.c and no_memory.c."""
     library = "no-memory.so" if any(name.startswith("no-memory") for name in names) else "faults.so"
-    preloaded = {"LD_PRELOAD": str(BUILD / "tests" / library), "ASAN_OPTIONS": "verify_asan_link_order=0"}
-    return preloaded | {"FAULT": " ".join(names)}
+    return {"LD_PRELOAD": str(BUILD / "tests" / library), "FAULT": " ".join(names)}
 
 
 def start_writing(command, *file_system):
@@ -200,5 +210,8 @@ def finish(job):
     return job.communicate()[1], job.returncode
 
 
-def simulated_gpu(fault=""):
-    return {"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "simulated-cuda.so"), "FAKE_CUDA": fault}
+def simulated_gpu(fault="", **switches):
+    """The real module on tests/ptx. It costs nothing, so that `auto` takes it even for the tests' small files."""
+    chosen = {"FAKE_CUDA": fault, "PTX_RANDOM_NANS": 1, "PTX_RANDOM_ORDER": 1, "SDBENCH_GPU_COST": 0} | switches
+    module = {"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "simulated-cuda.so")}
+    return module | {name: str(value) for name, value in chosen.items()}

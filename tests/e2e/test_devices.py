@@ -1,12 +1,14 @@
 """Every back end writes the same file, and an unusable GPU is explained."""
 
+import json
+import re
 import subprocess
 from pathlib import Path
 
 import models
 import numpy as np
 import pytest
-from conftest import simulated_gpu
+from conftest import HAS_PTX, simulated_gpu
 from models import BUILD, OUT, PROGRAM, A, B, C, save
 
 RECIPES = [
@@ -43,11 +45,10 @@ def test_same_bytes_and_warnings_everywhere(sdbench, where):
     "env, saying",
     [
         (simulated_gpu("no-driver"), "no NVIDIA driver"),
-        (simulated_gpu("old-driver"), "too old.*12.2"),
+        (simulated_gpu("old-driver"), "too old.*11.2"),
         (simulated_gpu("no-device"), "sees no GPU"),
         (simulated_gpu("old-card"), "capability 6.1"),
         (simulated_gpu("full"), "out of memory"),
-        (simulated_gpu("miscounts"), "other results"),
         ({"SDBENCH_CUDA_MODULE": "/nowhere.so"}, "module is missing"),
         ({"SDBENCH_CUDA_MODULE": str(BUILD / "tests" / "stale-module.so")}, "another version"),
         ({"SDBENCH_CUDA_MODULE": __file__}, "cannot be loaded"),
@@ -66,11 +67,45 @@ def test_a_gpu_that_fails_midway_leaves_nothing(sdbench, abc):
     sdbench.refuses(A, B, "--device", "cuda:1", saying="no GPU 1", env=simulated_gpu())
 
 
+@pytest.mark.parametrize(
+    "fault, saying, job",
+    [
+        ("miscounts", r"other results.*\(clip, F16 to F16\)", []),
+        ("bad-roots", r"other results.*\(euclidean, ", []),
+        ("stream:1", "launch failure", []),
+        ("bad-products", "other products", ["--rebasin", 1]),
+        ("tf32", "other products", ["--rebasin", 1]),
+        ("bad-transforms", "wrong Fourier", [C, "-m", "distribution_crossover"]),
+    ],
+)
+def test_doctor_fails_on_a_gpu_that_computes_wrongly(sdbench, abc, fault, saying, job):
+    env = simulated_gpu(fault)
+    sdbench.fails("doctor", saying=f"cuda:0: .*{saying}", env=env)
+    assert re.search(saying, sdbench.out) and "--gpu-check" in sdbench.said
+    assert sdbench.run("doctor", "--json", env=env) == 1
+    report = json.loads(sdbench.out)
+    assert report["gpus"] == [] and re.search(saying, report["gpu_problem"])
+    assert report["faults"] == [f"cuda:0: {report['gpu_problem']}"]
+    sdbench.refuses(A, B, *job, "--device", "cuda", saying=saying, env=env)
+    assert sdbench.json("merge", A, B, *job, "-o", OUT, env=env)["device"] == "cpu"
+
+
+@pytest.mark.parametrize("fault, library", [("no-cublas", "cuBLAS"), ("no-cufft", "cuFFT")])
+def test_doctor_names_a_missing_library_and_passes(sdbench, fault, library):
+    assert f"{library} is not installed" in sdbench.ok("doctor", env=simulated_gpu(fault))
+    report = sdbench.json("doctor", env=simulated_gpu(fault))
+    assert report["gpus"] == ["cuda:0"] and report["faults"] == []
+
+
 def test_doctor_says_what_was_built_and_found(sdbench):
-    report = sdbench.json("doctor")
-    assert (report["cuda_build"] != "none") == (BUILD / "sdbench-cuda.so").exists()
-    assert "test passed" in report["cpu"] and (report["gpus"] or report["gpu_problem"])
-    assert sdbench.json("doctor", env=simulated_gpu())["gpus"] == ["cuda:0"]
+    report = sdbench.json("doctor", env={"SDBENCH_CUDA_MODULE": "", "CUDA_VISIBLE_DEVICES": ""})
+    assert report["cuda_module"] == (str((BUILD / "sdbench-cuda.so").resolve()) if HAS_PTX else "none")
+    assert report["cuda_build"].startswith("nvcc" if HAS_PTX else "none")
+    assert all(report[part].endswith("test passed") for part in ("cpu", "blas", "fftw"))
+    assert report["gpus"] == report["faults"] == []
+    assert re.search("NVIDIA driver" if HAS_PTX else "built without CUDA", report["gpu_problem"])
+    report = sdbench.json("doctor", env=simulated_gpu())
+    assert report["gpus"] == ["cuda:0"] and "gpu_problem" not in report
 
 
 def test_the_executable_links_no_nvidia_library():

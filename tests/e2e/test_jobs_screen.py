@@ -36,7 +36,7 @@ def test_a_failure_is_shown_and_the_queue_goes_on(window, abc):
 @pytest.mark.parametrize(
     "fault, patterns",
     [
-        ("", ["cuda:0: Simulated GPU"]),
+        ("", [r"device +cuda:0", r"on GPU +\d+ of \d+ tensors"]),
         ("no-driver", ["no GPU +no NVIDIA driver"]),
         ("full", ["no GPU .*out of memory"]),
         ("mid-job", ["CPU instead.*during the job"]),

@@ -91,14 +91,18 @@ def test_every_device_agrees(sdbench, method, where):
         assert_rounded(got, {name: wide(t) for name, t in wanted.items()}, 20) if summed else assert_same(got, wanted)
 
 
+# Tiny; a prime; with one awkward factor, two, and an odd rest; and a prime that is too large to split off.
+@pytest.mark.parametrize("length", [1, 2, 6, 127, 131, 193 * 256, 251 * 45, 131 * 137 * 2, 4099 * 2])
+@pytest.mark.parametrize("beta", [0, 0.3])
 @pytest.mark.parametrize("where", ["simulated GPU", "GPU"])
-def test_a_length_that_would_cost_cufft_gigabytes_goes_to_the_cpu(sdbench, where):
+def test_a_crossover_of_any_length_follows_the_formula(sdbench, where, beta, length):
     if where == "GPU":
         sdbench.need_gpu()
-    tunes(0, shapes={"awkward": (131, 49_152)})
-    recipe = [A, B, C, "-m", "distribution_crossover", "--beta", 0.3, "--dtype", "f32"]
+    trio = tunes(0, shapes={"w": (length,)})
+    recipe = [A, B, C, "-m", "distribution_crossover", "--alpha", 0.375, "--beta", beta, "--dtype", "f32"]
     got = sdbench.merge(*recipe, "--device", "cuda", env=simulated_gpu() if "simulated" in where else None)
-    assert_same(got, sdbench.merge(*recipe, "--device", "cpu"))
+    wanted = methods.ALL["distribution_crossover"](0.375, beta, *(wide(model["w"]) for model in trio))
+    np.testing.assert_allclose(got["w"], wanted, rtol=0, atol=2e-6 * abs(wanted).max())
 
 
 @pytest.mark.parametrize("fault, saying", [("no-cufft", "cuFFT is not installed"), ("bad-transforms", "wrong Fourier")])
@@ -170,13 +174,14 @@ def test_a_sweep_of_methods_gives_each_its_own_file(sdbench):
         assert_rounded(models.load(f"{name}.safetensors"), {key: wide(t) for key, t in alone.items()}, scale=0.01)
 
 
+@pytest.mark.skipif(models.is_sanitised(), reason="sanitizers use memory of their own")
 @pytest.mark.parametrize("method, limit", [("euclidean_add_difference", 30), ("dare", 30), ("top_k_tensor_sum", 200)])
 def test_memory_follows_the_largest_tensor_only_where_it_is_sorted(method, limit):
     tensor = np.random.default_rng(0).normal(size=4_000_000).astype(np.float16)
     save(A, {f"t{i}": tensor for i in range(12)})
     command = [PROGRAM, "merge", *[A] * len(paths_for(method)), "-m", method, "-o", OUT, "--no-sync", "--device", "cpu"]
     subprocess.run(["time", "-f", "%M", "-o", "peak", *command, "--threads", "2"], check=True)
-    assert int(Path("peak").read_text()) < limit * 1024 or models.is_sanitised()
+    assert int(Path("peak").read_text()) < limit * 1024
 
 
 @pytest.mark.parametrize("method", ALL)

@@ -51,7 +51,7 @@ fuzz:
 	@$(MAKE) $(AM_MAKEFLAGS) $(FUZZ_TARGETS:%=fuzzing/%.run) FUZZ_DIR=fuzzing/fast FUZZ_CFLAGS='-O1 -gline-tables-only' \
 		FUZZ_FLAGS='-max_total_time=$(FUZZ_SECONDS) $$*.corpus $$*.seeds'
 
-clean-local:
+clean-fuzz:
 	rm -rf fuzzing
 
-.PHONY: fuzz check-fuzz
+.PHONY: clean-fuzz fuzz check-fuzz

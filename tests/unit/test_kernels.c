@@ -189,7 +189,7 @@ static void run_case(const Case *c, const Backend *backend, Lane *lane, const Bu
 static void check_against_portable(DeviceKind kind)
 {
     Error error;
-    Device device = open_or_skip(kind);
+    Device device = open_device(kind);
     const Backend *backends[] = {&portable_backend, device.backend};
     Lane *lanes[2];
     Buffer buffers[2];
@@ -238,13 +238,13 @@ TEST(fastest_survey_finds_the_same)
 
 TEST(real_gpu_gives_the_same_bytes)
 {
-    setenv("SDBENCH_CUDA_MODULE", "sdbench-cuda.so", true);
+    use_real_gpu();
     check_against_portable(DEVICE_CUDA);
 }
 
 TEST(simulated_gpu_gives_the_same_bytes)
 {
-    setenv("SDBENCH_CUDA_MODULE", "tests/simulated-cuda.so", true);
+    use_simulated_gpu();
     check_against_portable(DEVICE_CUDA);
 }
 

@@ -82,7 +82,7 @@ static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer
 static void check_device(DeviceKind kind)
 {
     Error error;
-    Device device = open_or_skip(kind);
+    Device device = open_device(kind);
     Lane *lane = device.backend->lane_open(0, &error);
     Buffer buffer;
     assert_true(device.backend->buffer_alloc(lane, (size_t)3 * SLOT, &buffer, &error));
@@ -100,13 +100,13 @@ TEST(the_cpu_ranks_as_qsort_does)
 
 TEST(a_real_gpu_ranks_as_qsort_does)
 {
-    setenv("SDBENCH_CUDA_MODULE", "sdbench-cuda.so", true);
+    use_real_gpu();
     check_device(DEVICE_CUDA);
 }
 
 TEST(a_simulated_gpu_ranks_as_qsort_does)
 {
-    setenv("SDBENCH_CUDA_MODULE", "tests/simulated-cuda.so", true);
+    use_simulated_gpu();
     check_device(DEVICE_CUDA);
 }
 

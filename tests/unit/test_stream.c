@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "unit.h"
+#include "devices.h"
 
 enum {
     COUNT = 300007,
@@ -50,13 +50,12 @@ static void add_flow(Stream *stream, Meter *first, Meter *second, Route *routes,
 {
     Error error;
     assert_true(stream_add_flow(
-        stream, &(Flow){COUNT, {counting(first), counting(second)}, 2, routes, count, 0}, &error));
+        stream, &(Flow){COUNT, {counting(first), counting(second)}, 2, routes, .route_count = count},
+        &error));
 }
 
-static bool write_out(Stream *stream, Progress *progress, unsigned *threads, Error *error)
+static bool write_out(Stream *stream, Device device, Progress *progress, unsigned *threads, Error *error)
 {
-    Device device;
-    assert_true(device_open(&device, (DeviceChoice){DEVICE_CPU, 0}, error));
     for (Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++) {
         assert_true(safetensors_lay_out(sink->tensors, sink->count, sink->metadata, &stream->arena,
                                         &sink->layout, error));
@@ -71,7 +70,7 @@ static void write_all(Stream *stream)
 {
     Error error;
     Progress progress = {0};
-    assert_true(write_out(stream, &progress, &(unsigned){THREADS}, &error));
+    assert_true(write_out(stream, open_device(DEVICE_CPU), &progress, &(unsigned){THREADS}, &error));
     assert_int_equal(progress.done, progress.total);
 }
 
@@ -181,6 +180,60 @@ TEST(whole_tensors_take_turns_within_the_budget)
     stream_free(&stream);
 }
 
+static atomic_int large_started, small_ended;
+
+static bool reaches(const atomic_int *count, int wanted, Error *error)
+{
+    for (int tries = 0; tries < 10000 && *count < wanted; tries++)
+        usleep(1000);
+    if (*count < wanted)
+        error_set(error, ERROR_FAILED, "one device waited for the other");
+    return *count >= wanted;
+}
+
+static size_t large_scratch(const Stage *stage, const Backend *backend)
+{
+    (void)stage, (void)backend;
+    return 256 << 20;
+}
+
+static bool outlast_the_small(const Stage *stage, const Chunk *chunk, Error *error)
+{
+    large_started++;
+    return reaches(&small_ended, 2, error) && stage_cast.run(stage, chunk, error);
+}
+
+static bool follow_the_large(const Stage *stage, const Chunk *chunk, Error *error)
+{
+    bool ok = reaches(&large_started, 1, error) && stage_cast.run(stage, chunk, error);
+    small_ended++;
+    return ok;
+}
+
+TEST(the_gpu_goes_on_while_the_cpu_has_what_was_too_large)
+{
+    static const char *const names[] = {"a", "b", "c"};
+    const Stage large = {.run = outlast_the_small, .reach = REACH_WHOLE, .scratch = large_scratch},
+                small = {.run = follow_the_large, .reach = REACH_WHOLE};
+    Stream stream = {.memory_budget = 16 << 20};
+    Meter meter = {0};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        Route route = add_route(&stream, 0, names[i], i ? &small : &large, NULL);
+        add_flow(&stream, &meter, &meter, &route, 1);
+    }
+    use_simulated_gpu();
+    Device gpu = open_device(DEVICE_CUDA);
+    gpu.info.memory_free = 128 << 20;
+    Error error;
+    if (!write_out(&stream, gpu, &(Progress){0}, &(unsigned){THREADS}, &error))
+        fail_msg("%s", error.message);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        expect_line(&stream.sinks[0], i, 1, 0);
+        assert_int_equal(stream.flows[i].moved_to_cpu, i == 0);
+    }
+    stream_free(&stream);
+}
+
 TEST(the_budget_limits_workers_and_a_cancel_stops_them)
 {
     Stream stream = {.memory_budget = 1 << 20};
@@ -189,7 +242,7 @@ TEST(the_budget_limits_workers_and_a_cancel_stops_them)
     add_flow(&stream, &meter, &meter, &route, 1);
     Error error;
     unsigned threads = 64;
-    assert_false(write_out(&stream, &(Progress){.cancel = true}, &threads, &error));
+    assert_false(write_out(&stream, open_device(DEVICE_CPU), &(Progress){.cancel = true}, &threads, &error));
     assert_int_equal(error.kind, ERROR_CANCELLED);
     assert_in_range(threads, 1, 8);
     assert_int_equal(meter.elements_read, 0);
@@ -200,4 +253,5 @@ RUN_TESTS(cmocka_unit_test(sinks_share_one_read_and_unused_sources_are_not_read)
           cmocka_unit_test(two_passes_see_everything_first_in_chunks),
           cmocka_unit_test(chunks_keep_rows_whole),
           cmocka_unit_test(whole_tensors_take_turns_within_the_budget),
+          cmocka_unit_test(the_gpu_goes_on_while_the_cpu_has_what_was_too_large),
           cmocka_unit_test(the_budget_limits_workers_and_a_cancel_stops_them))

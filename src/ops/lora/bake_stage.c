@@ -6,6 +6,8 @@
 #include <math.h>
 
 #define NOTABLE_LOSS 0.1
+#define ADDING_NANOSECONDS 0.5
+#define RELATIVE_NANOSECONDS 4.0 /* DoRA and IA3 go through F64 */
 
 enum {
     BAKING_BUDGET = 160 << 20,
@@ -112,14 +114,27 @@ static bool survey(const Stage *stage, const Chunk *chunk, Error *error)
     return work_by_tiles(&((const BakeStage *)stage)->layer, chunk, true, error);
 }
 
+static double nanoseconds_of(const Layer *layer)
+{
+    Work work = {0};
+    for (const Patch *patch = layer->first; patch; patch = patch->next)
+        work_add_products(&work,
+                          (double)(patch->module->rank * (uint64_t)lora_term_count(patch->module)) *
+                              (double)LESSER(patch->rows, layer->rows) / (double)GREATER(layer->rows, 1),
+                          DTYPE_F32);
+    return 1e9 * work.seconds + (layer_is_relative(layer) ? RELATIVE_NANOSECONDS : ADDING_NANOSECONDS);
+}
+
 bool bake_add_stage(Plan *plan, const Layer *layer, Flow *flow, Route *route, Error *error)
 {
     if (flow->count != layer->rows * layer->columns || route->window.run)
         return fail(error, "%s: module %.200s changes a layer whose shape differs between the models",
                     layer->first->file->path, layer->first->module->name);
     size_t sums = layer_sum_count(layer);
-    BakeStage stage = {
-        {run, sums ? REACH_TWO_PASSES : REACH_CHUNK, survey, .state_size = sums * sizeof(AxisSums)}, *layer};
+    BakeStage stage = {{run, sums ? REACH_TWO_PASSES : REACH_CHUNK, survey,
+                        .state_size = sums * sizeof(AxisSums), .nanoseconds = nanoseconds_of(layer),
+                        .multiplies = true},
+                       *layer};
     flow->row_length = layer_tile_rows(layer) * layer->columns;
     plan->needs |= NEEDS_PRODUCTS;
     plan->stream.memory_budget = GREATER(plan->stream.memory_budget, BAKING_BUDGET);

@@ -7,6 +7,10 @@
 
 #define SMALLEST_DIVISOR 1e-6
 
+enum {
+    WAITS_PER_TILE = 6
+};
+
 bool late_open(LateScaling *late, const Rescaler *rescaler, Error *error)
 {
     Plan *plan = rescaler->plan;
@@ -140,8 +144,26 @@ static bool run(Analysis *analysis, const Workplace *place, Error *error)
     return analysis_share(place, &(Pieces){((LateScaling *)analysis)->count, settle, analysis, 0}, error);
 }
 
+/* With a base, the change is formed for the whole layer. Without one, the factors alone give its norm. */
+static void estimate(const Analysis *analysis, Work *work)
+{
+    const LateScaling *late = (const LateScaling *)analysis;
+    for (const LateModule *own = late->modules; own < late->modules + late->count; own++) {
+        double rank = (double)own->module->rank, edges = (double)(own->module->rows + own->module->columns);
+        double values = own->base.read ? (double)own->layer.rows * (double)own->layer.columns : 0;
+        work_add_products(work, values * rank, DTYPE_F32);
+        work_add_products(work, edges * rank * rank / 2, DTYPE_F64);
+        work->values += 2 * values + edges * rank;
+        work->transferred += sizeof(float) * (values + edges * rank);
+        work->waits +=
+            WAITS_PER_TILE *
+            (1 + (own->base.read ? (double)own->layer.rows / (double)layer_tile_rows(&own->layer) : 0));
+    }
+}
+
 void late_request(LateScaling *late, Plan *plan)
 {
+    late->analysis.estimate = estimate;
     late->analysis.run = run;
     plan->stream.sinks->analysis = &late->analysis;
     plan->needs |= NEEDS_PRODUCTS;

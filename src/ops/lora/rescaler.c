@@ -82,8 +82,11 @@ static bool add_altered(Rescaler *rescaler, const Tensor *tensor, Part part, Err
 {
     Stream *stream = &rescaler->plan->stream;
     Route route;
-    Flow flow = {
-        tensor->elements, {source_from_file(rescaler->lora->file, tensor, (Window){0})}, 1, &route, 1, 0};
+    Flow flow = {.count = tensor->elements,
+                 .sources = {source_from_file(rescaler->lora->file, tensor, (Window){0})},
+                 .source_count = 1,
+                 .routes = &route,
+                 .route_count = 1};
     if (!stream_add_tensor(stream, 0, tensor->name, tensor, output_dtype(rescaler->settings, tensor->dtype),
                            &route, error) ||
         !rescaler->alter(rescaler, tensor, &flow, error))

@@ -164,10 +164,10 @@ static bool run_dare(const Stage *stage, const Chunk *chunk, Error *error)
 #define AFTER_SUMS(sums) .reach = REACH_TWO_PASSES, .survey = (sums), .state_size = sizeof(Distances)
 
 const Stage stage_tensor_sum = {.run = run_tensor_sum};
-const Stage stage_euclidean = {.run = run_euclidean, AFTER_SUMS(survey_three)};
-const Stage stage_multiply = {.run = run_multiply};
-const Stage stage_similarity = {.run = run_similarity};
-const Stage stage_slerp = {.run = run_slerp, AFTER_SUMS(survey_two)};
-const Stage stage_train = {.run = run_train};
-const Stage stage_perpendicular = {.run = run_perpendicular, AFTER_SUMS(survey_three)};
-const Stage stage_dare = {.run = run_dare};
+const Stage stage_euclidean = {.run = run_euclidean, .nanoseconds = 1.2, AFTER_SUMS(survey_three)};
+const Stage stage_multiply = {.run = run_multiply, .nanoseconds = 2.1};
+const Stage stage_similarity = {.run = run_similarity, .nanoseconds = 0.5};
+const Stage stage_slerp = {.run = run_slerp, .nanoseconds = 0.3, AFTER_SUMS(survey_two)};
+const Stage stage_train = {.run = run_train, .nanoseconds = 0.3};
+const Stage stage_perpendicular = {.run = run_perpendicular, .nanoseconds = 1.1, AFTER_SUMS(survey_three)};
+const Stage stage_dare = {.run = run_dare, .nanoseconds = 0.5};

@@ -61,7 +61,7 @@ static const Stage *stage_of_method(Merger *merger, const Merging *merging)
     const Method *method = merger->mix.method;
     Plan *plan = merger->plan;
     if (method->stage->reach == REACH_WHOLE) {
-        plan->needs |= method->stage->filters ? NEEDS_RANKS | NEEDS_TRANSFORMS : NEEDS_RANKS;
+        plan->needs |= method->stage->filters ? NEEDS_TRANSFORMS : 0;
         plan->stream.memory_budget = WHOLE_FLOWS_BUDGET;
     }
     return arena_copy(&plan->stream.arena, &(MethodStage){*method->stage, *merging}, sizeof(MethodStage));

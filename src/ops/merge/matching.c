@@ -37,6 +37,16 @@ size_t match_bytes(const Match *match)
     return units * ((size_t)2 * PANEL_DEPTH + (size_t)match->groups->order_count * units) * sizeof(float);
 }
 
+/* Both models' panels go up as F32, and the scores come down. */
+void match_estimate(const Match *match, Work *work)
+{
+    double cost = (double)match_cost(match), values = cost / (double)match->groups->units;
+    work_add_products(work, cost, DTYPE_F32);
+    work->transferred += 2 * sizeof(float) * values + (double)match_bytes(match);
+    work->pinned += (double)match_bytes(match);
+    work->waits += values / (double)(match->groups->units * PANEL_DEPTH) + 1;
+}
+
 static bool read_panel(const Scorer *scorer, int side, int member, Window window, size_t count, float *out)
 {
     const Match *match = scorer->match;

@@ -15,6 +15,7 @@ typedef struct {
 /* Multiplications, as which progress is counted. */
 uint64_t match_cost(const Match *match);
 size_t match_bytes(const Match *match);
+void match_estimate(const Match *match, Work *work);
 
 /* Finds the orders of the highest summed inner products. */
 bool match_units(Match *match, const Backend *backend, Lane *lane, Progress *progress, Error *error);

@@ -141,7 +141,10 @@ static bool run_crossover(const Stage *stage, const Chunk *chunk, Error *error)
     return true;
 }
 
-const Stage stage_ties = {.run = run_ties, .reach = REACH_WHOLE};
-const Stage stage_top_k = {.run = run_top_k, .reach = REACH_WHOLE, .scratch = top_k_bytes};
-const Stage stage_crossover = {
-    .run = run_crossover, .reach = REACH_WHOLE, .scratch = crossover_bytes, .filters = true};
+const Stage stage_ties = {.run = run_ties, .nanoseconds = 2, .reach = REACH_WHOLE};
+const Stage stage_top_k = {.run = run_top_k, .nanoseconds = 9, .reach = REACH_WHOLE, .scratch = top_k_bytes};
+const Stage stage_crossover = {.run = run_crossover,
+                               .nanoseconds = 39,
+                               .reach = REACH_WHOLE,
+                               .scratch = crossover_bytes,
+                               .filters = true};

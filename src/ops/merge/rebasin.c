@@ -10,6 +10,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum {
+    MATCH_BYTES = 64 << 20 /* that a lane should have for its matches; the few larger ones take turns */
+};
+
 typedef struct {
     Match *match; /* NULL for a tensor in no group */
     Reorder reorder;
@@ -79,16 +83,16 @@ typedef struct {
     Progress *progress;
     atomic_size_t next;
     Budget budget;
-} Work;
+} MatchQueue;
 
 static bool match_in_turn(void *context, Crew *crew, Lane *lane, Error *error)
 {
-    Work *work = context;
-    for (size_t i; !crew->failed && (i = work->next++) < work->alignment->count;) {
-        Match *match = work->alignment->matches[i];
-        budget_take(&work->budget, match_bytes(match));
-        bool ok = !match->needed || match_units(match, crew->device->backend, lane, work->progress, error);
-        budget_return(&work->budget, match_bytes(match));
+    MatchQueue *queue = context;
+    for (size_t i; !crew->failed && (i = queue->next++) < queue->alignment->count;) {
+        Match *match = queue->alignment->matches[i];
+        budget_take(&queue->budget, match_bytes(match));
+        bool ok = !match->needed || match_units(match, crew->device->backend, lane, queue->progress, error);
+        budget_return(&queue->budget, match_bytes(match));
         if (!ok)
             return false;
     }
@@ -127,19 +131,32 @@ static void report(const Alignment *alignment, int input, Lines *notes, Lines *w
 static bool align(Analysis *analysis, const Workplace *place, Error *error)
 {
     Progress *progress = place->progress;
-    Work work = {(Alignment *)analysis, progress, 0, BUDGET_OF(WHOLE_FLOWS_BUDGET)};
+    const Alignment *alignment = (Alignment *)analysis;
     uint64_t total = 0;
-    for (size_t i = 0; i < work.alignment->count; i++)
-        total += work.alignment->matches[i]->needed ? match_cost(work.alignment->matches[i]) : 0;
+    for (size_t i = 0; i < alignment->count; i++)
+        total += alignment->matches[i]->needed ? match_cost(alignment->matches[i]) : 0;
     progress->done = 0;
     progress->total = total;
 
-    if (!crew_run(place->device, place->threads ? place->threads : device_default_workers(place->device),
-                  match_in_turn, &work, error))
+    const Device *device = place->device;
+    unsigned workers = device_fit_lanes(
+        device, place->threads ? place->threads : device_default_workers(device), MATCH_BYTES);
+    MatchQueue queue = {
+        alignment, progress, 0,
+        BUDGET_OF(LESSER((size_t)WHOLE_FLOWS_BUDGET, device_memory_left(device, workers, 0)))};
+    if (!crew_run(device, workers, match_in_turn, &queue, error))
         return false;
-    for (int input = 1; input < MAX_TERMS && work.alignment->models[input]; input++)
-        report(work.alignment, input, &analysis->notes, &analysis->warnings);
+    for (int input = 1; input < MAX_TERMS && alignment->models[input]; input++)
+        report(alignment, input, &analysis->notes, &analysis->warnings);
     return true;
+}
+
+static void estimate(const Analysis *analysis, Work *work)
+{
+    const Alignment *alignment = (const Alignment *)analysis;
+    for (size_t i = 0; i < alignment->count; i++)
+        if (alignment->matches[i]->needed)
+            match_estimate(alignment->matches[i], work);
 }
 
 static int compare_costliest_first(const void *a, const void *b)
@@ -150,7 +167,8 @@ static int compare_costliest_first(const void *a, const void *b)
 
 static Alignment *make_alignment(const Merger *merger, Arena *arena)
 {
-    Alignment *alignment = arena_copy(arena, &(Alignment){.analysis.run = align}, sizeof *alignment);
+    Alignment *alignment =
+        arena_copy(arena, &(Alignment){.analysis = {.run = align, .estimate = estimate}}, sizeof *alignment);
     bool ok =
         alignment && (alignment->matches = arena_alloc(arena, 2 * merger->models[0]->count, sizeof(Match *)));
     for (int input = 0; ok && input < merger->count; input++) {

@@ -12,7 +12,10 @@
 
 enum {
     HIGHEST_JOINED_FIT = 1024, /* above this rank, forming Δ and sketching it is quicker */
-    DIFFERENCE_ELEMENTS = 1 << 15
+    DIFFERENCE_ELEMENTS = 1 << 15,
+    USUAL_SKETCH_STEPS = 16, /* counting the spare directions too */
+    FIT_PRODUCTS = 3,        /* of the old factors with the new, to form and to measure them */
+    WAITS_PER_FIT = 20
 };
 
 bool draft_has_kernel(const Draft *draft)
@@ -96,6 +99,37 @@ size_t draft_memory(const Draft *draft)
         return 3 * sizeof(double) * (weight->rows + weight->columns) * join_rank(weight);
     bool sketched = draft->form == FORM_FITTED && !refit_is_exact(side_of(draft), draft->rank, draft->keep);
     return sizeof(float) * weight->rows * weight->columns * (sketched ? 1 : 8);
+}
+
+void draft_estimate(const Draft *draft, Work *work)
+{
+    if (draft->form < FORM_JOINED)
+        return;
+    double values = (double)draft->weight.rows * (double)draft->weight.columns, rank = (double)draft->rank;
+    double edges = (double)(draft->weight.rows + draft->weight.columns), side = (double)side_of(draft);
+    double joined = draft->tuned.read ? 0 : (double)join_rank(&draft->weight);
+    work->values += edges * (joined + rank);
+    work->transferred += edges * (joined + rank) * (double)dtype_size(draft->dtype);
+    work->waits += WAITS_PER_FIT;
+    if (is_dense(draft)) {
+        work->values += values;
+        work_add_products(work, values * LESSER(joined, side), DTYPE_F32);
+    }
+    if (draft->tuned.read) {
+        work->transferred +=
+            values * (double)(dtype_size(draft->tuned.dtype) + dtype_size(draft->base.dtype));
+        work->waits += 3 * values / DIFFERENCE_ELEMENTS;
+    }
+    if (draft->form != FORM_FITTED)
+        return;
+    if (is_dense(draft) && !refit_is_exact(side_of(draft), draft->rank, draft->keep)) {
+        work_add_products(work, USUAL_SKETCH_STEPS * values * rank, DTYPE_F32);
+        work_add_products(work, USUAL_SKETCH_STEPS * edges * rank * rank, DTYPE_F64);
+        work->waits += 3 * USUAL_SKETCH_STEPS;
+    } else {
+        double inner = is_dense(draft) ? side : joined;
+        work_add_products(work, edges * inner * (inner / 2 + FIT_PRODUCTS * rank), DTYPE_F64);
+    }
 }
 
 static void copy_change(void *context, Algebra *algebra, const Tile *tile, Matrix change)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compute/algebra.h"
+#include "compute/work.h"
 #include "format/output.h"
 #include "ops/lora/patch.h"
 #include "ops/rewrite/ranks.h"
@@ -46,6 +47,7 @@ void draft_plan(Draft *draft, const Ranks *ranks, uint64_t *spool_size);
 
 /* About how much memory draft_compute() takes. */
 size_t draft_memory(const Draft *draft);
+void draft_estimate(const Draft *draft, Work *work);
 
 void draft_compute(Draft *draft, Algebra *algebra, const Output *spool, uint64_t seed);
 

@@ -43,6 +43,13 @@ static bool run(Analysis *analysis, const Workplace *place, Error *error)
                  "the models do not differ in any layer that a LoRA covers, so there is nothing to extract"));
 }
 
+static void estimate(const Analysis *analysis, Work *work)
+{
+    const Writer *writer = (const Writer *)analysis;
+    for (size_t i = 0; i < writer->manuscript.count; i++)
+        draft_estimate(&writer->planned[i], work);
+}
+
 static double error_of(double lost, double squares)
 {
     return squares > 0 ? sqrt(lost / squares) : 0;
@@ -142,7 +149,7 @@ bool writer_plan(const Manuscript *manuscript, const Ranks *ranks, const Setting
     Writer *writer = arena_alloc(arena, 1, sizeof *writer);
     if (!writer)
         return fail_memory(error);
-    *writer = (Writer){{run, conclude, close_spool, .reshapes = true},
+    *writer = (Writer){{run, conclude, close_spool, estimate, .reshapes = true},
                        *manuscript,
                        .seed = (uint64_t)settings_integer(settings, "seed")};
     bool fp8 = false;

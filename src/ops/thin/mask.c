@@ -82,7 +82,8 @@ bool mask_add_stage(Plan *plan, MaskStage stage, Flow *flow, Error *error)
                     stream_target(&plan->stream, route)->name);
     stage.stage = (Stage){.run = run,
                           .reach = whole ? REACH_WHOLE : REACH_CHUNK,
-                          .scratch = stage.learn ? learning_bytes : NULL};
+                          .scratch = stage.learn ? learning_bytes : NULL,
+                          .nanoseconds = 1.2};
     stage.count = flow->count;
     if (stage.two_of_four && !flow->row_length)
         flow->row_length = 4;

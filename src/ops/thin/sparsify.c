@@ -127,12 +127,11 @@ static bool add_weight(Sparsifier *sparsifier, const Entry *entry, const Pst *ps
     const Model *model = merger->models[0];
     Plan *plan = merger->plan;
     Route route;
-    Flow flow = {entry->tensor->elements,
-                 {source_from_file(&model->file, entry->tensor, (Window){0})},
-                 1,
-                 &route,
-                 1,
-                 0};
+    Flow flow = {.count = entry->tensor->elements,
+                 .sources = {source_from_file(&model->file, entry->tensor, (Window){0})},
+                 .source_count = 1,
+                 .routes = &route,
+                 .route_count = 1};
     const Layer *baked = bake_find(&merger->bake, entry->key);
     if (!stream_add_tensor(&plan->stream, 0, entry->key, entry->tensor,
                            output_dtype(merger->settings, model_kept_dtype(model, entry->tensor)), &route,

@@ -1,0 +1,339 @@
+/* The first process, which never starts CUDA: it runs each group in a child, and keeps the time. */
+#include "cli/gpu_check/gpu_check.h"
+
+#include "base/path.h"
+#include "base/signals.h"
+#include "base/thread.h"
+#include "cli/gpu_check/internal.h"
+#include "config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <poll.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+/* Tells a child which group it is. */
+#define GROUP_VARIABLE "SDBENCH_CHECK_GROUP"
+#define LOG_NAME "gpu-check.jsonl"
+
+enum {
+    LOG_VERSION = 1,
+    LONGEST_LINE = 1 << 16,
+    MAX_RESULT_VALUES = 1000,
+    OTHER_LINES_KEPT = 8,
+    SPEED_TIMEOUTS = 5 /* that a group of timings may take */
+};
+
+const Option gpu_check_options[] = {
+    {.name = "gpu-check", .type = OPTION_FLAG, .help = "compare every kernel and operation with the CPU's"},
+    {.name = "full", .type = OPTION_FLAG, .help = "then time full-size jobs; needs 14 GB of disk"},
+    {.name = "quick", .type = OPTION_FLAG, .help = "leave out the largest arrays and repeated runs"},
+    {.name = "only",
+     .type = OPTION_TEXT,
+     .flags = OPTION_REPEATED,
+     .value_name = "WORDS",
+     .help = "just the groups whose names have them"},
+    {.name = "dir",
+     .type = OPTION_TEXT,
+     .value_name = "DIR",
+     .help = "the folder for its log and its scratch models"},
+    {.name = "budget",
+     .type = OPTION_NUMBER,
+     .value_name = "SECONDS",
+     .fallback = "540",
+     .help = "stop then, and list what did not run",
+     .check = option_check_positive},
+    {.name = "timeout",
+     .type = OPTION_NUMBER,
+     .value_name = "SECONDS",
+     .fallback = "120",
+     .help = "fail a group that takes longer",
+     .check = option_check_positive},
+    {0},
+};
+
+typedef struct {
+    const Settings *settings;
+    char *log_path, *scratch;
+    Results results;
+    int signal_fd;
+    double deadline;
+    bool interrupted;
+} Check;
+
+/* A group's process, and what it has printed. */
+typedef struct {
+    pid_t pid;
+    int fd;
+    char pending[LONGEST_LINE];
+    size_t pending_length;
+    Lines other; /* what was no result, such as its last words */
+} Child;
+
+static void add_reason(Check *check, const Group *group, CaseOutcome outcome, Lines *details)
+{
+    results_add(&check->results, group, result_new("the group as a whole", outcome, details, NULL));
+}
+
+static void skip_group(Check *check, const Group *group, const char *reason)
+{
+    Lines details = {0};
+    lines_add(&details, "%s", reason);
+    add_reason(check, group, CASE_SKIPPED, &details);
+}
+
+/* In a process group of its own, so that the commands that it times end with it. */
+static bool start_child(const Check *check, size_t number, Child *child, Error *error)
+{
+    char text[24] = "";
+    append(text, sizeof text, "%zu", number);
+    int ends[2];
+    if (setenv(GROUP_VARIABLE, text, true) != 0 || pipe2(ends, O_CLOEXEC) != 0)
+        return fail_errno(error, "cannot start a process");
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+    posix_spawnattr_t attributes;
+    posix_spawnattr_init(&attributes);
+    sigset_t none;
+    sigemptyset(&none);
+    posix_spawnattr_setsigmask(&attributes, &none);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+    char *program = realpath("/proc/self/exe", NULL),
+         *quick = settings_given(check->settings, "quick") ? "--quick" : NULL;
+    char *words[] = {"sdbench", "doctor", "--gpu-check", "--dir", check->scratch, quick, NULL};
+    int status = program ? posix_spawn(&child->pid, program, &actions, &attributes, words, environ) : errno;
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    free(program);
+    close(ends[1]);
+    child->fd = ends[0];
+    if (status == 0)
+        return true;
+    close(ends[0]);
+    errno = status;
+    return fail_errno(error, "cannot start a process");
+}
+
+static void take_line(Check *check, const Group *group, Child *child, const char *line)
+{
+    Error ignored;
+    if (!results_add(&check->results, group, json_parse_copy(line, MAX_RESULT_VALUES, &ignored)) && *line &&
+        child->other.count < OTHER_LINES_KEPT)
+        lines_add(&child->other, "%s", text_excerpt(line, 400).text);
+}
+
+/* False at the end of its output. */
+static bool read_child(Check *check, const Group *group, Child *child)
+{
+    char bytes[4096];
+    ssize_t count = read(child->fd, bytes, sizeof bytes);
+    for (ssize_t i = 0; i < count; i++) {
+        if (bytes[i] != '\n' && child->pending_length < LONGEST_LINE - 1) {
+            child->pending[child->pending_length++] = bytes[i];
+        } else if (bytes[i] == '\n') {
+            child->pending[child->pending_length] = '\0';
+            child->pending_length = 0;
+            take_line(check, group, child, child->pending);
+        }
+    }
+    return count > 0;
+}
+
+/* False if it had to be stopped. */
+static bool follow_child(Check *check, const Group *group, Child *child, double deadline)
+{
+    struct pollfd events[] = {{.fd = child->fd, .events = POLLIN},
+                              {.fd = check->signal_fd, .events = POLLIN}};
+    for (double left; !check->interrupted && (left = deadline - clock_seconds()) > 0;) {
+        if (poll(events, COUNT_OF(events), (int)(1000 * LESSER(left, 60)) + 1) <= 0)
+            continue;
+        check->interrupted = signals_next(check->signal_fd) != 0;
+        if (events[0].revents && !read_child(check, group, child))
+            return true;
+    }
+    kill(-child->pid, SIGKILL);
+    return false;
+}
+
+/* A process that hangs inside the driver may outlive SIGKILL, and must not hold up the rest. */
+static void wait_briefly(pid_t child)
+{
+    for (int tries = 0; tries < 200 && waitpid(child, NULL, WNOHANG) == 0; tries++)
+        poll(NULL, 0, 10);
+}
+
+static void run_group(Check *check, const Group *group, size_t number)
+{
+    double started = clock_seconds();
+    double timeout = settings_number(check->settings, "timeout") * (group->full ? SPEED_TIMEOUTS : 1);
+    Child child = {0};
+    Lines problems = {0};
+    Error error;
+    int status = 0;
+    if (!start_child(check, number, &child, &error)) {
+        lines_add(&problems, "%s", error.message);
+        add_reason(check, group, CASE_FAILED, &problems);
+        return;
+    }
+    bool ended = follow_child(check, group, &child, LESSER(started + timeout, check->deadline));
+    close(child.fd);
+    if (ended)
+        waitpid(child.pid, &status, 0);
+    else
+        wait_briefly(child.pid);
+
+    if (!ended && (check->interrupted || started + timeout > check->deadline))
+        skip_group(check, group,
+                   check->interrupted ? "interrupted" : "not finished when the time budget ran out");
+    else if (!ended)
+        lines_add(&problems, "it did not finish in %g s, and was stopped; --timeout gives it longer",
+                  timeout);
+    else if (WIFSIGNALED(status))
+        lines_add(&problems, "its process died: %s", strsignal(WTERMSIG(status)));
+    else if (status != 0)
+        lines_add(&problems, "its process ended with status %d", WEXITSTATUS(status));
+    if (problems.count) {
+        lines_extend(&problems, &child.other);
+        add_reason(check, group, CASE_FAILED, &problems);
+    }
+    lines_free(&child.other);
+    results_end_group(&check->results, group, clock_seconds() - started);
+}
+
+static bool is_chosen(const Settings *settings, const Group *group, const char *words)
+{
+    return (!group->full || settings_given(settings, "full")) && has_all_words(group->name, words);
+}
+
+static bool is_wanted(const Settings *settings, const Group *group)
+{
+    const char *words;
+    for (size_t i = 0; (words = settings_nth(settings, "only", i)); i++)
+        if (is_chosen(settings, group, words))
+            return true;
+    return !settings_given(settings, "only") && is_chosen(settings, group, "");
+}
+
+static bool check_choices(const Settings *settings, Error *error)
+{
+    const char *words;
+    for (size_t i = 0; (words = settings_nth(settings, "only", i)); i++) {
+        Group group;
+        bool found = false;
+        for (size_t number = 0; !found && group_at(number, &group); number++)
+            found = is_chosen(settings, &group, words);
+        if (!found)
+            return fail_usage(
+                error,
+                "--only \"%.80s\" matches no group; their names start with facts, kernels, jobs "
+                "and, with --full, speed",
+                words);
+    }
+    return true;
+}
+
+/* Without a card there is one thing to say, and not one for each group. */
+static void run_groups(Check *check)
+{
+    Group group;
+    for (size_t number = 0; !check->interrupted && group_at(number, &group); number++) {
+        if (number > 0 && !is_wanted(check->settings, &group))
+            continue;
+        if (clock_seconds() < check->deadline) {
+            run_group(check, &group, number);
+        } else {
+            skip_group(check, &group, "not started, since the time budget ran out");
+            results_end_group(&check->results, &group, 0);
+        }
+        if (number == 0 && check->results.counts[CASE_FAILED])
+            return;
+    }
+}
+
+static bool start_log(FILE *log)
+{
+    fprintf(log, "{\"format\":\"sdbench-gpu-check\",\"version\":%d,\"sdbench\":\"%s\",\"started_at\":%lld}\n",
+            LOG_VERSION, PACKAGE_VERSION, (long long)time(NULL));
+    return fflush(log) == 0;
+}
+
+/* The log grows by each run. The scratch folder is new, so that removing it can lose nothing. */
+static bool open_files(Check *check, Error *error)
+{
+    const char *given = settings_text(check->settings, "dir");
+    if (given && !*given)
+        return fail_usage(error, "--dir needs a folder's name");
+    check->log_path = given ? path_join(given, LOG_NAME) : path_in_xdg(XDG_STATE, LOG_NAME, error);
+    if (!check->log_path)
+        return given && fail_memory(error);
+    char *folder = path_folder(check->log_path),
+         *pattern = folder ? path_join(folder, "gpu-check-XXXXXX") : NULL;
+    bool ok = (pattern || fail_memory(error)) && path_make_folders(folder, NULL, error) &&
+              (((check->results.log = fopen(check->log_path, "ae")) && start_log(check->results.log)) ||
+               fail_errno(error, "cannot write %s", check->log_path)) &&
+              ((mkdtemp(pattern) && (check->scratch = realpath(pattern, NULL))) ||
+               fail_errno(error, "cannot create a folder in %s", folder));
+    free(folder);
+    free(pattern);
+    return ok;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+/* A run that the budget cut short has not shown that the card is right. */
+static bool judge(const Check *check, Error *error)
+{
+    const size_t *counts = check->results.counts;
+    if (check->interrupted)
+        error_set(error, ERROR_CANCELLED, "interrupted");
+    else if (counts[CASE_FAILED] || (counts[CASE_SKIPPED] && clock_seconds() >= check->deadline))
+        error->kind = ERROR_REPORTED;
+    else
+        return true;
+    return false;
+}
+
+bool gpu_check_run(const Settings *settings, Error *error)
+{
+    const char *number = getenv(GROUP_VARIABLE);
+    Group group;
+    if (number && settings_given(settings, "dir") && group_at(strtoul(number, NULL, 10), &group)) {
+        group_run(&group, settings_text(settings, "dir"), settings_given(settings, "quick"));
+        return true;
+    }
+    if (!check_choices(settings, error))
+        return false;
+    Check check = {.settings = settings,
+                   .results = {.as_json = settings_given(settings, "json"), .all = cJSON_CreateArray()},
+                   .signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, SIGPIPE, 0}, error),
+                   .deadline = clock_seconds() + settings_number(settings, "budget")};
+    bool ok = check.signal_fd >= 0 && (check.results.all || fail_memory(error)) && open_files(&check, error);
+    if (ok) {
+        run_groups(&check);
+        nftw(check.scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+        ok = (!ferror(check.results.log) || fail(error, "cannot write %s", check.log_path)) &&
+             (check.interrupted || results_conclude(&check.results, check.log_path, error)) &&
+             judge(&check, error);
+    }
+    if (check.results.log)
+        fclose(check.results.log);
+    cJSON_Delete(check.results.all);
+    close(check.signal_fd);
+    free(check.log_path);
+    free(check.scratch);
+    return ok;
+}
