@@ -54,6 +54,7 @@ AS_IF([test "$enable_cuda" != no], [
     AS_IF([test -n "$cuda_targets" && "$NVCC" -std=c++20 $NVCCFLAGS -c conftest.cu -o conftest.o >&AS_MESSAGE_LOG_FD 2>&1],
       [cuda="nvcc $("$NVCC" --version | sed -n 's/.*release \(@<:@0-9.@:>@*\).*/\1/p') for$cuda_targets and PTX"
        CUDA_ROOT=$(dirname "$(dirname "$(realpath "$NVCC")")")
+       CUDA_INCLUDE=$("$NVCC" $NVCCFLAGS -M conftest.cu | sed -n 's|^ *\(.*\)/cufft\.h.*|\1|p')
        have_cuda=yes],
       [cuda="no ($NVCC does not work here, or lacks the cuBLAS and cuFFT headers; see config.log)"])
     rm -f conftest.cu conftest.o
@@ -67,6 +68,7 @@ AM_CONDITIONAL([HAVE_CUDA], [test "$have_cuda" = yes])
 AC_SUBST([CUDA_GENCODE])
 AC_SUBST([CUDA_PTX_ARCH])
 AC_SUBST([CUDA_ROOT])
+AC_SUBST([CUDA_INCLUDE])
 
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT

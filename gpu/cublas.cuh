@@ -39,7 +39,7 @@ static const Cublas *need_cublas(Error *error)
 
 static bool check_cublas(cublasStatus_t status, Error *error)
 {
-    if (status == CUBLAS_STATUS_ALLOC_FAILED)
+    if (status == CUBLAS_STATUS_ALLOC_FAILED || (status != CUBLAS_STATUS_SUCCESS && is_nearly_full()))
         return refuse_as_full(error, "cuBLAS");
     return status == CUBLAS_STATUS_SUCCESS || refuse(error, "cuBLAS failed with status %d", (int)status);
 }

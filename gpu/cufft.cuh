@@ -41,7 +41,7 @@ static const Cufft *need_cufft(Error *error)
 
 static bool check_cufft(cufftResult status, Error *error)
 {
-    if (status == CUFFT_ALLOC_FAILED)
+    if (status == CUFFT_ALLOC_FAILED || (status != CUFFT_SUCCESS && is_nearly_full()))
         return refuse_as_full(error, "cuFFT");
     return status == CUFFT_SUCCESS || refuse(error, "cuFFT failed with status %d", (int)status);
 }

@@ -18,7 +18,8 @@ enum {
     BLOCK_THREADS = 256,
     ELEMENTS_PER_THREAD = 8,
     MAX_GRID = 4096,
-    SMALLEST_PAGE = 4096
+    SMALLEST_PAGE = 4096,
+    LIBRARY_BYTES = 512 << 20
 };
 
 /* What a lane keeps for transforms of the last length. */
@@ -56,6 +57,13 @@ static bool refuse_as_full(Error *error, const char *who)
     refuse(error, "%s failed: out of memory", who);
     error->kind = ERROR_DEVICE_FULL;
     return false;
+}
+
+/* Short of memory, cuBLAS and cuFFT often report some other failure. */
+static bool is_nearly_full()
+{
+    size_t free_bytes, total_bytes;
+    return cudaMemGetInfo(&free_bytes, &total_bytes) == cudaSuccess && free_bytes < LIBRARY_BYTES;
 }
 
 static bool check(cudaError_t status, const char *doing, Error *error)

@@ -11,6 +11,7 @@
 
 enum {
     LARGEST_RADIX = 127,     /* that cuFFT has a kernel for */
+    SUM_RUN = 64,            /* terms are added in runs, which keeps the rounding of a high column small */
     HIGHEST_COLUMN = 1 << 12 /* each value costs as many operations as its column is high */
 };
 
@@ -19,7 +20,8 @@ struct Split {
     size_t rows;          /* that are kept; for a real signal the others are their conjugates */
 };
 
-/* The columns take all the factors that cuFFT lacks. A tiny signal is one column, which needs no plan. */
+/* The columns take the factor that cuFFT lacks; two such would be too high. A tiny signal is one column,
+ * which needs no plan. */
 static Split split_for(size_t count)
 {
     size_t height = count;
@@ -89,11 +91,15 @@ static __global__ void columns_forward_kernel(SplitFilter launch)
     if (column >= width)
         return;
     float2 sum = {0, 0};
-    for (unsigned i = 0, power = 0; i < height; i++, power += row) {
-        power -= power >= height ? height : 0;
-        float value = launch.step.signal[i * width + column];
-        float2 root = launch.roots[power];
-        sum = float2{fmaf(value, root.x, sum.x), fmaf(value, root.y, sum.y)};
+    for (unsigned i = 0, power = 0; i < height;) {
+        float2 run = {0, 0};
+        for (unsigned end = LESSER(i + SUM_RUN, height); i < end; i++, power += row) {
+            power -= power >= height ? height : 0;
+            float value = launch.step.signal[i * width + column];
+            float2 root = launch.roots[power];
+            run = float2{fmaf(value, root.x, run.x), fmaf(value, root.y, run.y)};
+        }
+        sum = float2{sum.x + run.x, sum.y + run.y};
     }
     float2 conjugate = times(sum, root_of_unity(row * column, launch.step.count));
     launch.values[row * width + column] = float2{conjugate.x, -conjugate.y};
@@ -125,10 +131,14 @@ static __global__ void columns_backward_kernel(SplitFilter launch)
     if (column >= width)
         return;
     float sum = 0;
-    for (unsigned i = 0, power = 0; i < launch.split.rows; i++, power += row) {
-        power -= power >= height ? height : 0;
-        float2 value = launch.values[i * width + column], root = launch.roots[power];
-        sum = fmaf(value.x, root.x, fmaf(-value.y, root.y, sum));
+    for (unsigned i = 0, power = 0, rows = (unsigned)launch.split.rows; i < rows;) {
+        float run = 0;
+        for (unsigned end = LESSER(i + SUM_RUN, rows); i < end; i++, power += row) {
+            power -= power >= height ? height : 0;
+            float2 value = launch.values[i * width + column], root = launch.roots[power];
+            run = fmaf(value.x, root.x, fmaf(-value.y, root.y, run));
+        }
+        sum += run;
     }
     launch.step.signal[row * width + column] = sum;
 }

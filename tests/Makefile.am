@@ -84,6 +84,6 @@ bench: all
 	'$(PYTHON)' -B $(srcdir)/tests/bench/bench.py ./sdbench $(BENCH_FLAGS)
 
 lint: config.h module_dir.h
-	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_ROOT='$(CUDA_ROOT)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
+	cd $(srcdir) && PYTHON='$(PYTHON)' CUDA_INCLUDE='$(CUDA_INCLUDE)' tools/lint '$(abs_builddir)' -D_GNU_SOURCE -DNCURSES_NOMACROS $(ENGINE_CFLAGS) $(CURSES_CFLAGS)
 
 .PHONY: check-threads check-gpu gpu-bundle check-unit check-e2e check-peers bench lint

@@ -16,6 +16,7 @@ sdbench_SOURCES = \
 	src/cli/gpu_check/outputs.c \
 	src/cli/gpu_check/ranks.c \
 	src/cli/gpu_check/results.c \
+	src/cli/gpu_check/scratch.c \
 	src/cli/gpu_check/speed.c \
 	src/cli/gpu_check/trial.c src/cli/gpu_check/trial.h \
 	src/cli/inspect.c \

@@ -12,23 +12,36 @@
 #include "config.h"
 #include "model/presets.h"
 
+#include <stdarg.h>
 #include <stdlib.h>
 
 enum {
     MAX_GPUS = 64
 };
 
-/* Gathers the findings in both forms. */
+/* Lines are printed at once, so that they are there even if a driver takes the process down. */
 typedef struct {
-    Lines lines;
+    bool as_json;
     cJSON *json;
     bool complete;
     Lines faults; /* of the devices that compute wrongly, each after the device's name */
 } Findings;
 
+PRINTF_LIKE(3) static void say(const Findings *findings, const char *label, const char *format, ...)
+{
+    char text[sizeof(Error) + sizeof(DeviceInfo)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    if (!findings->as_json)
+        print_line(stdout, "%-12s %s", label, text);
+    fflush(stdout);
+}
+
 static void note(Findings *findings, const char *label, const char *key, const char *text)
 {
-    lines_add(&findings->lines, "%-12s %s", label, text);
+    say(findings, label, "%s", text);
     findings->complete &= json_put(findings->json, key, cJSON_CreateString(text));
 }
 
@@ -65,12 +78,11 @@ static bool examine_library(Findings *findings, const Device *device, unsigned n
     LibraryVersion version;
     Error error;
     if (!device->backend->library_version(need, &version, &error)) {
-        lines_add(&findings->lines, "%-12s %s", label, error.message);
+        say(findings, label, "%s", error.message);
         return true;
     }
     bool passed = (need == NEEDS_PRODUCTS ? self_test_products : self_test_transforms)(device, &error);
-    lines_add(&findings->lines, "%-12s %s; %s", label, version.text,
-              outcome_of(findings, device, passed, &error));
+    say(findings, label, "%s; %s", version.text, outcome_of(findings, device, passed, &error));
     if (passed || error.kind != ERROR_DEVICE)
         return true;
     *problem = error;
@@ -80,9 +92,9 @@ static bool examine_library(Findings *findings, const Device *device, unsigned n
 static bool test_gpu(Findings *findings, const Device *device, Error *problem)
 {
     bool passed = self_test(device, problem);
-    lines_add(&findings->lines, "%-12s %s, %s free of %s; %s%s", device->id, device->info.name,
-              format_size(device->info.memory_free).text, format_size(device->info.memory_total).text,
-              passed ? "" : "unusable: ", outcome_of(findings, device, passed, problem));
+    say(findings, device->id, "%s, %s free of %s; %s%s", device->info.name,
+        format_size(device->info.memory_free).text, format_size(device->info.memory_total).text,
+        passed ? "" : "unusable: ", outcome_of(findings, device, passed, problem));
     if (!passed)
         return false;
     bool products = examine_library(findings, device, NEEDS_PRODUCTS, problem);
@@ -97,7 +109,7 @@ static bool examine_gpu(Findings *findings, int index, cJSON *usable)
     bool found = device_find(&device, (DeviceChoice){DEVICE_CUDA, index}, &problem),
          exists = *device.info.name;
     if (!found && (exists || index == 0))
-        lines_add(&findings->lines, "%-12s unusable: %s", exists ? device.id : "GPU", problem.message);
+        say(findings, exists ? device.id : "GPU", "unusable: %s", problem.message);
     if (found && test_gpu(findings, &device, &problem))
         findings->complete &= json_push(usable, cJSON_CreateString(device.id));
     else if (index == 0)
@@ -134,15 +146,13 @@ static void examine_presets(Findings *findings)
 
 static bool examine(bool as_json, Error *error)
 {
-    Findings findings = {.json = cJSON_CreateObject(), .complete = true};
+    Findings findings = {.as_json = as_json, .json = cJSON_CreateObject(), .complete = true};
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
     findings.complete &= json_put(findings.json, "faults", json_from_lines(&findings.faults));
 
-    if (!as_json)
-        print_lines(&findings.lines);
     cJSON *json = json_finish(findings.json, as_json && findings.complete);
     bool ok = !as_json || print_json(json, error);
     fflush(stdout);
@@ -154,7 +164,6 @@ static bool examine(bool as_json, Error *error)
         error->kind = ERROR_REPORTED;
         ok = false;
     }
-    lines_free(&findings.lines);
     lines_free(&findings.faults);
     return ok;
 }

@@ -32,6 +32,7 @@ static bool show_plan(const Recipe *recipe, Error *error)
     } else if (ok) {
         Lines lines = {0};
         plan_report_lines(recipe, &plan, &lines);
+        placement_explain(&placement, &lines);
         print_lines(&lines);
         lines_free(&lines);
     }

@@ -11,13 +11,14 @@
 #include <string.h>
 
 enum {
-    DEFAULT_MAX_THREADS = 8,  /* writes to one file take turns, so more gain nothing */
-    LANE_BYTES = 4 << 20,     /* of a GPU, for a lane's sums and for rounding up to whole pages */
-    PRODUCT_BYTES = 64 << 20, /* more, for cuBLAS's workspace and the lane's matrices */
-    CONTEXT = 1 << 16         /* beside the needs */
+    DEFAULT_MAX_THREADS = 8, /* writes to one file take turns, so more gain nothing */
+    LANE_BYTES = 4 << 20,    /* of a GPU, for a lane's sums and for rounding up to whole pages */
+    PRODUCT_BYTES = 64 << 20 /* more, for cuBLAS's workspace and the lane's matrices */
 };
 
-static atomic_uint started;
+/* What this process has started. */
+static atomic_bool gpu_started;
+static atomic_uint libraries_started;
 
 bool device_parse(const char *text, DeviceChoice *choice, Error *error)
 {
@@ -54,7 +55,8 @@ bool device_open(Device *device, DeviceChoice choice, Error *error)
     if (!device_find(device, choice, error) || (device_is_gpu(device) && !self_test(device, error)))
         return false;
     device->tested = true;
-    started |= device_is_gpu(device) ? CONTEXT : 0;
+    if (device_is_gpu(device))
+        gpu_started = true;
     return true;
 }
 
@@ -65,13 +67,13 @@ bool device_prepare(Device *device, unsigned needs, Error *error)
         (to_test & NEEDS_TRANSFORMS && !self_test_transforms(device, error)))
         return false;
     device->needs = needs;
-    started |= device_is_gpu(device) ? needs : 0;
+    libraries_started |= device_is_gpu(device) ? needs : 0;
     return device->backend->probe(device->index, &device->info, error);
 }
 
 bool device_is_warm(unsigned needs)
 {
-    return (started & (CONTEXT | needs)) == (CONTEXT | needs);
+    return gpu_started && (libraries_started & needs) == needs;
 }
 
 bool device_is_gpu(const Device *device)

@@ -62,15 +62,23 @@ static bool guess_range(Search *search, size_t rank, Error *error)
     return true;
 }
 
+/* A device that miscounts must end the search, which could otherwise go on for ever. */
+static bool fail_as_miscounted(Error *error)
+{
+    error_set(error, ERROR_DEVICE, "the device lost count of a tensor's values");
+    return false;
+}
+
 static bool narrow_to_key(Search *search, size_t rank, Error *error)
 {
     Histogram *step = &search->step;
-    while (count_keys(search, (uint32_t)CLAMP(step->count / 8, MIN_BINS, MAX_KEY_BINS), error)) {
+    /* Only a range that was guessed can miss the key. */
+    for (bool guessed = step->width != ALL_KEYS;
+         count_keys(search, (uint32_t)CLAMP(step->count / 8, MIN_BINS, MAX_KEY_BINS), error);
+         guessed = false) {
         int64_t start = find_bin(search, rank);
-        if (start < 0 && step->width == ALL_KEYS) {
-            error_set(error, ERROR_DEVICE, "the device lost count of a tensor's values");
-            return false;
-        }
+        if (start < 0 && !guessed)
+            return fail_as_miscounted(error);
         step->low = start < 0 ? 0 : (uint32_t)start;
         step->width = start < 0 ? ALL_KEYS : 1U << step->shift;
         /* Differences of 16-bit weights end in zeros, so a bin mostly holds one key alone. */
@@ -106,6 +114,8 @@ static bool find_ties_end(Search *search, size_t wanted, size_t *end, Error *err
     View in = step->in;
     size_t start = 0, length = step->count, tied = search->tied;
     for (step->width = 1; wanted > 0 && wanted < tied;) {
+        if (tied > length)
+            return fail_as_miscounted(error);
         step->in.data = (char *)in.data + start * dtype_size(in.dtype);
         step->count = length / 2;
         if (!count_keys(search, 1, error))

@@ -72,12 +72,13 @@ static bool analyse(Job *job, Plan *plan, const Device *device, Error *error)
         if (!analysis || !analysis->run || analysis->done)
             continue;
         job->state = JOB_ANALYSING;
+        uint64_t launches = job->placement.usage.launches;
         Workplace place = workplace_of(job, plan, device, i ? i - 1 : 0);
         analysis->done = analysis->run(analysis, &place, error) &&
                          (!analysis->reshapes || job_lay_out_again(&job->recipe, plan, place.sink, error));
         if (!analysis->done)
             return false;
-        job->placement.analysed_on_gpu |= device_is_gpu(device);
+        job->placement.analysed_on_gpu |= job->placement.usage.launches > launches;
     }
     return true;
 }
@@ -109,15 +110,17 @@ static bool write_on(Job *job, Plan *plan, Device *device, Error *error)
     job->attempts[job->attempt + 1] = *device;
     job->attempt++;
     device->usage = &job->placement.usage;
-    unsigned threads = (unsigned)settings_integer(&job->recipe.settings, "threads");
-    bool ok = write_with(job, plan, device, threads, error);
-    if (!ok && error->kind == ERROR_DEVICE_FULL && threads != 1) {
+    bool ok = write_with(job, plan, device, job->placement.threads, error);
+    if (!ok && error->kind == ERROR_DEVICE_FULL && job->threads != 1) {
         ok = write_with(job, plan, device, 1, error);
         if (ok)
             lines_add(&job->warnings, "the GPU ran out of memory, so the job started again with one lane");
     }
     if (ok && device_is_gpu(device))
-        return placement_note_write(&job->placement, &plan->stream, error);
+        return placement_note_write(&job->placement, &plan->stream, &job->warnings, error);
+    if (!ok && error->kind == ERROR_DEVICE_FULL)
+        append(error->message, sizeof error->message, "; the GPU had %s free",
+               format_size(device->info.memory_free).text);
     return ok;
 }
 
@@ -131,15 +134,12 @@ static bool write_somewhere(Job *job, Plan *plan, double *missed_seconds, Error 
     if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error) ||
         !placement_estimate(placement, plan, &job->recipe.settings, error))
         return false;
-    if (choice.kind == DEVICE_AUTO && placement_wants_gpu(placement, missed_seconds)) {
-        if (!device_open(&device, (DeviceChoice){DEVICE_CUDA, 0}, error))
-            placement->why_not_gpu = strdup(error->message);
-        else if (write_on(job, plan, &device, error))
+    if (choice.kind == DEVICE_AUTO && placement_choose_gpu(placement, plan, missed_seconds, &device)) {
+        if (write_on(job, plan, &device, error))
             return true;
-        else if (error_is_of_device(error))
-            lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
-        else
+        if (!error_is_of_device(error))
             return false;
+        lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
     }
     if ((job->skips_self_test ? device_find : device_open)(&device, choice, error) &&
         write_on(job, plan, &device, error))

@@ -59,7 +59,7 @@ typedef struct Job {
 Job *job_new(const Recipe *recipe, Error *error);
 void job_free(Job *job);
 
-/* Runs on the calling thread, and ends in a final state. For `missed_seconds`, see placement_wants_gpu(). */
+/* Runs on the calling thread, and ends in a final state. For `missed_seconds`, see placement_choose_gpu(). */
 void job_run(Job *job, double *missed_seconds);
 
 bool job_is_over(const Job *job);

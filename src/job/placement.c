@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define COST_VARIABLE "SDBENCH_GPU_COST"
 
@@ -17,7 +18,10 @@ bool placement_estimate(Placement *placement, const Plan *plan, const Settings *
 {
     const char *text = getenv(COST_VARIABLE);
     double cost = 1;
-    if (text && *text && !(parse_number(text, &cost) && cost >= 0))
+    placement->is_automatic = strcasecmp(settings_text(settings, "device"), "auto") == 0;
+    bool valid = !text || !*text || (parse_number(text, &cost) && cost >= 0);
+    cost = valid ? cost : 1;
+    if (!valid && placement->is_automatic)
         return fail_usage(error, COST_VARIABLE " is \"%.40s\", but must be a number of 0 or more", text);
     Work work = {0};
     stream_estimate(&plan->stream, &work);
@@ -27,19 +31,51 @@ bool placement_estimate(Placement *placement, const Plan *plan, const Settings *
             analysis->estimate(analysis, &work);
     }
     placement->has_arithmetic = work.values > 0 || work.seconds > 0;
-    placement->estimate = work_seconds(&work, plan->needs, (unsigned)settings_integer(settings, "threads"));
+    placement->threads = (unsigned)settings_integer(settings, "threads");
+    placement->estimate = work_seconds(&work, plan->needs, placement->threads);
     placement->estimate.gpu *= cost;
     placement->estimate.start_up *= cost;
     return true;
 }
 
-bool placement_wants_gpu(Placement *placement, double *missed_seconds)
+static double seconds_saved(const Seconds *estimate)
 {
-    double saved = placement->estimate.cpu - GPU_MARGIN * placement->estimate.gpu;
-    bool wanted = saved > 0 && *missed_seconds + saved > GPU_MARGIN * placement->estimate.start_up;
-    *missed_seconds = wanted ? 0 : *missed_seconds + GREATER(saved, 0);
-    placement->cpu_is_faster = !wanted;
-    return wanted;
+    return estimate->cpu - GPU_MARGIN * estimate->gpu;
+}
+
+static bool is_worth_a_gpu(const Seconds *estimate, double missed_seconds)
+{
+    return seconds_saved(estimate) > 0 &&
+           missed_seconds + seconds_saved(estimate) > GPU_MARGIN * estimate->start_up;
+}
+
+/* What does not fit runs on the CPU, but on only as many threads as the GPU has room for lanes. */
+static bool check_memory(const Placement *placement, Plan *plan, Device *gpu, Error *error)
+{
+    unsigned lanes = placement->threads;
+    Work left = {0};
+    gpu->needs = plan->needs;
+    if (!stream_fit(&plan->stream, gpu, &lanes, &left, error))
+        return false;
+    return work_seconds(&left, 0, lanes).cpu < seconds_saved(&placement->estimate) ||
+           fail(error, "%s has only %s free, which is too little to be faster", gpu->id,
+                format_size(gpu->info.memory_free).text);
+}
+
+bool placement_choose_gpu(Placement *placement, Plan *plan, double *missed_seconds, Device *gpu)
+{
+    double missed = missed_seconds ? *missed_seconds : 0;
+    bool worth_it = is_worth_a_gpu(&placement->estimate, missed);
+    if (missed_seconds)
+        *missed_seconds = worth_it ? 0 : missed + fmax(seconds_saved(&placement->estimate), 0);
+    if (!worth_it)
+        return false;
+    Error error;
+    if (device_open(gpu, (DeviceChoice){DEVICE_CUDA, 0}, &error) &&
+        check_memory(placement, plan, gpu, &error))
+        return true;
+    placement->why_not_gpu = strdup(error.message);
+    return false;
 }
 
 typedef enum {
@@ -60,7 +96,7 @@ static void find_sites(const Stream *stream, Site *const *sites)
     }
 }
 
-bool placement_note_write(Placement *placement, const Stream *stream, Error *error)
+bool placement_note_write(Placement *placement, const Stream *stream, Lines *warnings, Error *error)
 {
     Arena arena = {0};
     Site **sites = arena_alloc(&arena, stream->sink_count, sizeof *sites);
@@ -70,16 +106,29 @@ bool placement_note_write(Placement *placement, const Stream *stream, Error *err
     if (ok)
         find_sites(stream, sites);
     for (size_t sink = 0; ok && sink < stream->sink_count; sink++) {
+        Lines names = {0};
         for (size_t i = 0; i < stream->sinks[sink].count; i++) {
             placement->gpu_tensors += sites[sink][i] == SITE_GPU;
-            placement->other_tensors += sites[sink][i] == SITE_NO_KERNEL;
             if (sites[sink][i] == SITE_CPU)
-                lines_add(&placement->cpu_tensors, "%s", stream->sinks[sink].tensors[i].name);
+                lines_add(&names, "%s", stream->sinks[sink].tensors[i].name);
         }
+        placement->tensors += stream->sinks[sink].count;
+        lines_extend_unique(&placement->cpu_tensors, &names);
+        lines_free(&names);
     }
+    placement->outputs = stream->sink_count;
+    if (placement->cpu_tensors.count > placement->gpu_tensors / GREATER(stream->sink_count, 1))
+        lines_add(warnings, "most tensors ran on the CPU, since so little of the GPU's memory was free");
     arena_free(&arena);
     placement->written_on_gpu = true;
     return ok || fail_memory(error);
+}
+
+static Label rough_seconds(double seconds)
+{
+    Label label = {""};
+    append(label.text, sizeof label.text, seconds < 0.01 ? "under 0.01 s" : "%.2f s", seconds);
+    return label;
 }
 
 void placement_explain(const Placement *placement, Lines *lines)
@@ -87,11 +136,11 @@ void placement_explain(const Placement *placement, Lines *lines)
     const Seconds *estimate = &placement->estimate;
     if (placement->why_not_gpu)
         lines_add(lines, "%-8s %s", "no GPU", placement->why_not_gpu);
-    else if (placement->cpu_is_faster && !placement->has_arithmetic)
-        lines_add(lines, "%-8s there is nothing for it to compute", "no GPU");
-    else if (placement->cpu_is_faster)
-        lines_add(lines, "%-8s not worth it: about %.2f s of arithmetic here, %.2f s there", "no GPU",
-                  estimate->cpu, estimate->gpu + estimate->start_up);
+    else if (placement->is_automatic && !placement->has_arithmetic)
+        lines_add(lines, "%-8s a GPU would have nothing to compute", "auto");
+    else if (placement->is_automatic)
+        lines_add(lines, "%-8s expects %s of arithmetic on the CPU, and %s on a GPU", "auto",
+                  rough_seconds(estimate->cpu).text, rough_seconds(estimate->gpu + estimate->start_up).text);
 }
 
 static void describe_cpu_tensors(const Lines *names, Lines *lines)
@@ -99,7 +148,7 @@ static void describe_cpu_tensors(const Lines *names, Lines *lines)
     char list[NAMES_SHOWN * sizeof(Excerpt)] = "";
     for (size_t i = 0; i < LESSER(names->count, NAMES_SHOWN); i++)
         append(list, sizeof list, "%s%s", i ? ", " : "", text_excerpt(names->items[i], 120).text);
-    lines_add(lines, "%-8s %zu tensor%s too large for the GPU's free memory: %s%s", "on CPU", names->count,
+    lines_add(lines, "%-8s %zu tensor%s that the GPU had no room for: %s%s", "on CPU", names->count,
               PLURAL(names->count), list, names->count > NAMES_SHOWN ? ", ..." : "");
 }
 
@@ -110,8 +159,9 @@ void placement_describe(const Placement *placement, Lines *lines)
     if (placement->analysed_on_gpu)
         append(what, sizeof what, "the analysis%s", computed ? " and " : "");
     if (computed)
-        append(what, sizeof what, "%zu of %zu tensors", computed,
-               computed + placement->other_tensors + placement->cpu_tensors.count);
+        append(what, sizeof what, "%zu of %zu tensors", computed, placement->tensors);
+    if (computed && placement->outputs > 1)
+        append(what, sizeof what, " in %zu outputs", placement->outputs);
     if (*what)
         lines_add(lines, "%-8s %s: %" PRIu64 " launches, %s up, %s down", "on GPU", what,
                   placement->usage.launches, format_size(placement->usage.uploaded).text,
@@ -142,20 +192,19 @@ static cJSON *gpu_json(const Placement *placement)
                                  put_number(json, "pinned", (double)usage->pinned));
 }
 
-static cJSON *estimate_json(const Placement *placement)
+static cJSON *estimate_json(const Seconds *estimate)
 {
-    Placement alone = {.estimate = placement->estimate};
-    const char *faster = placement_wants_gpu(&alone, &(double){0}) ? "gpu" : "cpu";
+    const char *faster = is_worth_a_gpu(estimate, 0) ? "gpu" : "cpu";
     cJSON *json = cJSON_CreateObject();
-    return json_finish(json, put_number(json, "cpu", round(alone.estimate.cpu * 1e4) / 1e4) &&
-                                 put_number(json, "gpu", round(alone.estimate.gpu * 1e4) / 1e4) &&
-                                 put_number(json, "start_up", round(alone.estimate.start_up * 1e4) / 1e4) &&
+    return json_finish(json, put_number(json, "cpu", round(estimate->cpu * 1e4) / 1e4) &&
+                                 put_number(json, "gpu", round(estimate->gpu * 1e4) / 1e4) &&
+                                 put_number(json, "start_up", round(estimate->start_up * 1e4) / 1e4) &&
                                  json_put(json, "choice", cJSON_CreateString(faster)));
 }
 
 bool placement_put_json(const Placement *placement, cJSON *report)
 {
-    return json_put(report, "estimate", estimate_json(placement)) &&
+    return json_put(report, "estimate", estimate_json(&placement->estimate)) &&
            (!(placement->written_on_gpu || placement->analysed_on_gpu) ||
             json_put(report, "gpu", gpu_json(placement)));
 }

@@ -8,21 +8,26 @@ typedef struct {
     size_t buffer, scratch, total;
 } Need;
 
-static Need need_of(const Workspace *workspace, const Flow *flow)
+static Need need_of(const Stream *stream, const Backend *backend, const Flow *flow)
 {
-    Need need = {.buffer = slots_for(workspace->stream, flow, flow->count).size, .scratch = 1};
+    Need need = {.buffer = slots_for(stream, flow, flow->count).size, .scratch = 1};
     size_t hidden = 0;
     for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++) {
         for (int i = 0; i < route->stage_count; i++) {
             const Stage *stage = route->stages[i];
-            size_t scratch = stage->scratch ? stage->scratch(stage, workspace->backend) : 0;
+            size_t scratch = stage->scratch ? stage->scratch(stage, backend) : 0;
             need.scratch = GREATER(need.scratch, scratch);
             if (stage->filters)
-                hidden = workspace->backend->filter_bytes(flow->count);
+                hidden = backend->filter_bytes(flow->count);
         }
     }
     need.total = need.buffer + need.scratch + hidden;
     return need;
+}
+
+size_t room_bytes(const Stream *stream, const Backend *backend, const Flow *flow)
+{
+    return need_of(stream, backend, flow).total;
 }
 
 static void vacate(Room *room)
@@ -46,7 +51,7 @@ static bool still_suits(const Room *room, const Backend *backend, Need need)
 
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error)
 {
-    Need need = need_of(workspace, flow);
+    Need need = need_of(workspace->stream, workspace->backend, flow);
     bool too_large = need.total > room->budgets->largest;
     if (too_large) {
         if (!room->cpu_lane && !(room->cpu_lane = cpu_backend.lane_open(0, error)))
@@ -56,7 +61,7 @@ bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error
         workspace->algebra = &room->cpu_algebra;
         workspace->backend = &cpu_backend;
         workspace->lane = room->cpu_lane;
-        need = need_of(workspace, flow);
+        need = need_of(workspace->stream, workspace->backend, flow);
     }
     if (!still_suits(room, workspace->backend, need)) {
         vacate(room);

@@ -23,6 +23,8 @@ typedef struct {
     Algebra cpu_algebra;
 } Room;
 
+size_t room_bytes(const Stream *stream, const Backend *backend, const Flow *flow);
+
 /* Waits for the budget, and points the workspace at enough memory for the flow, and perhaps at the CPU. */
 bool room_enter(Room *room, const Flow *flow, Workspace *workspace, Error *error);
 /* For a task that needs none: gives it up, unless it is small and nobody waits. */

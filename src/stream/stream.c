@@ -7,7 +7,7 @@
 #include <string.h>
 
 enum {
-    GPU_CHUNK_VALUES = 1 << 19
+    GPU_CHUNK_VALUES = 1 << 19 /* of 16 bits, in a chunk of the CUDA module, which may not be loaded yet */
 };
 
 bool stream_add_sink(Stream *stream, const char *path, cJSON *metadata, Error *error)
@@ -78,7 +78,7 @@ static void estimate_stage(const Stage *stage, const Flow *flow, Work *work)
     work->waits += chunks * (stage->multiplies ? 6 : stage->reach == REACH_CHUNK ? 1 : 2);
 }
 
-static void estimate_flow(const Stream *stream, const Flow *flow, Work *work)
+void stream_estimate_flow(const Stream *stream, const Flow *flow, Work *work)
 {
     double count = (double)flow->count, read = 0, written = 0, before = work->seconds;
     Reach reach = REACH_CHUNK;
@@ -102,7 +102,7 @@ static void estimate_flow(const Stream *stream, const Flow *flow, Work *work)
 void stream_estimate(const Stream *stream, Work *work)
 {
     for (size_t i = 0; i < stream->flow_count; i++)
-        estimate_flow(stream, &stream->flows[i], work);
+        stream_estimate_flow(stream, &stream->flows[i], work);
 }
 
 uint64_t stream_output_bytes(const Stream *stream)

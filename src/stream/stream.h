@@ -83,6 +83,7 @@ uint64_t stream_locate(const Stream *stream, const Route *route, uint64_t index,
 
 /* Adds what the stages will have to do. */
 void stream_estimate(const Stream *stream, Work *work);
+void stream_estimate_flow(const Stream *stream, const Flow *flow, Work *work);
 
 uint64_t stream_output_bytes(const Stream *stream);
 void stream_free(Stream *stream);

@@ -207,6 +207,18 @@ static unsigned share_budget(Writer *writer, const Device *device, unsigned want
     return workers;
 }
 
+bool stream_fit(Stream *stream, const Device *gpu, unsigned *threads, Work *left_to_cpu, Error *error)
+{
+    Writer writer = {.stream = stream};
+    if (!schedule_init(&writer.schedule, stream, gpu->backend->chunk_bytes, 1))
+        return fail_memory(error);
+    *threads = share_budget(&writer, gpu, *threads ? *threads : device_default_workers(gpu));
+    for (const Item *item = writer.schedule.items; item < writer.schedule.items + stream->flow_count; item++)
+        if (item->reach == REACH_WHOLE && room_bytes(stream, gpu->backend, item->flow) > writer.rooms.largest)
+            stream_estimate_flow(stream, item->flow, left_to_cpu);
+    return true;
+}
+
 static bool start_sinks(Writer *writer, Error *error)
 {
     Stream *stream = writer->stream;
@@ -256,10 +268,11 @@ bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progr
     if (!writer.written_back || !writer.seals ||
         !schedule_init(&writer.schedule, stream, device->backend->chunk_bytes, *threads))
         return fail_memory(error);
-    bool ok = start_sinks(&writer, error) &&
-              crew_run(device, share_budget(&writer, device, *threads), work, &writer, error) &&
+    *threads = share_budget(&writer, device, *threads);
+    bool ok = start_sinks(&writer, error) && crew_run(device, *threads, work, &writer, error) &&
               finish_sinks(&writer, error);
-    *threads = writer.schedule.workers;
+    if (ok)
+        *threads = writer.schedule.workers; /* fewer, if a thread could not start */
     for (size_t i = 0; i < stream->sink_count; i++)
         seal_close(&writer.seals[i]);
     return ok;

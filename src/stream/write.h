@@ -20,3 +20,7 @@ bool progress_check(const Progress *progress, Error *error);
 /* Fills the sinks, which are laid out and open, and their tallies. `threads` is 0 to choose; it returns as
  * the number used, which the memory budget limits. The bytes do not depend on it. */
 bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progress *progress, Error *error);
+
+/* What that would do in a GPU's free memory: how many threads it would use, and the work that would not fit.
+ */
+bool stream_fit(Stream *stream, const Device *gpu, unsigned *threads, Work *left_to_cpu, Error *error);

@@ -8,7 +8,7 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
-from conftest import HAS_PTX, simulated_gpu
+from conftest import HAS_PTX, needs_ptx, simulated_gpu
 from models import BUILD, OUT, PROGRAM, A, B, C, save
 
 RECIPES = [
@@ -95,6 +95,11 @@ def test_doctor_names_a_missing_library_and_passes(sdbench, fault, library):
     assert f"{library} is not installed" in sdbench.ok("doctor", env=simulated_gpu(fault))
     report = sdbench.json("doctor", env=simulated_gpu(fault))
     assert report["gpus"] == ["cuda:0"] and report["faults"] == []
+
+
+@needs_ptx
+def test_a_card_with_no_room_for_cublas_is_full_and_not_faulty(sdbench):
+    assert "cuBLAS failed: out of memory" in sdbench.ok("doctor", env=simulated_gpu(PTX_MEMORY_MB=6))
 
 
 def test_doctor_says_what_was_built_and_found(sdbench):

@@ -80,7 +80,9 @@ def test_a_wrong_kernel_is_shown_with_its_bits_and_stops_nothing(sdbench):
         ("bad-copies", "kernels: one term", "guard bytes after"),
         ("tf32", "kernels: products", "products of .* differ"),
         ("bad-transforms", "kernels: transforms", "filtered values differ"),
-        ("bad-copies", "kernels: sorting", "guard bytes after"),
+        ("skip:move_kernel", "kernels: sorting", r"moved values differ\n  \[0\] got 0x5A5A "),
+        ("skip:scatter_kernel", "kernels: sorting", "ranks differ|nothing has written"),
+        ("miscounts", "kernels: selection", "lost count"),
         ("bad-copies", "kernels: sums", "got .*wanted"),
         ("bad-copies", "jobs: convert", r"values differ in .*\n  \[\d+\] got 0x"),
         ("bad-products", "jobs: lora apply", "relative error is"),
@@ -109,17 +111,36 @@ def test_a_spoilt_context_a_crash_or_a_hang_costs_one_group(sdbench, fault, sayi
 def test_a_spent_budget_lists_what_did_not_run_and_is_no_pass(sdbench):
     groups = check(sdbench, *only("kernels clip", "products"), "--budget", 2, fault="hang:clip_kernel", status=1)
     assert outcomes(groups["kernels: clip"] + groups["kernels: products"]) == {"skipped"}
-    assert "not started" in details(groups["kernels: products"])
+    assert "not started" in details(groups["kernels: products"]) and not json.loads(sdbench.out)["complete"]
+    assert sdbench.run(*CHECK, "--budget", "1e-9", env=simulated_gpu()) == 1 and "NOT A PASS" in sdbench.out
+
+
+def start_hanging():
+    """Returns the check and its child, which is stuck in a kernel."""
+    env = os.environ | simulated_gpu("hang:combine")
+    process = subprocess.Popen([PROGRAM, *CHECK, *only("weighted_sum")], env=env, stdout=subprocess.DEVNULL)
+    wait_for(lambda: list(Path("d").glob("*/small/cpu.safetensors")))
+    return process, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().strip()
 
 
 @needs_ptx
 def test_an_interrupt_ends_the_group_and_removes_the_scratch_folder():
-    env = os.environ | simulated_gpu("hang:combine")
-    process = subprocess.Popen([PROGRAM, *CHECK, *only("weighted_sum")], env=env, stdout=subprocess.DEVNULL)
-    wait_for(lambda: list(Path("d").glob("*/small/cpu.safetensors")))
-    (child,) = Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()
+    process, child = start_hanging()
     process.send_signal(signal.SIGINT)
     assert process.wait() == 130 and os.listdir("d") == ["gpu-check.jsonl"] and not os.path.exists(f"/proc/{child}")
+
+
+@needs_ptx
+def test_the_next_run_removes_only_what_a_killed_one_left(sdbench):
+    process, _ = start_hanging()
+    Path("d/gpu-check-my-own").mkdir()
+    before = set(os.listdir("d"))
+    sdbench.ok(*CHECK, *only("the card"), env=simulated_gpu())
+    assert set(os.listdir("d")) == before and len(before) == 3
+    process.kill()
+    process.wait()
+    sdbench.ok(*CHECK, *only("the card"), env=simulated_gpu())
+    assert set(os.listdir("d")) == {"gpu-check.jsonl", "gpu-check-my-own"}
 
 
 def test_the_timings_end_as_a_table(sdbench):

@@ -91,8 +91,8 @@ def test_every_device_agrees(sdbench, method, where):
         assert_rounded(got, {name: wide(t) for name, t in wanted.items()}, 20) if summed else assert_same(got, wanted)
 
 
-# Tiny; a prime; with one awkward factor, two, and an odd rest; and a prime that is too large to split off.
-@pytest.mark.parametrize("length", [1, 2, 6, 127, 131, 193 * 256, 251 * 45, 131 * 137 * 2, 4099 * 2])
+# Tiny; a prime; with an awkward factor and an even or odd rest; the largest that is split off; and beyond that.
+@pytest.mark.parametrize("length", [1, 2, 6, 127, 131, 193 * 256, 251 * 45, 4093 * 2, 4099 * 2, 131 * 137])
 @pytest.mark.parametrize("beta", [0, 0.3])
 @pytest.mark.parametrize("where", ["simulated GPU", "GPU"])
 def test_a_crossover_of_any_length_follows_the_formula(sdbench, where, beta, length):

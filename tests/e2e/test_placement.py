@@ -93,12 +93,15 @@ def test_a_small_job_does_not_even_load_the_module(sdbench, command):
         os.rename(next(path for path in paths if word in path), name)
     report = sdbench.json(*command, "-o", OUT, "--no-sync", env=AS_IT_COSTS | {"FAKE_CUDA": "no-driver"})
     assert report["device"] == "cpu" and "gpu" not in report and sdbench.said == "" and not os.path.exists("counts")
-    assert re.search(r"no GPU +not worth it", "\n".join(sdbench.json("jobs")["jobs"][0]["details"]))
+    assert re.search(
+        r"auto +expects .* on the CPU, and .* on a GPU", "\n".join(sdbench.json("jobs")["jobs"][0]["details"])
+    )
 
 
 def test_a_bad_cost_is_refused(sdbench, abc):
     for text in ("cheap", "-1"):
         sdbench.refuses(A, B, saying="SDBENCH_GPU_COST.*number", status=2, env={"SDBENCH_GPU_COST": text})
+    sdbench.merge(A, B, env={"SDBENCH_GPU_COST": "cheap"})
 
 
 def test_the_workbench_pays_for_start_up_once(sdbench, window, abc):
@@ -134,6 +137,7 @@ def test_the_report_says_what_ran_where(sdbench, abc):
     assert last_line("convert", A) == "on GPU   nothing, since no tensor needed a kernel"
     assert re.match(rf"on GPU   {len(abc[0]) - 1} of {len(abc[0])} tensors: \d+ launches", last_line("merge", A, B))
     assert re.match(r"on GPU   the analysis and \d+ of", last_line("lora", "extract", A, B, "--rank", 1))
+    assert last_line("merge", A, B, "--rebasin", 1, "--alpha", 0).startswith("on GPU   nothing")
     assert sdbench.json("convert", A, "-o", OUT, "--force", env=simulated_gpu())["device"] == "cpu"
 
 
@@ -160,8 +164,22 @@ def test_a_tensor_that_is_too_large_goes_to_the_cpu_and_is_named(sdbench):
     wanted = sdbench.merge(*TOP_K, "--device", "cpu")
     env = simulated_gpu(PTX_MEMORY_MB=48)
     assert_same(sdbench.merge(*TOP_K, "--device", "cuda", env=env), wanted)
-    assert "10 of 11 tensors" in sdbench.out and re.search("on CPU +1 tensor too large.*: large", sdbench.out)
-    assert sdbench.json("merge", *TOP_K, "-o", OUT, "--force", env=env)["gpu"]["cpu_tensors"] == ["large"]
+    assert "10 of 11 tensors" in sdbench.out and re.search(
+        "on CPU +1 tensor that the GPU had no room for: large", sdbench.out
+    )
+    assert sdbench.json("merge", *TOP_K, "-o", OUT, "--force", "--device", "cuda", env=env)["gpu"]["cpu_tensors"] == [
+        "large"
+    ]
+
+
+@needs_ptx
+def test_auto_leaves_a_card_that_is_too_full_to_help(sdbench):
+    save_noise({f"w{i}": (500_000,) for i in range(4)})
+    report = sdbench.json("merge", *TOP_K, "-o", OUT, env=simulated_gpu(PTX_MEMORY_MB=12))
+    assert report["device"] == "cpu" and "gpu" not in report and re.search("cuda:0 has only 12.6 MB free", sdbench.said)
+    swept = ["--sweep", "alpha=0.2,0.4", "-o", "{}.safetensors", "--device", "cuda"]
+    report = sdbench.json("merge", *TOP_K, *swept, env=simulated_gpu(PTX_MEMORY_MB=12))
+    assert report["gpu"]["cpu_tensors"] == ["w0", "w1", "w2", "w3"] and "most tensors ran on the CPU" in sdbench.said
 
 
 @needs_ptx

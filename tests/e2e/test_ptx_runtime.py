@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -78,17 +79,18 @@ def test_random_nans_have_any_sign_and_payload():
         ("use_after_free", "global memory that is not allocated"),
         ("host_pointer", "global memory that is not allocated"),
         ("not_pinned", "not pinned"),
+        ("unwritten", "take_turns.*nothing has written, at offset 0 of 768"),
         ("deadlock", "a deadlock"),
     ],
 )
 def test_a_mistake_stops_the_process(name, saying):
     result = launch(name)
-    assert result.returncode == -signal.SIGABRT and saying in result.stderr
+    assert result.returncode == -signal.SIGABRT and re.search(saying, result.stderr)
 
 
 @needs_ptx
 def test_nothing_runs_before_a_wait_and_everything_is_counted():
-    assert set(written("no_wait", PTX_COUNTS="counts")) == {0xA5A5A5A5}
+    assert set(written("no_wait", PTX_COUNTS="counts")) == {0xB6B6B6B6}
     counts = json.loads(Path("counts").read_text())
     assert counts["launches"] == counts["allocations"] == counts["pins"] == 1
     assert counts["downloaded"] == counts["peak_device_bytes"] == counts["peak_pinned_bytes"] == 4 * len(INDEX)

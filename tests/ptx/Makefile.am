@@ -12,7 +12,7 @@ PTX_LINK = $(CXX) -pthread -Wl,--wrap=dlopen,-Bsymbolic,-z,defs -o $@ $^ -l:libf
 check_DATA += tests/ptx/threads-test
 
 tests/ptx/runtime.o: $(PTX_RUNTIME_FILES) tests/ptx/kernel.h tests/ptx/runtime.h Makefile
-	$(AM_V_CC)$(PTX_CC) $(AM_CFLAGS) -O2 -g -isystem $(CUDA_ROOT)/include -DPTX_ARCH=$(CUDA_PTX_ARCH) -r -o $@ $(filter %.c,$^)
+	$(AM_V_CC)$(PTX_CC) $(AM_CFLAGS) -O2 -g -isystem $(CUDA_INCLUDE) -DPTX_ARCH=$(CUDA_PTX_ARCH) -r -o $@ $(filter %.c,$^)
 
 # With the module's own flags, for the architecture whose PTX the module carries.
 tests/ptx/module.ptx: $(MODULE_SOURCE_FILES) Makefile

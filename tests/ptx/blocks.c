@@ -206,8 +206,8 @@ void launch_run(void *argument)
 
     Thread thread = {.ntid = {launch->block.x, launch->block.y, launch->block.z},
                      .nctaid = {launch->grid.x, launch->grid.y, launch->grid.z},
-                     .spaces = {[SPACE_PARAM] = {launch->parameters, launch->parameters_size},
-                                [SPACE_SHARED] = {shared, launch->shared_size}}};
+                     .spaces = {[SPACE_PARAM] = {launch->parameters, launch->parameters_size, NULL},
+                                [SPACE_SHARED] = {shared, launch->shared_size, NULL}}};
     uint32_t blocks = launch->grid.x * launch->grid.y * launch->grid.z;
     Permutation order = kernel->polls ? (Permutation){blocks, 0, 1} : choose_order(blocks);
     running_kernel = kernel->name;

@@ -94,8 +94,13 @@ class Instruction:
         """Declares `at`, once the access is checked."""
         base, _, offset = self.operands[index].strip("[]").partition("+")
         address = f"{operand(base)} + ({offset or 0}LL)"
-        space = "global" if self.space == "const" else self.space
-        return f"{c_type(self.type)} *at = {space}_at(thread, {address}, {count * self.width // 8});"
+        size = count * self.width // 8
+        access = {"ld": "ACCESS_READ", "st": "ACCESS_WRITE"}.get(self.name, "ACCESS_READ | ACCESS_WRITE")
+        if self.space in ("global", "const"):
+            call = f"global_at({address}, {size}, {access})"
+        else:
+            call = f"{self.space}_at(thread, {address}, {size}{', ' + access if self.space == 'generic' else ''})"
+        return f"{c_type(self.type)} *at = {call};"
 
 
 Translator = Callable[[Instruction], str]
@@ -155,7 +160,7 @@ def atomic(i: Instruction) -> str:
     first = 1 if i.name == "atom" else 0
     kind, old, given = i.modifiers[-1], value_of("old", i.type), i.value(first + 1)
     if kind in OPERATORS:
-        new = f"{old} {OPERATORS[kind]} {given}" + (' + fault_is("miscounts")' if i.type == "u64" else "")
+        new = f"{old} {OPERATORS[kind]} {given}" + (' + fault_is("miscounts")' if kind == "add" else "")
     elif kind == "cas":
         new = f"{old} == {given} ? {i.value(first + 2)} : {old}"
     else:
@@ -189,7 +194,8 @@ def convert(i: Instruction) -> str:
         value = f"{whole[i.modifiers[0]]}({value})"
     if i.is_float and to[0] != "f":
         limits = (f"INT{to[1:]}_MIN", f"INT{to[1:]}_MAX") if to[0] == "s" else ("0", f"UINT{to[1:]}_MAX")
-        value = f"saturated({value}, {limits[0]}, {limits[1]})"
+        for_nan = f"1ULL << {int(to[1:]) - 1}" if "64" in (i.type[1:], to[1:]) else "0"
+        value = f"saturated({value}, {limits[0]}, {limits[1]}, {for_nan})"
     return i.result(value, to)
 
 
@@ -243,7 +249,9 @@ def reciprocal(i: Instruction) -> str:
 @translates("min max")
 def extreme(i: Instruction) -> str:
     a, b = i.value(1), i.value(2)
-    return i.result(f"f{i.name}({a}, {b})" if i.is_float else f"{a} {'<' if i.name == 'min' else '>'} {b} ? {a} : {b}")
+    return i.result(
+        f"float_{i.name}({a}, {b})" if i.is_float else f"{a} {'<' if i.name == 'min' else '>'} {b} ? {a} : {b}"
+    )
 
 
 @translates("abs neg not")

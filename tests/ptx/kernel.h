@@ -20,6 +20,7 @@ enum {
 typedef struct {
     char *start;
     size_t size;
+    char *written; /* unless PTX_INITCHECK is 0, a flag for each byte of global memory */
 } Span;
 
 typedef enum {
@@ -70,6 +71,14 @@ static inline bool fault_is(const char *name)
 /* memory.c */
 __attribute__((noreturn)) void bad_access(Space space, uint64_t address, size_t size, size_t limit);
 
+typedef enum {
+    ACCESS_READ = 1,
+    ACCESS_WRITE = 2
+} Access;
+
+/* Aborts at a read of what nothing has written. */
+void track_access(Span span, uint64_t offset, size_t size, Access access);
+
 static ALWAYS_INLINE void *span_at(Space space, Span span, uint64_t offset, size_t size)
 {
     if (__builtin_expect(offset % size || offset >= span.size || size > span.size - offset, false))
@@ -88,10 +97,13 @@ static ALWAYS_INLINE uint64_t offset_of(uint64_t address)
     return address % (UINT64_C(1) << OFFSET_BITS);
 }
 
-static ALWAYS_INLINE void *global_at(const Thread *thread, uint64_t address, size_t size)
+static ALWAYS_INLINE void *global_at(uint64_t address, size_t size, Access access)
 {
-    (void)thread;
-    return span_at(SPACE_GLOBAL, allocation_of(address), offset_of(address), size);
+    Span span = allocation_of(address);
+    void *at = span_at(SPACE_GLOBAL, span, offset_of(address), size);
+    if (span.written)
+        track_access(span, offset_of(address), size, access);
+    return at;
 }
 
 static ALWAYS_INLINE void *param_at(const Thread *thread, uint64_t address, size_t size)
@@ -109,12 +121,12 @@ static ALWAYS_INLINE void *shared_at(const Thread *thread, uint32_t address, siz
     return span_at(SPACE_SHARED, thread->spaces[SPACE_SHARED], address, size);
 }
 
-static ALWAYS_INLINE void *generic_at(const Thread *thread, uint64_t address, size_t size)
+static ALWAYS_INLINE void *generic_at(const Thread *thread, uint64_t address, size_t size, Access access)
 {
     Space space = (Space)(address >> 60);
     return space >= SPACE_PARAM && space < SPACE_GLOBAL
                ? span_at(space, thread->spaces[space], address - WINDOW(space), size)
-               : global_at(thread, address, size);
+               : global_at(address, size, access);
 }
 
 #define LOCAL_MEMORY(size)                                                                                   \
@@ -162,9 +174,23 @@ static inline double root(double value)
     return sqrt(value);
 }
 
-static inline __int128 saturated(double value, __int128 least, __int128 most)
+static inline __int128 saturated(double value, __int128 least, __int128 most, __int128 for_nan)
 {
-    return isnan(value) ? 0 : value <= (double)least ? least : value >= (double)most ? most : (int64_t)value;
+    return isnan(value)             ? for_nan
+           : value <= (double)least ? least
+           : value >= (double)most  ? most
+                                    : (__int128)value;
+}
+
+/* Unlike fmin(), it passes over any NaN, and puts -0 below +0. */
+static inline double float_min(double a, double b)
+{
+    return isnan(b) || a < b || (a == b && signbit(a)) ? a : b;
+}
+
+static inline double float_max(double a, double b)
+{
+    return -float_min(-a, -b);
 }
 
 static inline uint64_t bit_mask(uint64_t first, uint64_t count)

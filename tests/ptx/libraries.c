@@ -40,11 +40,12 @@ cublasStatus_t cublasGetProperty(libraryPropertyType type, int *value)
     return CUBLAS_STATUS_SUCCESS;
 }
 
+/* The real one does not say that it was memory which it lacked, either. */
 cublasStatus_t cublasCreate_v2(cublasHandle_t *handle)
 {
     return memory_reserve(HANDLE_BYTES) && (*handle = calloc(1, sizeof **handle))
                ? CUBLAS_STATUS_SUCCESS
-               : CUBLAS_STATUS_ALLOC_FAILED;
+               : CUBLAS_STATUS_NOT_INITIALIZED;
 }
 
 cublasStatus_t cublasDestroy_v2(cublasHandle_t handle)
@@ -74,12 +75,15 @@ typedef struct {
     GemmMatrix a, b, c;
 } Gemm;
 
-static char *matrix_on_host(const Gemm *gemm, GemmMatrix matrix, int rows, int columns)
+/* Column by column, since what lies between them need not have been written. */
+static char *matrix_on_host(const Gemm *gemm, GemmMatrix matrix, int rows, int columns, Access access)
 {
-    size_t height = (size_t)(matrix.transposed ? columns : rows),
-           width = (size_t)(matrix.transposed ? rows : columns);
-    return device_range(matrix.address, ((width - 1) * (size_t)matrix.stride + height) * gemm->element_size,
-                        gemm->element_size);
+    size_t size = gemm->element_size, height = (size_t)(matrix.transposed ? columns : rows);
+    char *start = NULL;
+    for (size_t column = (size_t)(matrix.transposed ? rows : columns); column-- > 0;)
+        start = device_range((const char *)matrix.address + column * (size_t)matrix.stride * size,
+                             height * size, size, access);
+    return start;
 }
 
 /* As tensor cores do in TF32 mode, which keeps 11 bits. */
@@ -101,9 +105,9 @@ static void run_gemm(void *argument)
     const Blas *blas = blas_load(&error);
     if (!blas)
         runtime_abort("%s", error.message);
-    char *a = matrix_on_host(gemm, gemm->a, gemm->m, gemm->k),
-         *b = matrix_on_host(gemm, gemm->b, gemm->k, gemm->n);
-    void *c = matrix_on_host(gemm, gemm->c, gemm->m, gemm->n);
+    char *a = matrix_on_host(gemm, gemm->a, gemm->m, gemm->k, ACCESS_READ),
+         *b = matrix_on_host(gemm, gemm->b, gemm->k, gemm->n, ACCESS_READ);
+    void *c = matrix_on_host(gemm, gemm->c, gemm->m, gemm->n, gemm->beta != 0 ? ACCESS_READ : ACCESS_WRITE);
     if (fault_is("tf32") && gemm->element_size == sizeof(float)) {
         round_to_tf32((float *)a, gemm->a, gemm->m, gemm->k);
         round_to_tf32((float *)b, gemm->b, gemm->k, gemm->n);
@@ -252,8 +256,8 @@ static void run_transform(void *argument)
         runtime_abort(signal ? "a cuFFT plan is destroyed before its transform" : "the host has no memory");
     size_t in_bytes = bytes_of(plan, plan->type == CUFFT_R2C),
            out_bytes = bytes_of(plan, plan->type == CUFFT_C2R);
-    char *in = device_range(transform->in, plan->batch * in_bytes, sizeof(cufftComplex));
-    char *out = device_range(transform->out, plan->batch * out_bytes, sizeof(cufftComplex));
+    char *in = device_range(transform->in, plan->batch * in_bytes, sizeof(cufftComplex), ACCESS_READ);
+    char *out = device_range(transform->out, plan->batch * out_bytes, sizeof(cufftComplex), ACCESS_WRITE);
     void *fftw =
         fftwf_plan_dft_1d((int)plan->length, signal, signal,
                           fault_is("bad-transforms") ? CUFFT_INVERSE : transform->sign, FFTW_ESTIMATE);

@@ -7,6 +7,7 @@
 enum {
     ALIGNMENT = 256,
     POISONED_BYTES = 64 << 20, /* the rest stays untouched, so that filling the card costs nothing */
+    HOST_POISON = 0xB6,        /* not the device's, or two unwritten arrays would compare equal */
     MAX_PINNED = 4096
 };
 
@@ -28,12 +29,23 @@ void bad_access(Space space, uint64_t address, size_t size, size_t limit)
                   names[space], size, address, limit);
 }
 
-void *device_range(const void *address, size_t size, size_t alignment)
+void track_access(Span span, uint64_t offset, size_t size, Access access)
+{
+    const char *unwritten = access & ACCESS_READ ? memchr(span.written + offset, false, size) : NULL;
+    if (unwritten)
+        runtime_abort("a read of global memory that nothing has written, at offset %td of %zu",
+                      unwritten - span.written, span.size);
+    memset(span.written + offset, true, size);
+}
+
+void *device_range(const void *address, size_t size, size_t alignment, Access access)
 {
     Span span = allocation_of((uintptr_t)address);
     uint64_t offset = offset_of((uintptr_t)address);
     if (offset % alignment || offset >= span.size || size > span.size - offset)
         bad_access(SPACE_GLOBAL, offset, size, span.size);
+    if (span.written && access)
+        track_access(span, offset, size, access);
     return span.start + offset;
 }
 
@@ -73,14 +85,15 @@ cudaError_t cudaMalloc(void **address, size_t size)
     if (fault_is_at("memory", counter_add(COUNT_ALLOCATIONS, 1)) || !memory_reserve(size))
         return cudaErrorMemoryAllocation;
     char *start = aligned_alloc(ALIGNMENT, size + ALIGNMENT - size % ALIGNMENT);
-    if (!start)
+    char *written = checks_initialisation() ? calloc(size + 1, 1) : NULL;
+    if (!start || (!written && checks_initialisation()))
         runtime_abort("the host has no memory for %zu bytes", size);
     memset(start, POISON, LESSER(size, POISONED_BYTES));
     pthread_mutex_lock(&lock);
     do
         number = number % (MAX_ALLOCATIONS - 1) + 1;
     while (allocations[number].start);
-    allocations[number] = (Span){start, size};
+    allocations[number] = (Span){start, size, written};
     *address = (void *)DEVICE_ADDRESS(number); /* NOLINT(performance-no-int-to-ptr) */
     pthread_mutex_unlock(&lock);
     return cudaSuccess;
@@ -98,6 +111,7 @@ cudaError_t cudaFree(void *address)
     allocations[((uintptr_t)address - WINDOW(SPACE_GLOBAL)) >> OFFSET_BITS] = (Span){0};
     pthread_mutex_unlock(&lock);
     free(span.start);
+    free(span.written);
     memory_release(span.size);
     return cudaSuccess;
 }
@@ -114,13 +128,13 @@ static Span *find_pinned(const char *start, size_t size)
 cudaError_t cudaHostRegister(void *start, size_t size, unsigned flags)
 {
     (void)flags;
-    memset(start, POISON, LESSER(size, POISONED_BYTES));
+    memset(start, HOST_POISON, LESSER(size, POISONED_BYTES));
     counter_add(COUNT_PINS, 1);
     counter_add(COUNT_PINNED_BYTES, (int64_t)size);
     pthread_mutex_lock(&lock);
     if (pinned_count == MAX_PINNED)
         runtime_abort("too many pinned ranges");
-    pinned[pinned_count++] = (Span){start, size};
+    pinned[pinned_count++] = (Span){start, size, NULL};
     pthread_mutex_unlock(&lock);
     return cudaSuccess;
 }
@@ -152,8 +166,8 @@ static void run_copy(void *argument)
         find_pinned(up ? copy->from : copy->to, copy->size);
         pthread_mutex_unlock(&lock);
     }
-    memcpy(down ? copy->to : device_range(copy->to, copy->size, 1),
-           up ? copy->from : device_range(copy->from, copy->size, 1), copy->size);
+    memcpy(down ? copy->to : device_range(copy->to, copy->size, 1, ACCESS_WRITE),
+           up ? copy->from : device_range(copy->from, copy->size, 1, ACCESS_READ), copy->size);
     if (down && fault_is("bad-copies"))
         ((char *)copy->to)[copy->size - 1] ^= 1;
 }
@@ -182,7 +196,7 @@ typedef struct {
 static void run_fill(void *argument)
 {
     const Fill *fill = argument;
-    memset(device_range(fill->address, fill->size, 1), fill->value, fill->size);
+    memset(device_range(fill->address, fill->size, 1, ACCESS_WRITE), fill->value, fill->size);
 }
 
 cudaError_t cudaMemsetAsync(void *address, int value, size_t size, cudaStream_t stream)

@@ -215,6 +215,9 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
     if (fault_names("spoil", kernel))
         spoilt = true;
 
+    if (fault_names("skip", kernel))
+        return cudaSuccess;
+
     Launch launch = {kernel, grid, block, .shared_size = kernel->shared_size + shared};
     for (size_t i = 0; kernel->parameters[i].size; i++) {
         memcpy(launch.parameters + kernel->parameters[i].offset, arguments[i], kernel->parameters[i].size);

@@ -31,6 +31,7 @@ const char *fault_argument(const char *name);
 bool fault_is_at(const char *name, int64_t number);
 
 size_t device_capacity(void);
+bool checks_initialisation(void);
 
 /* A permutation of the numbers below `count`; the identity unless the order is random. */
 typedef struct {
@@ -47,7 +48,7 @@ static inline uint64_t permuted(Permutation order, uint64_t i)
 extern _Thread_local const char *running_kernel;
 
 /* memory.c: where the host has a range of device memory, which must lie within one allocation. */
-void *device_range(const void *address, size_t size, size_t alignment);
+void *device_range(const void *address, size_t size, size_t alignment, Access access);
 
 /* For what a library allocates by itself. False if the card is full. */
 bool memory_reserve(size_t size);

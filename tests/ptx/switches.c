@@ -16,6 +16,7 @@ _Thread_local const char *running_kernel;
 
 static uint64_t nan_seed, order_seed; /* 0 where there is to be no randomness */
 static size_t capacity;
+static bool initcheck;
 
 static pthread_mutex_t counting = PTHREAD_MUTEX_INITIALIZER;
 static int64_t counts[COUNTERS], peaks[COUNTERS];
@@ -32,6 +33,7 @@ __attribute__((constructor)) static void read_switches(void)
     chosen_fault = fault && *fault ? fault : NULL;
     nan_seed = number_from("PTX_RANDOM_NANS", 0);
     order_seed = number_from("PTX_RANDOM_ORDER", 0);
+    initcheck = number_from("PTX_INITCHECK", 1);
     capacity = number_from("PTX_MEMORY_MB", 8192) << 20;
 }
 
@@ -52,6 +54,11 @@ bool fault_is_at(const char *name, int64_t number)
 size_t device_capacity(void)
 {
     return capacity;
+}
+
+bool checks_initialisation(void)
+{
+    return initcheck;
 }
 
 static uint64_t draw(uint64_t seed)

@@ -125,7 +125,8 @@ int main(int, char **argv)
                  {"use_after_free", reverse},
                  {"host_pointer", reverse},
                  {"no_wait", reverse},
-                 {"not_pinned", reverse}};
+                 {"not_pinned", reverse},
+                 {"unwritten", take_turns}};
     auto is = [&](const char *name) { return strcmp(argv[1], name) == 0; };
     static unsigned values[ALL];
     unsigned *out;
@@ -134,7 +135,8 @@ int main(int, char **argv)
     cudaMalloc(&out, sizeof values);
     if (!is("not_pinned"))
         cudaHostRegister(values, sizeof values, cudaHostRegisterDefault);
-    cudaMemsetAsync(out, 0, sizeof values, stream);
+    if (!is("unwritten"))
+        cudaMemsetAsync(out, 0, sizeof values, stream);
     unsigned *target = is("host_pointer") ? values : out;
     int zero = 0;
     void *arguments[] = {&target, &zero};

@@ -53,7 +53,7 @@ static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer
     Error error;
     fill(host, count, round);
     assert_true(backend->scratch_alloc(lane, backend->sort_bytes(count, host.dtype) + 1, &scratch, &error));
-    backend->upload(lane, buffer, 0, SLOT);
+    backend->upload(lane, buffer, 0, (size_t)3 * SLOT); /* or the download would read what nothing wrote */
     backend->sort(lane, &(Sort){count, keys, (uint32_t *)(buffer->device + SLOT), .scratch = scratch.device});
     backend->sort(
         lane, &(Sort){count, keys, .sorted = buffer->device + (size_t)2 * SLOT, .scratch = scratch.device});

@@ -106,7 +106,7 @@ void check_form(Checker *checker, size_t form)
 /* Back ends add in different orders, so a sum may be off by a little of `scale`. */
 static void compare_sum(Trial *trial, const char *what, double got, double wanted, double scale)
 {
-    if (got != wanted && !(fabs(got - wanted) <= ORDER_TOLERANCE * scale))
+    if (got != wanted && !(isfinite(scale) && fabs(got - wanted) <= ORDER_TOLERANCE * scale))
         trial_problem(trial, "%s: got %s, wanted %s", what, bits_label((View){&got, DTYPE_F64}, 0).text,
                       bits_label((View){&wanted, DTYPE_F64}, 0).text);
 }

@@ -9,7 +9,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
@@ -28,7 +27,7 @@ enum {
     LONGEST_LINE = 1 << 16,
     MAX_RESULT_VALUES = 1000,
     OTHER_LINES_KEPT = 8,
-    SPEED_TIMEOUTS = 5 /* that a group of timings may take */
+    SPEED_TIMEOUTS = 2 /* that a group of timings may take */
 };
 
 const Option gpu_check_options[] = {
@@ -61,7 +60,8 @@ const Option gpu_check_options[] = {
 
 typedef struct {
     const Settings *settings;
-    char *log_path, *scratch;
+    char *log_path;
+    ScratchFolder scratch;
     Results results;
     int signal_fd;
     double deadline;
@@ -74,7 +74,8 @@ typedef struct {
     int fd;
     char pending[LONGEST_LINE];
     size_t pending_length;
-    Lines other; /* what was no result, such as its last words */
+    size_t sent, received; /* results */
+    Lines other;           /* what was no result, such as its last words */
 } Child;
 
 static void add_reason(Check *check, const Group *group, CaseOutcome outcome, Lines *details)
@@ -85,6 +86,7 @@ static void add_reason(Check *check, const Group *group, CaseOutcome outcome, Li
 static void skip_group(Check *check, const Group *group, const char *reason)
 {
     Lines details = {0};
+    check->results.cut_short = true;
     lines_add(&details, "%s", reason);
     add_reason(check, group, CASE_SKIPPED, &details);
 }
@@ -109,7 +111,7 @@ static bool start_child(const Check *check, size_t number, Child *child, Error *
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
     char *program = realpath("/proc/self/exe", NULL),
          *quick = settings_given(check->settings, "quick") ? "--quick" : NULL;
-    char *words[] = {"sdbench", "doctor", "--gpu-check", "--dir", check->scratch, quick, NULL};
+    char *words[] = {"sdbench", "doctor", "--gpu-check", "--dir", check->scratch.path, quick, NULL};
     int status = program ? posix_spawn(&child->pid, program, &actions, &attributes, words, environ) : errno;
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -126,8 +128,11 @@ static bool start_child(const Check *check, size_t number, Child *child, Error *
 static void take_line(Check *check, const Group *group, Child *child, const char *line)
 {
     Error ignored;
-    if (!results_add(&check->results, group, json_parse_copy(line, MAX_RESULT_VALUES, &ignored)) && *line &&
-        child->other.count < OTHER_LINES_KEPT)
+    if (starts_with(line, COUNT_PREFIX))
+        child->sent = strtoul(after_prefix(line, COUNT_PREFIX), NULL, 10);
+    else if (results_add(&check->results, group, json_parse_copy(line, MAX_RESULT_VALUES, &ignored)))
+        child->received++;
+    else if (*line && child->other.count < OTHER_LINES_KEPT)
         lines_add(&child->other, "%s", text_excerpt(line, 400).text);
 }
 
@@ -201,6 +206,9 @@ static void run_group(Check *check, const Group *group, size_t number)
         lines_add(&problems, "its process died: %s", strsignal(WTERMSIG(status)));
     else if (status != 0)
         lines_add(&problems, "its process ended with status %d", WEXITSTATUS(status));
+    else if (child.received != child.sent || !child.sent)
+        lines_add(&problems, "%zu results came from its process, which says that it sent %zu", child.received,
+                  child.sent);
     if (problems.count) {
         lines_extend(&problems, &child.other);
         add_reason(check, group, CASE_FAILED, &problems);
@@ -266,7 +274,7 @@ static bool start_log(FILE *log)
     return fflush(log) == 0;
 }
 
-/* The log grows by each run. The scratch folder is new, so that removing it can lose nothing. */
+/* The log grows by each run. */
 static bool open_files(Check *check, Error *error)
 {
     const char *given = settings_text(check->settings, "dir");
@@ -275,32 +283,20 @@ static bool open_files(Check *check, Error *error)
     check->log_path = given ? path_join(given, LOG_NAME) : path_in_xdg(XDG_STATE, LOG_NAME, error);
     if (!check->log_path)
         return given && fail_memory(error);
-    char *folder = path_folder(check->log_path),
-         *pattern = folder ? path_join(folder, "gpu-check-XXXXXX") : NULL;
-    bool ok = (pattern || fail_memory(error)) && path_make_folders(folder, NULL, error) &&
+    char *folder = path_folder(check->log_path);
+    bool ok = (folder || fail_memory(error)) && path_make_folders(folder, NULL, error) &&
               (((check->results.log = fopen(check->log_path, "ae")) && start_log(check->results.log)) ||
                fail_errno(error, "cannot write %s", check->log_path)) &&
-              ((mkdtemp(pattern) && (check->scratch = realpath(pattern, NULL))) ||
-               fail_errno(error, "cannot create a folder in %s", folder));
+              scratch_open(&check->scratch, folder, error);
     free(folder);
-    free(pattern);
     return ok;
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
-/* A run that the budget cut short has not shown that the card is right. */
 static bool judge(const Check *check, Error *error)
 {
-    const size_t *counts = check->results.counts;
     if (check->interrupted)
         error_set(error, ERROR_CANCELLED, "interrupted");
-    else if (counts[CASE_FAILED] || (counts[CASE_SKIPPED] && clock_seconds() >= check->deadline))
+    else if (check->results.counts[CASE_FAILED] || check->results.cut_short)
         error->kind = ERROR_REPORTED;
     else
         return true;
@@ -324,7 +320,7 @@ bool gpu_check_run(const Settings *settings, Error *error)
     bool ok = check.signal_fd >= 0 && (check.results.all || fail_memory(error)) && open_files(&check, error);
     if (ok) {
         run_groups(&check);
-        nftw(check.scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+        scratch_close(&check.scratch);
         ok = (!ferror(check.results.log) || fail(error, "cannot write %s", check.log_path)) &&
              (check.interrupted || results_conclude(&check.results, check.log_path, error)) &&
              judge(&check, error);
@@ -334,6 +330,6 @@ bool gpu_check_run(const Settings *settings, Error *error)
     cJSON_Delete(check.results.all);
     close(check.signal_fd);
     free(check.log_path);
-    free(check.scratch);
+    lines_free(&check.results.failed_groups);
     return ok;
 }

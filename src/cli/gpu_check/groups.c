@@ -87,4 +87,5 @@ void group_run(const Group *group, const char *scratch, bool quick)
         group->run(&checker, group->index);
     else
         result_send_reason("finding a GPU", CASE_FAILED, error.message);
+    result_send_count();
 }

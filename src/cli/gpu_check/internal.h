@@ -44,18 +44,33 @@ void result_send(cJSON *result);
 void result_send_problems(const char *name, Lines *problems);
 void result_send_reason(const char *name, CaseOutcome outcome, const char *reason);
 
+/* A group's last line, by which a lost result is noticed. */
+#define COUNT_PREFIX "results sent: "
+void result_send_count(void);
+
 /* What the first process has heard. */
 typedef struct {
     bool as_json;
     FILE *log;
     cJSON *all;
     size_t counts[CASE_OUTCOMES], group_counts[CASE_OUTCOMES];
+    Lines failed_groups;
+    bool cut_short; /* and so it has not shown that the card is right */
 } Results;
 
 /* Logs, prints and keeps the result. False, deleting it, for JSON that is none. */
 bool results_add(Results *results, const Group *group, cJSON *result);
 void results_end_group(Results *results, const Group *group, double seconds);
 bool results_conclude(Results *results, const char *log_path, Error *error);
+
+/* scratch.c: a new folder inside another. Opening one removes those that killed runs have left there. */
+typedef struct {
+    char *path; /* absolute */
+    int lock;
+} ScratchFolder;
+
+bool scratch_open(ScratchFolder *scratch, const char *parent, Error *error);
+void scratch_close(ScratchFolder *scratch);
 
 /* The groups. */
 void check_card(Checker *checker, size_t unused);

@@ -24,7 +24,8 @@ enum {
 /* A card of which others use more is serving someone, who must not be crowded out. */
 #define MOST_USED_BY_OTHERS (UINT64_C(2) << 30)
 
-/* The methods come before these. Results that may differ are written in F32, which shows smaller errors. */
+/* Re-basin may choose otherwise between orders that tie, but these seeded models have none.
+ * The methods come before these. Results that may differ are written in F32, which shows smaller errors. */
 static const CheckedJob other_jobs[] = {
     {"merge, clipped", "merge a b c -m add_difference --alpha 1.5 --clip --dtype bf16", 0},
     {"merge, re-basin", "merge a unrelated --rebasin 1", 0},
@@ -85,7 +86,7 @@ static bool run_on_cpu(const char *command, const char *options, Error *error)
     Job *job = new_job(command, all, error);
     if (!job)
         return false;
-    job_run(job, &(double){0});
+    job_run(job, NULL);
     bool ok = job->state == JOB_DONE || fail(error, "on the CPU, %s: %s", command, job->error.message);
     job_free(job);
     return ok;
@@ -173,7 +174,7 @@ static unsigned compare_on_gpu(const CheckedJob *checked, unsigned lanes, Lines 
     Job *job = new_gpu_job(checked, lanes, problems);
     if (!job)
         return 0;
-    job_run(job, &(double){0});
+    job_run(job, NULL);
     if (job->state != JOB_DONE)
         lines_add(problems, "%s", job->error.message);
     else if (job->placement.usage.launches == 0)
@@ -206,7 +207,7 @@ static const CheckedJob sorting_job = {"", "merge a b -m top_k_tensor_sum --beta
 
 static void *run_job(void *job)
 {
-    job_run(job, &(double){0});
+    job_run(job, NULL);
     return NULL;
 }
 

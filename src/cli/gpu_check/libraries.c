@@ -84,6 +84,15 @@ static void try_product(Trial *trial, Dtype dtype, int form, ProductShape shape)
     free(limits);
 }
 
+static bool has_library(const Checker *checker, unsigned need)
+{
+    Error error;
+    bool found = checker->gpu.backend->library_version(need, &(LibraryVersion){0}, &error);
+    if (!found)
+        result_send_reason("loading the library", CASE_FAILED, error.message);
+    return found;
+}
+
 void check_products(Checker *checker, size_t unused)
 {
     (void)unused;
@@ -91,7 +100,7 @@ void check_products(Checker *checker, size_t unused)
     static const ProductShape shapes[] = {
         {1, 1, 1}, {33, 17, 1}, {37, 29, 67}, {16, 16, 4099}, {256, 320, 128}};
     Trial trial;
-    if (!trial_open(&trial, checker))
+    if (!has_library(checker, NEEDS_PRODUCTS) || !trial_open(&trial, checker))
         return;
     for (int form = 0; form < 8 && !trial.broken; form++) {
         Dtype dtype = form & 4 ? DTYPE_F64 : DTYPE_F32;
@@ -132,9 +141,9 @@ void check_transforms(Checker *checker, size_t unused)
     /* Tiny, odd, even, a position embedding, primes below and above the limit of a split, and one like CLIP's
      * token embedding. */
     static const size_t lengths[] = {
-        1, 2, 3, 4, 8, 128, 243, 320, 59136, 193, 10007, (size_t)251 * 15, (size_t)193 * 4096};
+        1, 2, 3, 4, 8, 128, 243, 320, 59136, 193, 4093, 10007, (size_t)251 * 15, (size_t)193 * 4096};
     Trial trial;
-    if (!trial_open(&trial, checker))
+    if (!has_library(checker, NEEDS_TRANSFORMS) || !trial_open(&trial, checker))
         return;
     for (size_t i = 0; i < COUNT_OF(lengths) - checker->quick && !trial.broken; i++) {
         trial_begin(&trial, "a length of %zu", lengths[i]);

@@ -7,6 +7,13 @@
 
 static const char *const outcome_words[CASE_OUTCOMES] = {"passed", "failed", "skipped"};
 
+enum {
+    FAILURES_IN_FULL = 3, /* in each group; the log has all of the others */
+    BRIEF_LINES = 2
+};
+
+static size_t results_sent;
+
 cJSON *result_new(const char *name, CaseOutcome outcome, Lines *details, cJSON *figures)
 {
     cJSON *result = cJSON_CreateObject();
@@ -18,13 +25,19 @@ cJSON *result_new(const char *name, CaseOutcome outcome, Lines *details, cJSON *
     return json_finish(result, (!figures || json_put(result, "figures", figures)) && ok);
 }
 
-/* A result that is lost must not leave its group looking whole. */
+/* Each line starts afresh, in case a driver has printed half of one. */
 void result_send(cJSON *result)
 {
-    Error error;
-    if (!print_json(result, &error))
-        puts("{\"case\":\"a result\",\"outcome\":\"failed\",\"details\":[\"out of memory\"]}");
+    Error ignored; /* the first process will miss it */
+    putchar('\n');
+    print_json(result, &ignored);
     fflush(stdout);
+    results_sent++;
+}
+
+void result_send_count(void)
+{
+    printf("\n" COUNT_PREFIX "%zu\n", results_sent);
 }
 
 void result_send_problems(const char *name, Lines *problems)
@@ -46,9 +59,9 @@ static const char *text_of(const cJSON *json, const char *key)
 }
 
 /* Of a case that passed, only what it found is worth printing. */
-static void print_result(const Group *group, const cJSON *result, CaseOutcome outcome)
+static void print_result(const Group *group, const cJSON *result, CaseOutcome outcome, size_t most_lines)
 {
-    const cJSON *details = json_get(result, "details"), *line;
+    const cJSON *details = json_get(result, "details");
     if (outcome == CASE_SKIPPED && cJSON_GetArraySize(details) == 1) {
         print_line(stdout, "skipped  %s: %s", group->name, cJSON_GetStringValue(details->child));
         return;
@@ -56,10 +69,8 @@ static void print_result(const Group *group, const cJSON *result, CaseOutcome ou
     if (outcome != CASE_PASSED)
         print_line(stdout, "%-8s %s: %s", outcome == CASE_FAILED ? "FAILED" : "skipped", group->name,
                    text_of(result, "case"));
-    cJSON_ArrayForEach(line, details)
-    {
+    for (const cJSON *line = details ? details->child : NULL; line && most_lines--; line = line->next)
         print_line(stdout, "%s%s", outcome == CASE_PASSED ? "" : "           ", cJSON_GetStringValue(line));
-    }
 }
 
 bool results_add(Results *results, const Group *group, cJSON *result)
@@ -79,7 +90,8 @@ bool results_add(Results *results, const Group *group, cJSON *result)
     fflush(results->log);
     cJSON_free(line);
     if (!results->as_json)
-        print_result(group, result, outcome);
+        print_result(group, result, outcome,
+                     results->group_counts[CASE_FAILED] > FAILURES_IN_FULL ? BRIEF_LINES : SIZE_MAX);
     fflush(stdout);
     json_push(results->all, result);
     return true;
@@ -93,6 +105,8 @@ void results_end_group(Results *results, const Group *group, double seconds)
                    group->name, counts[CASE_PASSED], ran + counts[CASE_SKIPPED],
                    format_duration(seconds).text);
     fflush(stdout);
+    if (counts[CASE_FAILED])
+        lines_add(&results->failed_groups, "%s", group->name);
     memset(results->group_counts, 0, sizeof results->group_counts);
 }
 
@@ -142,8 +156,11 @@ bool results_conclude(Results *results, const char *log_path, Error *error)
         print_table(results->all);
         putchar('\n');
         if (*text_of(card, "stand_in"))
-            print_line(stdout, "No GPU was used: this checked %s. Its times mean nothing.",
-                       text_of(card, "stand_in"));
+            print_line(stdout, "No GPU was used, so no time here means anything.");
+        for (size_t i = 0; i < results->failed_groups.count; i++)
+            print_line(stdout, "Failures in %s", results->failed_groups.items[i]);
+        if (results->cut_short)
+            print_line(stdout, "NOT A PASS: the budget ran out first. --budget gives it longer.");
         print_line(stdout, "Every result is in %s", log_path);
         print_line(stdout, "%zu passed, %zu failed, %zu skipped", counts[CASE_PASSED], counts[CASE_FAILED],
                    counts[CASE_SKIPPED]);
@@ -151,6 +168,7 @@ bool results_conclude(Results *results, const char *log_path, Error *error)
     }
     cJSON *json = cJSON_CreateObject();
     bool ok = json_put(json, "card", card ? cJSON_Duplicate(card, true) : cJSON_CreateNull()) &&
+              json_put(json, "complete", cJSON_CreateBool(!results->cut_short)) &&
               json_put(json, "log", cJSON_CreateString(log_path));
     for (CaseOutcome outcome = 0; outcome < CASE_OUTCOMES; outcome++)
         ok = ok && json_put(json, outcome_words[outcome], json_exact_number((double)counts[outcome]));
