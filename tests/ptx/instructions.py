@@ -95,7 +95,7 @@ class Instruction:
         base, _, offset = self.operands[index].strip("[]").partition("+")
         address = f"{operand(base)} + ({offset or 0}LL)"
         size = count * self.width // 8
-        access = {"ld": "ACCESS_READ", "st": "ACCESS_WRITE"}.get(self.name, "ACCESS_READ | ACCESS_WRITE")
+        access = "ACCESS_WRITE" if self.name == "st" else "ACCESS_READ"
         if self.space in ("global", "const"):
             call = f"global_at({address}, {size}, {access})"
         else:

@@ -72,12 +72,11 @@ static inline bool fault_is(const char *name)
 __attribute__((noreturn)) void bad_access(Space space, uint64_t address, size_t size, size_t limit);
 
 typedef enum {
-    ACCESS_READ = 1,
-    ACCESS_WRITE = 2
+    ACCESS_READ, /* an atomic operation too */
+    ACCESS_WRITE
 } Access;
 
-/* Aborts at a read of what nothing has written. */
-void track_access(Span span, uint64_t offset, size_t size, Access access);
+__attribute__((noreturn)) void unwritten_read(uint64_t offset, size_t limit);
 
 static ALWAYS_INLINE void *span_at(Space space, Span span, uint64_t offset, size_t size)
 {
@@ -101,8 +100,14 @@ static ALWAYS_INLINE void *global_at(uint64_t address, size_t size, Access acces
 {
     Span span = allocation_of(address);
     void *at = span_at(SPACE_GLOBAL, span, offset_of(address), size);
-    if (span.written)
-        track_access(span, offset_of(address), size, access);
+    /* Not by memchr() and memset(), which are slow under sanitizers. */
+    char *written = span.written ? span.written + offset_of(address) : NULL;
+    for (size_t i = 0; written && i < size; i++) {
+        if (access == ACCESS_READ && !written[i])
+            unwritten_read(offset_of(address) + i, span.size);
+        if (access == ACCESS_WRITE)
+            written[i] = true;
+    }
     return at;
 }
 

@@ -29,13 +29,10 @@ void bad_access(Space space, uint64_t address, size_t size, size_t limit)
                   names[space], size, address, limit);
 }
 
-void track_access(Span span, uint64_t offset, size_t size, Access access)
+void unwritten_read(uint64_t offset, size_t limit)
 {
-    const char *unwritten = access & ACCESS_READ ? memchr(span.written + offset, false, size) : NULL;
-    if (unwritten)
-        runtime_abort("a read of global memory that nothing has written, at offset %td of %zu",
-                      unwritten - span.written, span.size);
-    memset(span.written + offset, true, size);
+    runtime_abort("a read of global memory that nothing has written, at offset %" PRIu64 " of %zu", offset,
+                  limit);
 }
 
 void *device_range(const void *address, size_t size, size_t alignment, Access access)
@@ -44,8 +41,12 @@ void *device_range(const void *address, size_t size, size_t alignment, Access ac
     uint64_t offset = offset_of((uintptr_t)address);
     if (offset % alignment || offset >= span.size || size > span.size - offset)
         bad_access(SPACE_GLOBAL, offset, size, span.size);
-    if (span.written && access)
-        track_access(span, offset, size, access);
+    const char *unwritten =
+        span.written && access == ACCESS_READ ? memchr(span.written + offset, false, size) : NULL;
+    if (unwritten)
+        unwritten_read((uint64_t)(unwritten - span.written), span.size);
+    if (span.written && access == ACCESS_WRITE)
+        memset(span.written + offset, true, size);
     return span.start + offset;
 }
 
