@@ -43,12 +43,13 @@ check-e2e: all $(check_DATA)
 	$(PYTEST) $(srcdir)/tests/e2e $(PYTEST_FLAGS)
 
 # The tests in which threads share most: the workbench, the job queue, and the loops that have several workers.
+# Of those, the ones that are left out by name share nothing more, and are slow under TSan.
 THREADED_TESTS = apply devices history inspect jobs_screen lora_screen merge_screen models_screen monkey output \
 	placement preview preview_screen rebasin rewrite session sparsify sweeps terminal workbench_faults
 
 check-threads: all tests/unit/test_stream $(check_DATA)
 	tests/unit/test_stream
-	$(PYTEST) $(THREADED_TESTS:%=$(srcdir)/tests/e2e/test_%.py) $(PYTEST_FLAGS)
+	$(PYTEST) $(THREADED_TESTS:%=$(srcdir)/tests/e2e/test_%.py) -k 'not portable and not doctor and not small_job' $(PYTEST_FLAGS)
 
 check-gpu: all tests/simulated-cuda.so
 	@$(srcdir)/tests/check-gpu ./sdbench tests/simulated-cuda.so $(GPU_CHECK_FLAGS)

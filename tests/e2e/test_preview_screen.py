@@ -45,7 +45,7 @@ def test_a_blocks_tensors(window, abc, tenth, size):
     window.press("/", "input_blocks.0.0.weight", "Enter")
     tensor = wide(abc[0][models.FIRST_CONV])
     screen = window.expect(
-        "1/1", r"A F16 mean \S+ std \d", "B F64 mean", "B-A 10.0%, cosine 1.0", "result 5.00% from A"
+        r"1/1\b", r"A F16 mean \S+ std \d", "B F64 mean", "B-A 10.0%, cosine 1.0", "result 5.00% from A"
     )
     shown = re.search(r"A F16 mean (\S+) std (\S+) min (\S+) max (\S+) norm (\S+)", screen).groups()
     wanted = [tensor.mean(), tensor.std(), tensor.min(), tensor.max(), np.linalg.norm(tensor)]

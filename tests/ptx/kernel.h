@@ -100,13 +100,19 @@ static ALWAYS_INLINE void *global_at(uint64_t address, size_t size, Access acces
 {
     Span span = allocation_of(address);
     void *at = span_at(SPACE_GLOBAL, span, offset_of(address), size);
-    /* Not by memchr() and memset(), which are slow under sanitizers. */
-    char *written = span.written ? span.written + offset_of(address) : NULL;
-    for (size_t i = 0; written && i < size; i++) {
-        if (access == ACCESS_READ && !written[i])
-            unwritten_read(offset_of(address) + i, span.size);
+    /* A word at a time. With a constant size these copies are single instructions, which no sanitizer slows.
+     */
+    const size_t piece = LESSER(size, sizeof(uint64_t));
+    const uint64_t all = UINT64_C(0x0101010101010101);
+    for (size_t i = 0; span.written && i < size; i += piece) {
+        char *written = span.written + offset_of(address) + i;
+        uint64_t flags = all;
         if (access == ACCESS_WRITE)
-            written[i] = true;
+            memcpy(written, &all, piece);
+        else
+            memcpy(&flags, written, piece);
+        if (flags != all)
+            unwritten_read(offset_of(address) + i, span.size);
     }
     return at;
 }
