@@ -84,7 +84,7 @@ def test_the_module_table(window, lora):
     window.press("s")
     window.expect("by strength +1/26", f"─ {strongest[:70]}", f"{np.linalg.norm(deltas[strongest], 2):.1f} █")
     window.press("/", "out07 lora", "Enter")
-    window.expect("1/1", "changes .*output_blocks.7")
+    window.expect(r"1/1\b", "changes .*output_blocks.7")
     window.press("Enter")
     window.expect("OUT07 weight 1")
 
@@ -106,7 +106,7 @@ def test_models_shows_a_lora_and_opens_it(window, lora):
     window.open(".")
     window.expect("flux.safetensors +Flux LoRA", "in.safetensors +SD1 LoRA .* r3 +inkline")
     window.press("/", "inkline", "Enter")
-    window.expect("1/1", r"triggers inkline \(42\)", "26 LoRA; rank 3")
+    window.expect(r"1/1\b", r"triggers inkline \(42\)", "26 LoRA; rank 3")
     window.press("Enter")
     window.expect("OUT11", "in-rescaled")
     window.press("a", "Escape", "k", "Enter")

@@ -31,7 +31,7 @@ def test_browse_filter_and_pick(window, abc):
     window.press("Enter")
     window.expect(r"(?s)paint.*photo v2.*photo v10.*写真.safetensors +SD1")
     window.press("/", "V1 pho")
-    assert "photo v2" not in window.expect("1/1")
+    assert "photo v2" not in window.expect(r"1/1\b")
     window.press("Enter", "a", "Escape", "h")
     window.expect("A photo v10", A + " +SD1")
     window.press("j", "b", "2")
