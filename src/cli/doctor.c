@@ -62,8 +62,9 @@ static void examine_cpu(Findings *findings)
     append(cpu, sizeof cpu, "%s kernels, %u processor%s; %s", device.info.name, thread_processors(),
            PLURAL(thread_processors()), outcome_of(findings, &device, self_test(&device, &error), &error));
     note(findings, "CPU", "cpu", cpu);
-    if (blas_load(&error))
-        append(blas, sizeof blas, "%s; ", blas_load(&error)->library);
+    const Blas *loaded = blas_load(&error);
+    if (loaded)
+        append(blas, sizeof blas, "%s; ", loaded->library);
     append(blas, sizeof blas, "%s",
            outcome_of(findings, &device, self_test_products(&device, &error), &error));
     note(findings, "BLAS", "blas", blas);
@@ -81,7 +82,7 @@ static bool examine_library(Findings *findings, const Device *device, unsigned n
         say(findings, label, "%s", error.message);
         return true;
     }
-    bool passed = (need == NEEDS_PRODUCTS ? self_test_products : self_test_transforms)(device, &error);
+    bool passed = self_test_libraries(device, need, &error);
     say(findings, label, "%s; %s", version.text, outcome_of(findings, device, passed, &error));
     if (passed || error.kind != ERROR_DEVICE)
         return true;

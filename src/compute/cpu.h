@@ -26,6 +26,7 @@ extern const Backend portable_backend;
 extern const Backend cpu_backend; /* with the fastest kernels */
 
 /* product.c */
+double operand_at(Operand operand, Dtype dtype, size_t row, size_t column);
 bool portable_multiply(Lane *lane, const Product *step, Error *error);
 bool blas_multiply(Lane *lane, const Product *step, Error *error);
 

@@ -62,9 +62,7 @@ bool device_open(Device *device, DeviceChoice choice, Error *error)
 
 bool device_prepare(Device *device, unsigned needs, Error *error)
 {
-    unsigned to_test = device->tested ? needs : 0;
-    if ((to_test & NEEDS_PRODUCTS && !self_test_products(device, error)) ||
-        (to_test & NEEDS_TRANSFORMS && !self_test_transforms(device, error)))
+    if (device->tested && !self_test_libraries(device, needs, error))
         return false;
     device->needs = needs;
     libraries_started |= device_is_gpu(device) ? needs : 0;

@@ -3,7 +3,7 @@
 #include "compute/cpu.h"
 #include "compute/element.h"
 
-static double operand_at(Operand operand, Dtype dtype, size_t row, size_t column)
+double operand_at(Operand operand, Dtype dtype, size_t row, size_t column)
 {
     return load_double((View){(void *)operand.data, dtype},
                        operand.transposed ? column * operand.stride + row : row * operand.stride + column);

@@ -36,3 +36,6 @@ bool self_test_products(const Device *device, Error *error);
 
 /* And for filters, against a wave whose result is known. */
 bool self_test_transforms(const Device *device, Error *error);
+
+/* Those of the two that the NEEDS_ bits name. */
+bool self_test_libraries(const Device *device, unsigned needs, Error *error);

@@ -105,3 +105,9 @@ bool self_test_transforms(const Device *device, Error *error)
     backend->lane_close(lane);
     return ok;
 }
+
+bool self_test_libraries(const Device *device, unsigned needs, Error *error)
+{
+    return (!(needs & NEEDS_PRODUCTS) || self_test_products(device, error)) &&
+           (!(needs & NEEDS_TRANSFORMS) || self_test_transforms(device, error));
+}

@@ -73,8 +73,7 @@ static void time_start_up(const Checker *checker)
         LibraryVersion version;
         char remark[64] = "";
         started = clock_seconds();
-        if (gpu->backend->library_version(need, &version, &error) &&
-            (need == NEEDS_PRODUCTS ? self_test_products : self_test_transforms)(gpu, &error)) {
+        if (gpu->backend->library_version(need, &version, &error) && self_test_libraries(gpu, need, &error)) {
             append(remark, sizeof remark, "to load and test %s", version.text);
             send_seconds(name, remark, clock_seconds() - started);
         } else {

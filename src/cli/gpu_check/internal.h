@@ -36,7 +36,7 @@ typedef enum {
     CASE_OUTCOMES
 } CaseOutcome;
 
-/* results.c: takes over the details and the figures, either of which may be NULL. */
+/* results.c: takes over the details and the figures. The figures may be NULL. */
 cJSON *result_new(const char *name, CaseOutcome outcome, Lines *details, cJSON *figures);
 
 /* From a group's process. A case passes unless it has problems. */

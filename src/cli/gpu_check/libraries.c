@@ -1,6 +1,7 @@
 /* cuBLAS's products against sums in F64, and cuFFT's filters against the CPU's. */
 #include "cli/gpu_check/trial.h"
 
+#include "compute/cpu.h"
 #include "compute/element.h"
 
 #include <float.h>
@@ -21,20 +22,14 @@ typedef struct {
     size_t rows, columns, depth;
 } ProductShape;
 
-static double element_of(Operand operand, Dtype dtype, size_t row, size_t column)
-{
-    return load_double((View){(void *)operand.data, dtype},
-                       operand.transposed ? column * operand.stride + row : row * operand.stride + column);
-}
-
 static void multiply_exactly(const Product *step, double *limits)
 {
     Dtype dtype = step->out.dtype;
     for (size_t i = 0; i < step->rows * step->columns; i++) {
         double sum = step->accumulate ? load_double(step->out, i) : 0, size = fabs(sum);
         for (size_t k = 0; k < step->depth; k++) {
-            double term = element_of(step->a, dtype, i / step->columns, k) *
-                          element_of(step->b, dtype, k, i % step->columns);
+            double term = operand_at(step->a, dtype, i / step->columns, k) *
+                          operand_at(step->b, dtype, k, i % step->columns);
             sum += term;
             size += fabs(term);
         }

@@ -19,9 +19,8 @@ cJSON *result_new(const char *name, CaseOutcome outcome, Lines *details, cJSON *
     cJSON *result = cJSON_CreateObject();
     bool ok = json_put(result, "case", cJSON_CreateString(name)) &&
               json_put(result, "outcome", cJSON_CreateString(outcome_words[outcome])) &&
-              (!details || !details->count || json_put(result, "details", json_from_lines(details)));
-    if (details)
-        lines_free(details);
+              (!details->count || json_put(result, "details", json_from_lines(details)));
+    lines_free(details);
     return json_finish(result, (!figures || json_put(result, "figures", figures)) && ok);
 }
 
