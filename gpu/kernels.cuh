@@ -9,10 +9,10 @@
 
 template <typename Step> struct Launch {
     Step step;
-    Tally *tally; /* null if the step is not tallied */
+    NonFiniteCounts *found; /* null if the step is not counted */
 };
 
-static __device__ void publish(Tally *shared, const Tally &own)
+static __device__ void publish(NonFiniteCounts *shared, const NonFiniteCounts &own)
 {
     if (!shared || !(own.nan | own.inf | own.overflow))
         return;
@@ -23,42 +23,50 @@ static __device__ void publish(Tally *shared, const Tally &own)
 
 static __global__ void combine_float_kernel(Launch<Combine> launch)
 {
-    Tally own = {};
+    NonFiniteCounts own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         combine_float(&launch.step, i, &own);
-    publish(launch.tally, own);
+    publish(launch.found, own);
 }
 
 static __global__ void combine_double_kernel(Launch<Combine> launch)
 {
-    Tally own = {};
+    NonFiniteCounts own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         combine_double(&launch.step, i, &own);
-    publish(launch.tally, own);
+    publish(launch.found, own);
 }
 
 static __global__ void clip_kernel(Launch<Clip> launch)
 {
-    Tally own = {};
+    NonFiniteCounts own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         clip_element(&launch.step, i, &own);
-    publish(launch.tally, own);
+    publish(launch.found, own);
 }
 
 static __global__ void formula_kernel(Launch<Formula> launch)
 {
-    Tally own = {};
+    NonFiniteCounts own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         formula_element(&launch.step, i, &own);
-    publish(launch.tally, own);
+    publish(launch.found, own);
+}
+
+static __global__ void change_sum_kernel(Launch<ChangeSum> launch)
+{
+    NonFiniteCounts own = {};
+    for (size_t i = first_element(); i < launch.step.count; i += element_stride())
+        change_sum_element(&launch.step, i, &own);
+    publish(launch.found, own);
 }
 
 static __global__ void mask_kernel(Launch<Mask> launch)
 {
-    Tally own = {};
+    NonFiniteCounts own = {};
     for (size_t i = first_element(); i < launch.step.count; i += element_stride())
         mask_element(&launch.step, i, &own);
-    publish(launch.tally, own);
+    publish(launch.found, own);
 }
 
 /* Sums go in two steps, without atomics, so that they come out the same each time: each thread sums its own

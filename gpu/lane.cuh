@@ -35,8 +35,8 @@ struct Lane {
     cudaEvent_t done;
     cublasHandle_t cublas; /* made on first need */
     FftPlans fft;
-    Buffer tally; /* a running total, never reset */
-    Tally reported;
+    Buffer found; /* a running total, never reset */
+    NonFiniteCounts reported;
     Buffer sums;        /* made on first need */
     cudaError_t status; /* the first failure of a queued step */
     DeviceUsage usage;
@@ -47,6 +47,7 @@ PRINTF_LIKE(2) static bool refuse(Error *error, const char *format, ...)
     va_list arguments;
     va_start(arguments, format);
     error->kind = ERROR_DEVICE;
+    error->allow = 0;
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     return false;
@@ -170,7 +171,7 @@ static void launch_on(Lane *lane, size_t threads, void (*kernel)(Argument), Argu
 /* For a kernel that strides over `count` elements. */
 static size_t threads_for(size_t count)
 {
-    return LESSER(count / ELEMENTS_PER_THREAD + 1, (size_t)MAX_GRID * BLOCK_THREADS);
+    return MIN(count / ELEMENTS_PER_THREAD + 1, (size_t)MAX_GRID * BLOCK_THREADS);
 }
 
 template <typename Function> static void name_version(const char *name, Function get, LibraryVersion *version)

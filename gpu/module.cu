@@ -75,7 +75,7 @@ static DeviceUsage lane_usage(const Lane *lane)
 
 static void lane_close(Lane *lane)
 {
-    buffer_free(lane, &lane->tally);
+    buffer_free(lane, &lane->found);
     buffer_free(lane, &lane->sums);
     forget_plans(lane);
     if (lane->cublas)
@@ -99,8 +99,9 @@ static Lane *lane_open(int index, Error *error)
     if (check(cudaSetDevice(index), "to open the GPU", error) &&
         check(cudaStreamCreateWithFlags(&lane->stream, cudaStreamNonBlocking), "to create a stream", error) &&
         check(cudaEventCreateWithFlags(&lane->done, sleeping), "to create an event", error) &&
-        buffer_alloc(lane, sizeof(Tally), &lane->tally, error) &&
-        check(cudaMemsetAsync(lane->tally.device, 0, sizeof(Tally), lane->stream), "to clear memory", error))
+        buffer_alloc(lane, sizeof(NonFiniteCounts), &lane->found, error) &&
+        check(cudaMemsetAsync(lane->found.device, 0, sizeof(NonFiniteCounts), lane->stream),
+              "to clear memory", error))
         return lane;
     lane_close(lane);
     return nullptr;
@@ -109,7 +110,7 @@ static Lane *lane_open(int index, Error *error)
 template <typename Step> static void launch(Lane *lane, void (*kernel)(Launch<Step>), const Step *step)
 {
     launch_on(lane, threads_for(step->count), kernel,
-              Launch<Step>{*step, step->tallied ? (Tally *)lane->tally.device : nullptr});
+              Launch<Step>{*step, step->counted ? (NonFiniteCounts *)lane->found.device : nullptr});
 }
 
 static void combine(Lane *lane, const Combine *step)
@@ -127,27 +128,33 @@ static void formula(Lane *lane, const Formula *step)
     launch(lane, formula_kernel, step);
 }
 
+static void sum_changes(Lane *lane, const ChangeSum *step)
+{
+    launch(lane, change_sum_kernel, step);
+}
+
 static void mask(Lane *lane, const Mask *step)
 {
     launch(lane, mask_kernel, step);
 }
 
-static bool finish(Lane *lane, Tally *tally, Error *error)
+static bool finish(Lane *lane, NonFiniteCounts *found, Error *error)
 {
-    download(lane, &lane->tally, 0, sizeof(Tally));
+    download(lane, &lane->found, 0, sizeof(NonFiniteCounts));
     if (!wait_for_steps(lane, error))
         return false;
-    Tally total = *(const Tally *)lane->tally.host, before = lane->reported;
-    Tally fresh = {total.nan - before.nan, total.inf - before.inf, total.overflow - before.overflow};
-    tally_add(tally, &fresh);
+    NonFiniteCounts total = *(const NonFiniteCounts *)lane->found.host, before = lane->reported;
+    NonFiniteCounts fresh = {total.nan - before.nan, total.inf - before.inf,
+                             total.overflow - before.overflow};
+    non_finite_add(found, &fresh);
     lane->reported = total;
     return true;
 }
 
 static bool need_sums(Lane *lane, Error *error)
 {
-    return lane->sums.host || buffer_alloc(lane, GREATER(SUMMING_THREADS * sizeof(Distances), sizeof(Counts)),
-                                           &lane->sums, error);
+    return lane->sums.host ||
+           buffer_alloc(lane, MAX(SUMMING_THREADS * sizeof(Distances), sizeof(Counts)), &lane->sums, error);
 }
 
 static bool histogram(Lane *lane, const Histogram *step, Counts *sums, Error *error)
@@ -155,7 +162,7 @@ static bool histogram(Lane *lane, const Histogram *step, Counts *sums, Error *er
     if (!need_sums(lane, error))
         return false;
     remember(lane, cudaMemsetAsync(lane->sums.device, 0, counts_bytes(step), lane->stream));
-    launch_on(lane, LESSER(threads_for(step->count), (size_t)COUNTING_THREADS), histogram_kernel,
+    launch_on(lane, MIN(threads_for(step->count), (size_t)COUNTING_THREADS), histogram_kernel,
               Counting{*step, (Counts *)lane->sums.device});
     download(lane, &lane->sums, 0, counts_bytes(step));
     if (!wait_for_steps(lane, error))
@@ -202,6 +209,7 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .combine = combine,
     .clip = clip,
     .formula = formula,
+    .sum_changes = sum_changes,
     .mask = mask,
     .sort_bytes = sort_bytes,
     .sort = sort,

@@ -56,7 +56,7 @@ static __global__ void count_kernel(Places launch)
     if (segment >= launch.segments)
         return;
     uint32_t counts[DIGITS] = {};
-    radix_count(&launch.pass, segment * SEGMENT, LESSER((segment + 1) * SEGMENT, launch.pass.sort.count),
+    radix_count(&launch.pass, segment * SEGMENT, MIN((segment + 1) * SEGMENT, launch.pass.sort.count),
                 counts);
     for (size_t digit = 0; digit < DIGITS; digit++)
         launch.in_group[segment * DIGITS + digit] = counts[digit];
@@ -72,9 +72,8 @@ static __global__ void prefix_kernel(Prefix launch)
 {
     size_t row = first_element() / launch.columns * launch.stretch, column = first_element() % launch.columns;
     if (row < launch.rows)
-        launch.totals[first_element()] =
-            sum_before(launch.table + row * launch.columns + column,
-                       LESSER(launch.stretch, launch.rows - row), launch.columns);
+        launch.totals[first_element()] = sum_before(launch.table + row * launch.columns + column,
+                                                    MIN(launch.stretch, launch.rows - row), launch.columns);
 }
 
 static __global__ void scatter_kernel(Places launch)
@@ -86,7 +85,7 @@ static __global__ void scatter_kernel(Places launch)
     for (size_t digit = 0; digit < DIGITS; digit++)
         places[digit] = launch.of_digit[digit] + launch.of_group[segment / GROUP * DIGITS + digit] +
                         launch.in_group[segment * DIGITS + digit];
-    radix_scatter(&launch.pass, segment * SEGMENT, LESSER((segment + 1) * SEGMENT, launch.pass.sort.count),
+    radix_scatter(&launch.pass, segment * SEGMENT, MIN((segment + 1) * SEGMENT, launch.pass.sort.count),
                   places);
 }
 

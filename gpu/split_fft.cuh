@@ -93,7 +93,7 @@ static __global__ void columns_forward_kernel(SplitFilter launch)
     float2 sum = {0, 0};
     for (unsigned i = 0, power = 0; i < height;) {
         float2 run = {0, 0};
-        for (unsigned end = LESSER(i + SUM_RUN, height); i < end; i++, power += row) {
+        for (unsigned end = MIN(i + SUM_RUN, height); i < end; i++, power += row) {
             power -= power >= height ? height : 0;
             float value = launch.step.signal[i * width + column];
             float2 root = launch.roots[power];
@@ -112,7 +112,7 @@ static __global__ void filter_rows_kernel(SplitFilter launch)
     for (size_t i = first_element(); i < split.rows * split.width; i += element_stride()) {
         size_t row = i / split.width, bin = row + split.height * (i % split.width), count = launch.step.count;
         double copies = 2 * row % split.height ? 2 : 1;
-        float factor = (float)(copies * filter_share(&launch.step, LESSER(bin, count - bin)) / (double)count);
+        float factor = (float)(copies * filter_share(&launch.step, MIN(bin, count - bin)) / (double)count);
         launch.values[i] = float2{launch.values[i].x * factor, launch.values[i].y * factor};
     }
 }
@@ -133,7 +133,7 @@ static __global__ void columns_backward_kernel(SplitFilter launch)
     float sum = 0;
     for (unsigned i = 0, power = 0, rows = (unsigned)launch.split.rows; i < rows;) {
         float run = 0;
-        for (unsigned end = LESSER(i + SUM_RUN, rows); i < end; i++, power += row) {
+        for (unsigned end = MIN(i + SUM_RUN, rows); i < end; i++, power += row) {
             power -= power >= height ? height : 0;
             float2 value = launch.values[i * width + column], root = launch.roots[power];
             run = fmaf(value.x, root.x, fmaf(-value.y, root.y, run));

@@ -1,15 +1,16 @@
 # Included by the top Makefile.am.
 
 if HAVE_CMOCKA
-check_PROGRAMS = tests/unit/test_kernels tests/unit/test_ranks tests/unit/test_sliders tests/unit/test_stream \
-	tests/unit/test_text
+check_PROGRAMS = tests/unit/test_kernels tests/unit/test_preview tests/unit/test_ranks tests/unit/test_sliders \
+	tests/unit/test_step_editor tests/unit/test_steps tests/unit/test_stream tests/unit/test_text
 LDADD += $(CMOCKA_LIBS)
 endif
 
 PYTHON_WITH_PEERS = $(PYTHON)
 # More than two cores would suggest, since many tests wait on a terminal.
 PYTEST_JOBS = 3
-PYTEST = SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest -n $(PYTEST_JOBS)
+# The idle threads of numpy's OpenBLAS would spin on the cores that the other tests need.
+PYTEST = OPENBLAS_NUM_THREADS=1 SDBENCH='$(abs_builddir)/sdbench' '$(PYTHON)' -B -m pytest -n $(PYTEST_JOBS)
 TEST_MODULES = tests/simulated-cuda.so tests/stale-module.so tests/faults.so tests/no-memory.so
 check_DATA = $(TEST_MODULES)
 CLEANFILES += $(TEST_MODULES)
@@ -20,7 +21,7 @@ TEST_LIBRARY = $(MKDIR_P) tests && $(CC) $(AM_CPPFLAGS) $(AM_CFLAGS) -O2 -shared
 # With nvcc this is the real module, on the runtime in tests/ptx.
 if !HAVE_CUDA
 tests/simulated-cuda.so: tests/fake_cuda/module.c src/compute/blas.c src/compute/cpu.c src/compute/fft.c \
-		src/compute/portable.c src/compute/product.c src/compute/sort.c src/base/error.c src/format/dtype.c \
+		src/compute/portable/kernels.c src/compute/product.c src/compute/portable/sort.c src/base/error.c src/tensor/dtype.c \
 		$(MODULE_SOURCE_FILES)
 	$(AM_V_GEN)$(TEST_LIBRARY) -Wl,-Bsymbolic $(filter %.c,$^) $(LIBS)
 endif
@@ -44,7 +45,7 @@ check-e2e: all $(check_DATA)
 
 # The tests in which threads share most: the workbench, the job queue, and the loops that have several workers.
 # Of those, the ones that are left out by name share nothing more, and are slow under TSan.
-THREADED_TESTS = apply devices history inspect jobs_screen lora_screen merge_screen models_screen monkey output \
+THREADED_TESTS = apply asking devices history inspect jobs_screen lora_screen merge_screen models_screen monkey output \
 	placement preview preview_screen rebasin rewrite session sparsify sweeps terminal workbench_faults
 
 check-threads: all tests/unit/test_stream $(check_DATA)

@@ -1,70 +1,76 @@
 # Included by the top Makefile.am.
 
 libui_a_SOURCES = \
-	ui/app.c ui/app.h \
-	ui/await.c ui/await.h \
-	ui/chore.c ui/chore.h \
-	ui/command_view.c \
-	ui/composer.c ui/composer.h \
-	ui/composer_view.c \
-	ui/dialogs.h \
-	ui/draw.c ui/draw.h \
-	ui/editor.c ui/editor.h \
-	ui/errand.c ui/errand.h \
-	ui/form.c ui/form.h \
-	ui/frame.c ui/frame.h \
-	ui/importer.c ui/importer.h \
-	ui/inbox.c ui/inbox.h \
-	ui/job_view.c ui/job_view.h \
-	ui/jobs_screen.c \
-	ui/keymap.c ui/keymap.h \
-	ui/launch.c ui/launch.h \
-	ui/list.c ui/list.h \
-	ui/lora/module_table.c \
-	ui/lora/module_view.c \
-	ui/lora/resize_dialog.c \
-	ui/lora/screen.c ui/lora/screen.h \
-	ui/lora/subject.c ui/lora/subject.h \
-	ui/lora/view.c \
-	ui/menu.c \
-	ui/merge/loras.c \
-	ui/merge/preview.c ui/merge/preview.h \
-	ui/merge/preview_view.c \
-	ui/merge/screen.c ui/merge/screen.h \
-	ui/merge/view.c \
-	ui/models/folder.c ui/models/folder.h \
-	ui/models/places.c \
-	ui/models/screen.c ui/models/screen.h \
-	ui/models/summary.c ui/models/summary.h \
-	ui/models/view.c \
-	ui/output_name.c ui/output_name.h \
-	ui/pager.c \
-	ui/panel.h \
-	ui/picks.c ui/picks.h \
-	ui/picks_view.c ui/picks_view.h \
-	ui/plot.c ui/plot.h \
-	ui/preset_picker.c \
-	ui/preset_saver.c ui/preset_saver.h \
-	ui/prompt.c \
-	ui/rect.h \
-	ui/rescue.c ui/rescue.h \
-	ui/screens.h \
-	ui/session.c ui/session.h \
-	ui/slider_layout.c ui/slider_layout.h \
-	ui/slider_panel.c ui/slider_panel.h \
-	ui/slider_view.c ui/slider_view.h \
-	ui/sliders.c ui/sliders.h \
-	ui/surveyor.c ui/surveyor.h \
-	ui/table_dialog.c ui/table_dialog.h \
-	ui/tensors/data.c ui/tensors/data.h \
-	ui/tensors/histogram.c ui/tensors/histogram.h \
-	ui/tensors/order.c ui/tensors/order.h \
-	ui/tensors/rows.c ui/tensors/rows.h \
-	ui/tensors/table.c ui/tensors/table.h \
-	ui/terminal.c ui/terminal.h \
-	ui/thinning_dialog.c \
-	ui/tools_screen.c \
-	ui/verdict.c ui/verdict.h \
-	ui/verdict_view.c \
-	ui/weights_dialog.c \
+	ui/core/app.c ui/core/app.h \
+	ui/core/input_queue.c ui/core/input_queue.h \
+	ui/core/keymap.c \
+	ui/core/known_models.c ui/core/known_models.h \
+	ui/core/output_name.c ui/core/output_name.h \
+	ui/core/panel.h \
+	ui/core/step_editor.c ui/core/step_editor.h \
+	ui/core/step_list.c ui/core/step_list.h \
+	ui/core/task.c ui/core/task.h \
+	ui/frame.c \
+	ui/global_keys.c \
+	ui/internal.h \
+	ui/screens/common/compare_task.c ui/screens/common/compare_task.h \
+	ui/screens/common/launch.c ui/screens/common/launch.h \
+	ui/screens/common/plan_summary.c ui/screens/common/plan_summary.h \
+	ui/screens/common/recipe_screen.c ui/screens/common/recipe_screen.h \
+	ui/screens/common/step_view.c ui/screens/common/step_view.h \
+	ui/screens/jobs/screen.c \
+	ui/screens/jobs/view.c ui/screens/jobs/view.h \
+	ui/screens/lora/internal.h \
+	ui/screens/lora/modules.c \
+	ui/screens/lora/open_lora.c \
+	ui/screens/lora/resize_dialog.c \
+	ui/screens/lora/screen.c ui/screens/lora/screen.h \
+	ui/screens/lora/view.c \
+	ui/screens/merge/internal.h \
+	ui/screens/merge/keys.c \
+	ui/screens/merge/loras.c \
+	ui/screens/merge/preview.c ui/screens/merge/preview.h \
+	ui/screens/merge/screen.c \
+	ui/screens/merge/view.c \
+	ui/screens/models/folder.c \
+	ui/screens/models/internal.h \
+	ui/screens/models/picking.c \
+	ui/screens/models/recipe_loader.c \
+	ui/screens/models/recipe_steps.c \
+	ui/screens/models/screen.c ui/screens/models/screen.h \
+	ui/screens/models/view.c \
+	ui/screens/tensors/data.c \
+	ui/screens/tensors/histogram.c \
+	ui/screens/tensors/internal.h \
+	ui/screens/tensors/rows.c \
+	ui/screens/tensors/table.c ui/screens/tensors/table.h \
+	ui/screens/tools/internal.h \
+	ui/screens/tools/prune_dialog.c \
+	ui/screens/tools/screen.c ui/screens/tools/screen.h \
+	ui/screens/tools/weights_dialog.c \
+	ui/session.c \
+	ui/session_json.c \
+	ui/sliders/internal.h \
+	ui/sliders/layout.c \
+	ui/sliders/panel.c ui/sliders/panel.h \
+	ui/sliders/preset_picker.c \
+	ui/sliders/preset_saver.c \
+	ui/sliders/sliders.c ui/sliders/sliders.h \
+	ui/sliders/view.c \
+	ui/term/draw.c ui/term/draw.h \
+	ui/term/rect.h \
+	ui/term/restore.c ui/term/restore.h \
+	ui/term/terminal.c ui/term/terminal.h \
+	ui/widgets/command_view.c \
+	ui/widgets/dialogs.h \
+	ui/widgets/editor.c ui/widgets/editor.h \
+	ui/widgets/form.c ui/widgets/form.h \
+	ui/widgets/list.c ui/widgets/list.h \
+	ui/widgets/menu.c \
+	ui/widgets/option_summary.c ui/widgets/option_summary.h \
+	ui/widgets/pager.c \
+	ui/widgets/plot.c ui/widgets/plot.h \
+	ui/widgets/prompt.c \
+	ui/widgets/strip.c ui/widgets/strip.h \
+	ui/widgets/table_dialog.c ui/widgets/table_dialog.h \
 	ui/workbench.c ui/workbench.h

@@ -1,8 +1,10 @@
-#include "ui/frame.h"
+/* Draws what surrounds the screen: the tabs, the status row and the key bar. */
+#include "ui/internal.h"
 
-#include "ui/await.h"
-#include "ui/job_view.h"
-#include "ui/keymap.h"
+#include "ui/core/app.h"
+#include "ui/core/input_queue.h"
+#include "ui/core/panel.h"
+#include "ui/screens/jobs/view.h"
 
 enum {
     MIN_COLUMNS = 60,
@@ -63,44 +65,54 @@ static int bar_columns(const Binding *binding)
     return binding->bar ? text_columns(label) + text_columns(binding->bar) + 3 : 0;
 }
 
-/* Returns the first binding that did not fit, or NULL. */
-static const Binding *draw_keys(App *app, Pen *pen, const Binding *keys)
+/* The keys of a panel that are still to be shown: the rest of its own, and then the shared ones. */
+typedef struct {
+    const Binding *next, *then;
+} KeysLeft;
+
+/* As many as fit. */
+static void draw_keys(App *app, Pen *pen, KeysLeft *keys)
 {
-    for (; keys && keys->run; keys++) {
-        if (pen->x + bar_columns(keys) > pen->end)
-            return keys;
-        if (!keys->bar)
+    while (keys->next) {
+        const Binding *binding = keys->next;
+        if (!binding->run) {
+            *keys = (KeysLeft){keys->then, NULL};
+            continue;
+        }
+        if (pen->x + bar_columns(binding) > pen->end)
+            return;
+        keys->next++;
+        if (!binding->bar)
             continue;
         char label[64];
-        keymap_bar_label(keys, label, sizeof label);
+        keymap_bar_label(binding, label, sizeof label);
         int from = pen->x;
         pen_put(pen, STYLE_ACCENT, " %s", label);
-        pen_put(pen, STYLE_PLAIN, " %s ", keys->bar);
-        add_button(app, from, pen, keys->keys[0]);
+        pen_put(pen, STYLE_PLAIN, " %s ", binding->bar);
+        add_button(app, from, pen, binding->keys[0]);
     }
-    return NULL;
 }
 
 /* Help and quit always have room. Returns the panel's keys that had none. */
-static const Binding *draw_key_bar(App *app, Rect row)
+static KeysLeft draw_key_bar(App *app, Rect row)
 {
     Pen pen = pen_at(row, 0);
-    for (const Binding *binding = app_keys; !app->dialog && binding->run; binding++)
+    for (const Binding *binding = app->global_keys; !app->dialog && binding->run; binding++)
         pen.end -= bar_columns(binding);
     const PanelType *type = app_focus(app)->type;
-    const Binding *rest = draw_keys(app, &pen, type->keys);
-    rest = rest ? rest : draw_keys(app, &pen, type->shared_keys);
+    KeysLeft keys = {type->keys, type->shared_keys};
+    draw_keys(app, &pen, &keys);
     pen.x = pen.end;
     pen.end = row.width;
     if (!app->dialog)
-        draw_keys(app, &pen, app_keys);
-    return rest;
+        draw_keys(app, &pen, &(KeysLeft){app->global_keys, NULL});
+    return keys;
 }
 
 /* A long message grows upwards over the screen, so that its cause is never cut off. */
-static void draw_status(App *app, Rect area, const Binding *more_keys)
+static void draw_status(App *app, Rect area, KeysLeft more_keys)
 {
-    const char *slow = await_slow_file(app);
+    const char *slow = input_queue_slow_wait(app);
     if (slow) {
         Pen pen = pen_at(rect_inset(area, 1, 0), area.height - 1);
         pen_put(&pen, STYLE_WARNING, "waiting for ");
@@ -108,7 +120,7 @@ static void draw_status(App *app, Rect area, const Binding *more_keys)
         pen_put(&pen, STYLE_DIM, "  Esc gives up");
     } else if (*app->message) {
         int rows = draw_wrapped((Rect){.width = area.width - 2}, 0, STYLE_PLAIN, app->message);
-        Rect lines = rect_take_bottom(&area, LESSER(rows, MAX_MESSAGE_ROWS));
+        Rect lines = rect_take_bottom(&area, MIN(rows, MAX_MESSAGE_ROWS));
         draw_clear(lines);
         draw_wrapped(rect_inset(lines, 1, 0), 0, app->message_style, app->message);
     } else if (running_job(app)) {
@@ -116,7 +128,7 @@ static void draw_status(App *app, Rect area, const Binding *more_keys)
         job_view_progress(&pen, running_job(app));
     } else if (!app->dialog) {
         Pen pen = pen_at(area, area.height - 1);
-        draw_keys(app, &pen, more_keys);
+        draw_keys(app, &pen, &more_keys);
     }
 }
 
@@ -143,7 +155,7 @@ void frame_draw(App *app)
         pen_put(&pen, STYLE_PLAIN, "sdbench needs %d×%d", MIN_COLUMNS, MIN_ROWS);
     } else {
         draw_tabs(app, rect_take_top(&area, 1));
-        const Binding *more_keys = draw_key_bar(app, rect_take_bottom(&area, 1));
+        KeysLeft more_keys = draw_key_bar(app, rect_take_bottom(&area, 1));
         Rect with_status = area;
         area.height--;
         Panel *screen = app->screens[app->current];

@@ -1,69 +1,32 @@
-#include "ui/session.h"
+/* Saves the state of Merge and LoRA, and restores it in the next session. */
+#include "ui/internal.h"
 
 #include "base/file.h"
 #include "base/path.h"
-#include "base/text.h"
-#include "ui/composer.h"
-#include "ui/screens.h"
+#include "job/state_folder.h"
+#include "ui/screens/common/recipe_screen.h"
+#include "ui/screens/lora/screen.h"
 
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define SESSION_FILE "session.json"
 
 enum {
-    FORMAT_VERSION = 1,
-    MAX_BYTES = 4 << 20,
-    MAX_VALUES = 100000
+    FORMAT_VERSION = 2,
+    MAX_BYTES = 32 << 20,
+    MAX_VALUES = 1000000
 };
 
-/* Replacing files and running commands are decided afresh in each session. */
-static bool is_kept(const Setting *setting, const Preferences *preferences)
-{
-    const char *name = setting->option->name, *usual = settings_nth(&preferences->defaults, name, 0);
-    return (setting->option->flags & OPTION_STORED || equals_any(name, LIST("output", "sweep"))) &&
-           !(usual && strcmp(usual, setting->text) == 0);
-}
-
-static cJSON *curve_to_json(const Sliders *sliders, const Curve *curve)
-{
-    cJSON *json = cJSON_CreateObject();
-    return json_finish(
-        json, json_put(json, "preset", json_from_path(curve->origin)) &&
-                  json_put(json, "edited", cJSON_CreateBool(curve->edited)) &&
-                  json_put(json, "weights", recipe_weights_to_json(&sliders->blocks, curve->values)));
-}
-
-static cJSON *composer_to_json(const Composer *composer, const char *const *inputs, int count)
-{
-    const Sliders *sliders = &composer->base.sliders;
-    cJSON *json = cJSON_CreateObject(), *paths = NULL, *options = NULL, *curves = NULL;
-    bool ok = json_put(json, "inputs", paths = cJSON_CreateArray()) &&
-              json_put(json, "family", cJSON_CreateString(family_id(sliders->blocks.family))) &&
-              json_put(json, "options", options = cJSON_CreateArray()) &&
-              json_put(json, "curves", curves = cJSON_CreateArray());
-    for (int i = 0; ok && i < count; i++)
-        ok = json_push(paths, json_from_path(inputs[i]));
-    for (size_t i = 0; ok && i < composer->settings.count; i++) {
-        const Setting *setting = &composer->settings.items[i];
-        cJSON *pair = is_kept(setting, &composer->base.panel.app->preferences) ? cJSON_CreateArray() : NULL;
-        ok = !pair ||
-             (json_push(options, pair) && json_push(pair, cJSON_CreateString(setting->option->name)) &&
-              json_push(pair, json_from_path(setting->text)));
-    }
-    for (int curve = 0; ok && composer->type->curves[curve]; curve++)
-        ok = json_push(curves, curve_to_json(sliders, sliders_curve(sliders, curve)));
-    return json_finish(json, ok);
-}
+typedef struct SaveTask {
+    Task task;
+    Session *session; /* for the screen thread only */
+    cJSON *json;
+} SaveTask;
 
 static cJSON *screen_to_json(const App *app, ScreenId id)
 {
-    const Pick *slots = app->picks.slots;
-    const Composer *composer = (Composer *)app->screens[id];
-    return id == SCREEN_LORA
-               ? composer_to_json(composer, LIST(lora_screen_path(app)), 1)
-               : composer_to_json(composer, LIST(slots[0].path, slots[1].path, slots[2].path), PICK_COUNT);
+    return id == SCREEN_LORA ? session_lora_to_json(app) : session_merge_to_json(app);
 }
 
 static void forget(SetAside *aside)
@@ -76,9 +39,11 @@ static void forget(SetAside *aside)
 static cJSON *screen_to_store(const App *app, ScreenId id, SetAside *aside)
 {
     cJSON *json = screen_to_json(app, id);
+    const StepList *list = &app->steps.list;
+    const Operation *last = id == SCREEN_LORA ? &rescale_operation : list->items[list->count - 1].operation;
     bool ran = false;
     for (const Job *job = app->queue.first; aside->stored && job; job = job->next)
-        ran |= job->recipe.operation == ((Composer *)app->screens[id])->type->operation;
+        ran |= job->recipe.operation == last;
     if (!aside->stored || ran || !cJSON_Compare(json, aside->shown, true)) {
         forget(aside);
         return json;
@@ -90,195 +55,242 @@ static cJSON *screen_to_store(const App *app, ScreenId id, SetAside *aside)
 static cJSON *to_json(Session *session, const App *app)
 {
     cJSON *json = cJSON_CreateObject();
-    return json_finish(
-        json, json_put(json, "format", cJSON_CreateString("sdbench-session")) &&
-                  json_put(json, "version", cJSON_CreateNumber(FORMAT_VERSION)) &&
-                  json_put(json, "screen", cJSON_CreateString(app->screens[app->current]->type->title)) &&
-                  json_put(json, "merge", screen_to_store(app, SCREEN_MERGE, &session->merge)) &&
-                  json_put(json, "lora", screen_to_store(app, SCREEN_LORA, &session->lora)));
+    cJSON_AddStringToObject(json, "format", "sdbench-session");
+    cJSON_AddNumberToObject(json, "version", FORMAT_VERSION);
+    cJSON_AddStringToObject(json, "screen", app->screens[app->current]->type->title);
+    cJSON_AddItemToObject(json, "merge", screen_to_store(app, SCREEN_MERGE, &session->merge));
+    cJSON_AddItemToObject(json, "lora", screen_to_store(app, SCREEN_LORA, &session->lora));
+    return json;
 }
 
-static void save(void *data)
-{
-    Session *session = data;
-    Error *error = &session->error;
-    char *path = path_in_xdg(XDG_STATE, SESSION_FILE, error), *folder = path ? path_folder(path) : NULL;
-    session->ok = path && (folder || fail_memory(error)) && path_make_folders(folder, NULL, error);
-    if (session->ok)
-        session->ok = output_save_json(path, session->pending, (OutputPolicy){.replace = true}, error);
-    else
-        cJSON_Delete(session->pending);
-    free(folder);
-    free(path);
-}
-
-/* Returns the state if it is new. */
+/* Returns the state if it is new, or else NULL. */
 static cJSON *take_state(Session *session, const App *app)
 {
     cJSON *json = to_json(session, app);
-    char *text = json ? json_print(json, false) : NULL;
-    bool changed = text && (!session->saved || strcmp(text, session->saved) != 0);
-    free(changed ? session->saved : text);
-    session->saved = changed ? text : session->saved;
-    return json_finish(json, changed);
+    char *text = json_print(json, false);
+    bool changed = !session->saved || strcmp(text, session->saved) != 0;
+    free(session->saved);
+    session->saved = text;
+    if (changed)
+        return json;
+    cJSON_Delete(json);
+    return NULL;
+}
+
+static bool save(Task *task, Error *error)
+{
+    cJSON *json = ((SaveTask *)task)->json;
+    char *path = path_in_xdg(XDG_STATE, SESSION_FILE, error);
+    bool ok = path && state_folder_make("", error);
+    if (ok)
+        ok = output_save_json(path, json, (OutputPolicy){.replace = true}, error); /* which deletes it */
+    else
+        cJSON_Delete(json);
+    if (ok)
+        file_make_private(path);
+    free(path);
+    return ok;
 }
 
 /* A session that cannot be saved still works. The next key tries again, but the reason is given only once. */
-static void collect(Session *session, App *app, int milliseconds)
+static void finish_saving(Task *task)
 {
-    if (!errand_collect(&session->errand, milliseconds))
-        return;
-    if (!session->ok) {
+    Session *session = ((SaveTask *)task)->session;
+    App *app = task->app;
+    if (!task->ok) {
         free(session->saved);
         session->saved = NULL;
     }
-    if (!session->ok && !app->unsaved && !app_is_complaining(app))
-        app_say(app, STYLE_WARNING, "the session is not saved: %s", session->error.message);
-    app->unsaved = !session->ok;
+    if (!task->ok && !app->unsaved && !app_is_complaining(app))
+        app_say(app, STYLE_WARNING, "the session is not saved: %s", task->error.message);
+    app->unsaved = !task->ok;
+    session->saver = NULL;
+    task_drop(task);
 }
 
 void session_update(Session *session, App *app)
 {
-    collect(session, app, 0);
-    if (app->touched && !session->errand.busy && !session->foreign) {
-        app->touched = false;
-        if ((session->pending = take_state(session, app)))
-            errand_start(&session->errand, save, session, app->wake_fd);
-    }
+    static const TaskType type = {.run = save, .done = finish_saving};
+    if (!app->touched || session->saver || session->foreign)
+        return;
+    app->touched = false;
+    cJSON *json = take_state(session, app);
+    if (!json)
+        return;
+    session->saver = task_new(&type, sizeof *session->saver, NULL);
+    session->saver->session = session;
+    session->saver->json = json;
+    task_start(app, &session->saver->task);
 }
 
 void session_finish(Session *session, App *app)
 {
-    collect(session, app, -1);
+    if (session->saver)
+        task_wait(&session->saver->task, -1);
     app->touched |= app->unsaved;
     session_update(session, app);
-    collect(session, app, -1);
+    if (session->saver)
+        task_wait(&session->saver->task, -1);
     free(session->saved);
     forget(&session->merge);
     forget(&session->lora);
 }
 
-static void restore_options(Composer *composer, const cJSON *options)
+/* The models that the command line named are those of the first step, though a merge's C may be left out. */
+static bool starts_alike(const EditedStep *named, const EditedStep *stored)
 {
-    const cJSON *pair;
-    cJSON_ArrayForEach(pair, options)
-    {
-        const char *name = cJSON_GetStringValue(cJSON_GetArrayItem(pair, 0));
-        const Option *option = name ? option_find(composer->settings.tables, name) : NULL;
-        char *text = option ? json_to_path(cJSON_GetArrayItem(pair, 1)) : NULL;
-        Error ignored;
-        if (text && is_kept(&(Setting){option, text}, &(Preferences){0}))
-            settings_set(&composer->settings, name, text, &ignored);
-        free(text);
-    }
-}
-
-static bool restore_curve(Sliders *sliders, const cJSON *json)
-{
-    const cJSON *weights = json_get(json, "weights");
-    double values[MAX_BLOCKS];
-    bool fits = cJSON_GetArraySize(weights) == sliders->blocks.count;
-    for (int i = 0; fits && i < sliders->blocks.count; i++)
-        fits = isfinite(values[i] = cJSON_GetNumberValue(json_get(weights, sliders->blocks.items[i].name)));
-    unsigned before = sliders->version;
-    char *origin = fits ? json_to_path(json_get(json, "preset")) : NULL;
-    if (fits) {
-        sliders_load(sliders, values, origin ? origin : "");
-        sliders->history[sliders->now].curves[sliders->active].edited =
-            cJSON_IsTrue(json_get(json, "edited"));
-    }
-    free(origin);
-    return sliders->version != before;
-}
-
-/* For other files than last time the screen starts afresh, with the old sliders one redo away. */
-static bool restore_composer(Composer *composer, const cJSON *json, bool same_inputs)
-{
-    Panel *panel = &composer->base.panel;
-    Sliders *sliders = &composer->base.sliders;
-    if (same_inputs)
-        restore_options(composer, json_get(json, "options"));
-    panel->type->update(panel); /* which gives the sliders the inputs' blocks */
-    bool moved = false;
-    for (sliders->active = 0; composer->type->curves[sliders->active]; sliders->active++)
-        moved |= restore_curve(sliders, cJSON_GetArrayItem(json_get(json, "curves"), sliders->active));
-    sliders->active = 0;
-    while (!same_inputs && sliders_undo(sliders))
-        continue;
-    composer->planner.stale = true;
-    return moved;
-}
-
-/* With `keep`, only tells whether they are the ones that are open. */
-static bool restore_inputs(App *app, const cJSON *json, bool lora, bool keep, Lines *problems)
-{
-    bool same = true;
-    for (int slot = 0; slot < (lora ? 1 : PICK_COUNT); slot++) {
-        char *path = json_to_path(cJSON_GetArrayItem(json_get(json, "inputs"), slot));
-        const char *open = lora ? lora_screen_path(app) : app->picks.slots[slot].path;
-        Error error;
-        if (keep)
-            same &= open ? path && strcmp(open, path) == 0 : slot == PICK_COUNT - 1 || !path;
-        if (path && !open && (!keep || same) &&
-            !(lora ? lora_screen_open_now(app, path, &error)
-                   : picks_read_now(&app->picks, slot, path, &error)))
-            lines_add(problems, "%s", error.message);
-        free(path);
-    }
-    const char *family = cJSON_GetStringValue(json_get(json, "family"));
-    for (Family candidate = 0; !lora && !app->picks.slots[0].path && family && candidate < FAMILY_COUNT;
-         candidate++)
-        if (strcmp(family, family_id(candidate)) == 0 && blocks_are_fixed(candidate))
-            picks_suit_family(&app->picks, candidate);
+    const Lines *ours = &named->settings.operands, *theirs = &stored->settings.operands;
+    bool same = named->operation == stored->operation && ours->count == theirs->count;
+    for (size_t i = 0; same && i < ours->count; i++)
+        same = strcmp(ours->items[i], theirs->items[i]) == 0 || (i == MERGE_SLOTS - 1 && !*ours->items[i]);
     return same;
 }
 
-static void restore(Session *session, App *app, const cJSON *json, bool keep_picks, bool keep_lora,
+static void read_files(KnownModels *known, const StepList *list, Lines *problems)
+{
+    Lines paths = {0};
+    step_list_files(list, &paths);
+    Error error;
+    for (size_t i = 0; i < paths.count; i++)
+        if (!known_models_find(known, paths.items[i]) && !known_models_read(known, paths.items[i], &error))
+            lines_add(problems, "%s", error.message);
+    lines_free(&paths);
+}
+
+/* Gives the named models the sliders of a stored merge, and returns whether that moves any. */
+static bool lend_sliders(StepEditor *editor, const EditedStep *stored)
+{
+    EditedStep *named = editor->list.items;
+    Blocks blocks;
+    step_blocks(&editor->list, 0, &editor->known, &blocks);
+    bool moved = false;
+    for (int curve = 0; curve < CURVE_COUNT; curve++) {
+        double values[MAX_BLOCKS], usual[MAX_BLOCKS];
+        const StoredCurve *found = step_get_curve(stored, curve, &blocks, values);
+        step_get_curve(named, curve, &blocks, usual);
+        for (int i = 0; found && i < blocks.count; i++)
+            moved |= values[i] != usual[i];
+        if (found)
+            step_set_curve(named, curve, &blocks, values, found->origin, found->edited);
+    }
+    return moved;
+}
+
+/* How much of a screen's stored state is back. For other files than last time it starts afresh, and what it
+ * had is one redo away. */
+typedef enum {
+    NOTHING_TO_RESTORE,
+    RESTORED,
+    SLIDERS_BY_REDO,
+    STEPS_BY_REDO
+} Restoration;
+
+static Restoration restore_merge(App *app, const cJSON *json, bool named, Lines *problems)
+{
+    StepEditor *editor = &app->steps;
+    StepList list;
+    Lines faults = {0};
+    session_read_steps(&list, json, &app->preferences, &faults);
+    bool one_merge = list.count == 1 && step_kind(list.items) == STEP_MERGE;
+    Restoration result = one_merge && !step_list_file(&list, 0) ? NOTHING_TO_RESTORE : RESTORED;
+    if (!named || starts_alike(editor->list.items, list.items)) {
+        lines_extend(problems, &faults);
+        read_files(&editor->known, &list, problems);
+        step_list_free(&editor->list);
+        step_list_copy(&editor->list, &list);
+        step_editor_forget_history(editor);
+    } else {
+        if (one_merge && step_kind(editor->list.items) == STEP_MERGE) {
+            result = lend_sliders(editor, list.items) ? SLIDERS_BY_REDO : NOTHING_TO_RESTORE;
+        } else if (result == RESTORED) {
+            step_editor_replace(editor, &list);
+            result = STEPS_BY_REDO;
+        }
+        if (step_editor_commit(editor, false))
+            step_editor_travel(editor, -1);
+        if (result == NOTHING_TO_RESTORE)
+            step_editor_forget_history(editor);
+    }
+    app->screens[SCREEN_MERGE]->type->update(app->screens[SCREEN_MERGE]);
+    lines_free(&faults);
+    step_list_free(&list);
+    return result;
+}
+
+static Restoration restore_lora(App *app, const cJSON *json, bool named, Lines *problems)
+{
+    RecipeScreen *screen = (RecipeScreen *)app->screens[SCREEN_LORA];
+    Sliders *sliders = &screen->base.sliders;
+    char *path = json_to_path(cJSON_GetArrayItem(json_get(json, "inputs"), 0));
+    bool same = !named || (path && strcmp(path, lora_screen_path(app)) == 0);
+    Error error;
+    if (path && !named && !lora_screen_open_now(app, path, &error))
+        lines_add(problems, "%s", error.message);
+    free(path);
+    if (same)
+        session_read_options(&screen->settings, json_get(json, "options"), problems);
+    plan_task_mark_stale(&screen->base.panel);
+    Blocks blocks;
+    Curve curve;
+    bool fits = session_read_curve(cJSON_GetArrayItem(json_get(json, "curves"), 0), &blocks, &curve) &&
+                blocks.count == sliders->blocks.count;
+    for (int i = 0; fits && i < blocks.count; i++)
+        fits = strcmp(blocks.items[i].name, sliders->blocks.items[i].name) == 0;
+    if (!fits)
+        return NOTHING_TO_RESTORE;
+    bool moved = !sliders_same_values(sliders, &curve, sliders_curve(sliders, 0));
+    sliders_load(sliders, curve.values, curve.origin);
+    sliders->history[sliders->now].curves[0].edited = curve.edited;
+    if (!same)
+        sliders_undo(sliders);
+    return !moved ? NOTHING_TO_RESTORE : same ? RESTORED : SLIDERS_BY_REDO;
+}
+
+static void restore(Session *session, App *app, const cJSON *json, bool keep_models, bool keep_lora,
                     bool go_back)
 {
     Lines problems = {0};
     const cJSON *merge = json_get(json, "merge"), *lora = json_get(json, "lora");
-    bool same_picks = restore_inputs(app, merge, false, keep_picks, &problems),
-         same_lora = restore_inputs(app, lora, true, keep_lora, &problems);
-    bool merge_moved = restore_composer((Composer *)app->screens[SCREEN_MERGE], merge, same_picks);
-    bool lora_moved = restore_composer((Composer *)app->screens[SCREEN_LORA], lora, same_lora);
-    if (problems.count || (merge_moved && !same_picks))
-        session->merge = (SetAside){cJSON_Duplicate(merge, true), screen_to_json(app, SCREEN_MERGE)};
-    if (problems.count || (lora_moved && !same_lora))
-        session->lora = (SetAside){cJSON_Duplicate(lora, true), screen_to_json(app, SCREEN_LORA)};
+    Restoration of_merge = restore_merge(app, merge, keep_models, &problems),
+                of_lora = restore_lora(app, lora, keep_lora, &problems);
+    if (problems.count || of_merge > RESTORED)
+        session->merge = (SetAside){cJSON_Duplicate(merge, true), session_merge_to_json(app)};
+    if (problems.count || of_lora > RESTORED)
+        session->lora = (SetAside){cJSON_Duplicate(lora, true), session_lora_to_json(app)};
     const char *title = cJSON_GetStringValue(json_get(json, "screen"));
     for (ScreenId id = 0; go_back && title && id < SCREEN_COUNT; id++)
         if (strcmp(title, app->screens[id]->type->title) == 0)
             app_show(app, id);
-    bool moved =
-        keep_lora ? lora_moved : merge_moved || (!keep_picks && (lora_moved || app->picks.slots[0].path));
+    Restoration shown = keep_lora ? of_lora : keep_models ? of_merge : MAX(of_merge, of_lora);
     if (problems.count)
         app_say(app, STYLE_WARNING, "the last session is back, but for %s", problems.items[0]);
-    else if (moved && same_picks && same_lora)
+    else if (shown == RESTORED)
         app_say(app, STYLE_GOOD, "the last session is back; its jobs are on screen %c",
                 app_screen_key(SCREEN_JOBS));
-    else if (moved)
-        app_say(app, STYLE_DIM, "Ctrl-R brings back the last session's sliders");
+    else if (shown != NOTHING_TO_RESTORE)
+        app_say(app, STYLE_DIM, "Ctrl-R brings back the last session's %s",
+                shown == STEPS_BY_REDO ? "steps" : "sliders");
     lines_free(&problems);
 }
 
-void session_restore(Session *session, App *app, bool keep_picks, bool keep_lora, bool go_back)
+void session_restore(Session *session, App *app, bool keep_models, bool keep_lora, bool go_back)
 {
     Error error;
+    state_folder_make_private();
     char *path = path_in_xdg(XDG_STATE, SESSION_FILE, &error);
     bool present = path && path_exists(path);
     char *text = present ? file_read_text(path, MAX_BYTES, &error) : NULL;
     cJSON *json = text ? json_parse(text, MAX_VALUES, &error) : NULL;
     session->foreign = cJSON_GetNumberValue(json_get(json, "version")) > FORMAT_VERSION;
     if (json && !session->foreign)
-        restore(session, app, json, keep_picks, keep_lora, go_back);
+        restore(session, app, json, keep_models, keep_lora, go_back);
     else if (present)
         app_say(app, STYLE_WARNING, "the last session is not restored: %s",
                 json ? "it is from a newer sdbench" : error.message);
     /* Until the user acts, a file that could not be read is not replaced. */
-    if (present && !keep_picks && !keep_lora)
+    if (present && !keep_models && !keep_lora)
         cJSON_Delete(take_state(session, app));
-    app->touched = !present || keep_picks || keep_lora;
+    app->touched = !present || keep_models || keep_lora;
     cJSON_Delete(json);
     free(text);
     free(path);

@@ -5,15 +5,14 @@
 #include "base/signals.h"
 #include "base/thread.h"
 #include "format/model_files.h"
-#include "ui/await.h"
-#include "ui/frame.h"
-#include "ui/importer.h"
-#include "ui/inbox.h"
-#include "ui/job_view.h"
-#include "ui/preset_saver.h"
-#include "ui/rescue.h"
-#include "ui/screens.h"
-#include "ui/session.h"
+#include "ops/merge/mix.h"
+#include "ui/core/app.h"
+#include "ui/core/input_queue.h"
+#include "ui/internal.h"
+#include "ui/screens/jobs/view.h"
+#include "ui/screens/lora/screen.h"
+#include "ui/screens/models/screen.h"
+#include "ui/term/restore.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -28,7 +27,9 @@ enum {
 typedef struct {
     App app;
     Session session;
-    Inbox inbox;
+    InputQueue input;
+    const char *recipe; /* a named file whose recipe is to be loaded, or NULL */
+    bool quietly;       /* it is a model, which need not have one */
     int signal_fd;
     const Job *announced; /* the last job whose end the user was told of */
     int empty_reads;
@@ -38,10 +39,7 @@ typedef struct {
 static void update_screens(App *app)
 {
     app->wants_tick = false;
-    chores_update(&app->chores);
-    await_update(app);
-    importer_update(app);
-    preset_saver_update(app);
+    tasks_update(app);
     for (Panel *dialog = app->dialog; dialog; dialog = dialog->below)
         if (dialog->type->update)
             dialog->type->update(dialog);
@@ -56,7 +54,7 @@ static void read_keys(Workbench *bench, short events)
     bench->empty_reads += (events & POLLIN) != 0;
     for (int key; (key = terminal_read_key()) != ERR;) {
         bench->empty_reads = 0;
-        inbox_add(&bench->inbox, &bench->app, key);
+        input_queue_add(&bench->input, &bench->app, key);
     }
     bench->hung_up |= events & (POLLHUP | POLLERR | POLLNVAL) || bench->empty_reads > MAX_EMPTY_READS;
 }
@@ -75,7 +73,7 @@ static void read_signals(Workbench *bench)
         else if (number == SIGCONT)
             terminal_continue();
         else
-            inbox_add(&bench->inbox, &bench->app, KEY_CONTROL('C'));
+            input_queue_add(&bench->input, &bench->app, KEY_CONTROL('C'));
     }
 }
 
@@ -103,21 +101,22 @@ static void interact(Workbench *bench)
                               {.fd = app->queue.wake_fd, .events = POLLIN},
                               {.fd = app->wake_fd, .events = POLLIN}};
     while (!bench->hung_up && !bench->terminated) {
+        /* An update follows each key, so that the next one acts on what that one did. */
         do
             update_screens(app);
-        while (inbox_deliver(&bench->inbox, app));
+        while (input_queue_deliver(&bench->input, app));
         if (app->intent == QUIT)
             break;
         session_update(&bench->session, app);
         bool shown = terminal_take(); /* `fg` may send no signal, so in the background it is asked in turns */
         if (shown)
             frame_draw(app);
-        bool ticking = !shown || queue_count_unfinished(&app->queue) || chores_are_running(&app->chores) ||
-                       app->wants_tick;
+        bool ticking =
+            !shown || queue_count_unfinished(&app->queue) || tasks_are_running(app) || app->wants_tick;
         events[0].fd = shown ? STDIN_FILENO : -1;
-        rescue_watch(false, false);
+        restore_watch(false, false);
         poll(events, COUNT_OF(events), ticking ? PROGRESS_MILLISECONDS : -1);
-        rescue_watch(true, false);
+        restore_watch(true, false);
         wake_clear(app->queue.wake_fd);
         wake_clear(app->wake_fd);
         read_signals(bench);
@@ -164,30 +163,49 @@ static bool create_screens(App *app, const Lines *paths, Error *error)
         return fail_errno(error, "cannot open the folder");
 #define SCREEN_MAKER(id, make) make,
     Panel *(*const makers[])(App *) = {SCREENS(SCREEN_MAKER)};
-    bool ok = true;
-    for (ScreenId id = 0; ok && id < SCREEN_COUNT; id++)
-        ok = (app->screens[id] = makers[id](app)) != NULL || fail_memory(error);
-    if (ok)
-        models_screen_open(app, folder);
+    for (ScreenId id = 0; id < SCREEN_COUNT; id++)
+        app->screens[id] = makers[id](app);
+    models_screen_open(app, folder);
     free(folder);
-    return ok;
+    return true;
+}
+
+/* Up to three are A, B and C of a merge, and more are a mix. */
+static bool pick_named_models(StepEditor *editor, const Lines *paths, Error *error)
+{
+    Lines picked = {0};
+    bool ok = true;
+    for (size_t i = 0; ok && i < paths->count; i++) {
+        const KnownModel *model = known_models_read(&editor->known, paths->items[i], error);
+        if ((ok = model != NULL))
+            lines_add(&picked, "%s", model->path);
+    }
+    if (paths->count > MERGE_SLOTS)
+        ok = ok && step_editor_put(editor, PLACE_NEW_MIX, &picked, error);
+    for (size_t i = 0; ok && paths->count <= MERGE_SLOTS && i < paths->count; i++)
+        ok = step_editor_put(editor, (Place)i, &(Lines){&picked.items[i], 1}, error);
+    lines_free(&picked);
+    return ok && (paths->count != MERGE_SLOTS ||
+                  settings_set(&step_editor_selected(editor)->settings, "method", "add_difference", error));
 }
 
 static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
 {
     App *app = &bench->app;
-    if (paths->count > PICK_COUNT)
-        return fail_usage(error, "the workbench opens on a folder, a LoRA, a recipe, or up to three models");
+    if (paths->count > MAX_MIXED)
+        return fail_usage(error, "the workbench opens on a folder, a LoRA, a recipe, or up to %d models",
+                          MAX_MIXED);
     const char *only = paths->count == 1 ? paths->items[0] : NULL;
     bool recipe = only && is_job_file_name(only) && !path_is_folder(only);
     ScreenId first = !paths->count || recipe || (only && path_is_folder(only)) ? SCREEN_MODELS
                      : only && file_is_lora(only)                              ? SCREEN_LORA
                                                                                : SCREEN_MERGE;
-    for (size_t i = 0; first == SCREEN_MERGE && i < paths->count; i++)
-        if (!picks_read_now(&app->picks, (int)i, paths->items[i], error))
-            return false;
+    if (first == SCREEN_MERGE && !pick_named_models(&app->steps, paths, error))
+        return false;
     Error problem;
     bool preferred = preferences_load(&app->preferences, &problem);
+    preferences_apply(&app->preferences, &app->steps.list.job, &(Error){0});
+    step_editor_forget_history(&app->steps);
     if (!create_screens(app, paths, error) ||
         (first == SCREEN_LORA && !lora_screen_open_now(app, only, error)))
         return false;
@@ -195,36 +213,40 @@ static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
     app_show(app, paths->count ? first : app->current);
     if (!preferred)
         app_say(app, STYLE_WARNING, "the settings are ignored: %s", problem.message);
-    if (recipe || (only && first == SCREEN_MERGE))
-        importer_open_recipe(app, only, !recipe);
+    bench->recipe = recipe || first == SCREEN_MERGE ? only : NULL;
+    bench->quietly = !recipe;
     return true;
 }
 
 static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
 {
     App *app = &bench->app;
-    picks_init(&app->picks);
+    step_editor_init(&app->steps);
     /* Until the signals are blocked, Ctrl-C ends a start that hangs on a disk. */
     const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGWINCH, SIGTSTP, SIGCONT, 0};
     bool ok = open_screens(bench, paths, error) && (bench->signal_fd = signals_open(signals, error)) >= 0 &&
               terminal_open(mouse, error);
     if (ok) {
-        rescue_watch(true, false);
+        /* No task starts earlier: if one ran out of memory while the terminal is being taken, the exit
+         * handler could not give it back. */
+        if (bench->recipe)
+            recipe_loader_open_recipe(app, bench->recipe, bench->quietly);
+        restore_watch(true, false);
         interact(bench);
-        rescue_watch(true, bench->hung_up || bench->terminated);
+        restore_watch(true, bench->hung_up || bench->terminated);
         terminal_close();
-        rescue_watch(false, false);
+        restore_watch(false, false);
     }
-    inbox_free(&bench->inbox);
+    input_queue_free(&bench->input);
     app->touched &= ok;
     session_finish(&bench->session, app);
     while (app->dialog)
         app_close_dialog(app->dialog, 0);
     for (ScreenId id = 0; id < SCREEN_COUNT; id++)
         app_free_panel(app->screens[id]);
-    chores_finish(&app->chores);
+    tasks_finish(app);
     preferences_free(&app->preferences);
-    picks_free(&app->picks);
+    step_editor_free(&app->steps);
     see_jobs_out(bench);
     if (bench->terminated)
         error_set(error, ERROR_CANCELLED, "terminated");
@@ -233,8 +255,8 @@ static bool run(Workbench *bench, const Lines *paths, bool mouse, Error *error)
 
 bool workbench_run(const Lines *paths, bool mouse, Error *error)
 {
-    Workbench bench = {.signal_fd = -1};
-    bench.app.chores.wake_fd = bench.app.wake_fd = wake_open(error);
+    Workbench bench = {.app.global_keys = global_keys, .signal_fd = -1};
+    bench.app.wake_fd = wake_open(error);
     bool ok = bench.app.wake_fd >= 0 && queue_open(&bench.app.queue, error);
     if (ok) {
         ok = run(&bench, paths, mouse, error);

@@ -1,9 +1,10 @@
 #include "base/arena.h"
 
+#include "base/memory.h"
+
 #include <stdalign.h>
 #include <stdarg.h>
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,7 +18,7 @@ typedef struct ArenaPage {
     alignas(max_align_t) char data[];
 } ArenaPage;
 
-void *arena_alloc(Arena *arena, size_t count, size_t size)
+void *arena_try_alloc(Arena *arena, size_t count, size_t size)
 {
     size_t bytes;
     if (__builtin_mul_overflow(count, size, &bytes) || bytes > SIZE_MAX / 2)
@@ -26,7 +27,7 @@ void *arena_alloc(Arena *arena, size_t count, size_t size)
 
     ArenaPage *page = arena->pages;
     if (!page || page->size - page->used < bytes) {
-        size_t room = GREATER(bytes, (size_t)PAGE_BYTES);
+        size_t room = MAX(bytes, (size_t)PAGE_BYTES);
         page = calloc(1, sizeof *page + room);
         if (!page)
             return NULL;
@@ -38,22 +39,23 @@ void *arena_alloc(Arena *arena, size_t count, size_t size)
     return page->data + page->used - bytes;
 }
 
+void *arena_alloc(Arena *arena, size_t count, size_t size)
+{
+    return must_have(arena_try_alloc(arena, count, size));
+}
+
 void *arena_copy(Arena *arena, const void *data, size_t size)
 {
-    void *copy = arena_alloc(arena, 1, size);
-    return copy ? memcpy(copy, data, size) : NULL;
+    return memcpy(arena_alloc(arena, 1, size), data, size);
 }
 
 char *arena_printf(Arena *arena, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    char *text;
-    int length = vasprintf(&text, format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
-    if (length < 0)
-        return NULL;
-    char *copy = arena_copy(arena, text, (size_t)length + 1);
+    char *copy = arena_copy(arena, text, strlen(text) + 1);
     free(text);
     return copy;
 }

@@ -1,20 +1,19 @@
 #include "base/array.h"
 
+#include "base/memory.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-bool array_grow(void *items, size_t count, size_t item_size)
+void array_grow(void *items, size_t count, size_t item_size)
 {
     /* The capacity is the next power of two, so it need not be stored. */
     if (count & (count - 1))
-        return true;
+        return;
     void *array;
     memcpy(&array, items, sizeof array);
-    array = reallocarray(array, count ? 2 * count : 1, item_size);
-    if (!array)
-        return false;
+    array = must_have(reallocarray(array, count ? 2 * count : 1, item_size));
     memcpy(items, &array, sizeof array);
-    return true;
 }
 
 void sort_unless_sorted(void *items, size_t count, size_t size, int (*compare)(const void *, const void *))

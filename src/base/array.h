@@ -5,7 +5,7 @@
 #include <stddef.h>
 
 /* Makes room for one more item after `count`. `items` is the address of the array's pointer. */
-bool array_grow(void *items, size_t count, size_t item_size);
+void array_grow(void *items, size_t count, size_t item_size);
 
 #define ARRAY_GROW(items, count) array_grow(&(items), count, sizeof(__typeof__(*(items))))
 

@@ -16,6 +16,7 @@ void error_set(Error *error, ErrorKind kind, const char *format, ...)
     va_list arguments;
     va_start(arguments, format);
     error->kind = kind;
+    error->allow = 0;
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
 }
@@ -37,6 +38,7 @@ void error_set_errno(Error *error, const char *format, ...)
     va_list arguments;
     va_start(arguments, format);
     error->kind = ERROR_FAILED;
+    error->allow = 0;
     vsnprintf(error->message, sizeof error->message, format, arguments);
     va_end(arguments);
     append_cause(error, cause);

@@ -16,6 +16,7 @@ typedef enum {
 
 typedef struct {
     ErrorKind kind;
+    unsigned allow;     /* the Allow that overrules this refusal, or 0; see refusal.h */
     char message[5000]; /* room for the longest path and the cause; untrusted text */
 } Error;
 

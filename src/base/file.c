@@ -5,11 +5,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <unistr.h>
+
+#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 int file_open(const char *path, struct stat *status, Error *error)
 {
@@ -59,47 +61,38 @@ char *file_read_all(const char *path, size_t limit, size_t *size, Error *error)
     return NULL;
 }
 
-static bool decode(char *bytes, size_t size, char *text, size_t room, Error *error)
-{
-    bool utf16 = starts_with(bytes, "\xFF\xFE") || starts_with(bytes, "\xFE\xFF");
-    if (starts_with(bytes, "\xEF\xBB\xBF")) {
-        bytes += 3;
-        size -= 3;
-    }
-    iconv_t converter = iconv_open("UTF-8", utf16 ? "UTF-16" : "UTF-8");
-    if ((intptr_t)converter == -1)
-        return fail_errno(error, "cannot decode");
-    char *end = text;
-    bool decoded = iconv(converter, &bytes, &size, &end, &room) != (size_t)-1;
-    iconv_close(converter);
-    if (decoded && text + strlen(text) == end)
-        return true;
-    size_t line = 1;
-    for (; *text; text++)
-        line += *text == '\n';
-    return fail(error, "line %zu is not UTF-8 text; save the file as UTF-8", line);
-}
-
 char *file_read_text(const char *path, size_t limit, Error *error)
 {
     size_t size;
-    char *bytes = file_read_all(path, limit, &size, error);
-    if (!bytes)
+    char *text = file_read_all(path, limit, &size, error);
+    if (!text)
         return NULL;
-    char *text = calloc(2 * size + 1, 1);
-    bool ok = text ? decode(bytes, size, text, 2 * size, error) : fail_memory(error);
-    free(bytes);
-    if (ok)
-        return text;
-    error_prefix(error, "%s", path);
+    const char *bad = (const char *)u8_check((const uint8_t *)text, strlen(text));
+    if (!bad && strlen(text) == size) {
+        const char *start = after_prefix(text, BYTE_ORDER_MARK);
+        return start ? memmove(text, start, strlen(start) + 1) : text;
+    }
+    size_t line = 1;
+    for (const char *next = text; *next && next != bad; next++)
+        line += *next == '\n';
+    error_set(error, ERROR_FAILED,
+              "%s: line %zu is not UTF-8 text; save the file as UTF-8, not as UTF-16 (\"Unicode\") or ANSI",
+              path, line);
     free(text);
     return NULL;
+}
+
+void file_make_private(const char *path)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_mode & (S_IRWXG | S_IRWXO))
+        chmod(path, status.st_mode & S_IRWXU);
 }
 
 int file_lock_beside(const char *path, Error *error)
 {
     char *folder = path_folder(path), *lock_path = path_with_extension(path, ".lock");
-    bool ready = ((folder && lock_path) || fail_memory(error)) && path_make_folders(folder, NULL, error);
+    bool ready = path_make_folders(folder, NULL, error);
     int fd = ready ? open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666) : -1;
     if (ready && (fd < 0 || flock(fd, LOCK_EX) != 0)) {
         error_set_errno(error, "cannot lock %s", lock_path);

@@ -16,8 +16,11 @@ bool file_read_at(int fd, const char *path, uint64_t offset, void *data, size_t 
 /* The whole file followed by a NUL, to be freed. */
 char *file_read_all(const char *path, size_t limit, size_t *size, Error *error);
 
-/* The same as UTF-8 without a byte-order mark. The file is UTF-8, or UTF-16 if its mark says so. */
+/* The same for a file that must be UTF-8. A byte-order mark is left out. */
 char *file_read_text(const char *path, size_t limit, Error *error);
+
+/* Takes a file or folder's rights from all but its owner, as far as the file system has such rights. */
+void file_make_private(const char *path);
 
 /* Creates the file's folder, and waits for a lock named after the file. Returns a descriptor to close, or -1.
  */

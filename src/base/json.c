@@ -1,11 +1,11 @@
 #include "base/json.h"
 
+#include "base/memory.h"
 #include "base/memory_file.h"
 #include "base/text.h"
 #include "base/unicode.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <limits.h>
 #include <math.h>
 #include <stdio.h>
@@ -62,12 +62,7 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
         return NULL;
     }
     const char *end = text;
-    errno = 0;
     cJSON *json = cJSON_ParseWithOpts(text, &end, true);
-    if (!json && errno == ENOMEM) {
-        error_set_memory(error);
-        return NULL;
-    }
     size_t line = 1;
     for (const char *next = text; !json && next < end; next++)
         line += *next == '\n';
@@ -87,10 +82,8 @@ cJSON *json_parse(char *text, size_t max_values, Error *error)
 
 cJSON *json_parse_copy(const char *text, size_t max_values, Error *error)
 {
-    char *copy = strdup(text ? text : "");
-    cJSON *json = copy ? json_parse(copy, max_values, error) : NULL;
-    if (!copy)
-        error_set_memory(error);
+    char *copy = xstrdup(text ? text : "");
+    cJSON *json = json_parse(copy, max_values, error);
     free(copy);
     return json;
 }
@@ -119,14 +112,11 @@ static void write_escaped(FILE *out, const char *text, bool plain)
 /* Takes over what cJSON printed. */
 static char *escape(char *raw, bool plain)
 {
-    char *text = NULL;
     MemoryFile file;
-    if (raw && memory_file_open(&file)) {
-        write_escaped(file.out, raw, plain);
-        text = memory_file_close(&file);
-    }
+    memory_file_open(&file);
+    write_escaped(file.out, must_have(raw), plain);
     cJSON_free(raw);
-    return text;
+    return memory_file_close(&file);
 }
 
 char *json_print(const cJSON *json, bool indented)
@@ -139,36 +129,22 @@ char *json_print_plain(const cJSON *json)
     return escape(cJSON_PrintUnformatted(json), true);
 }
 
-cJSON *json_finish(cJSON *json, bool complete)
-{
-    if (complete)
-        return json;
-    cJSON_Delete(json);
-    return NULL;
-}
-
-bool json_put(cJSON *object, const char *key, cJSON *item)
-{
-    return json_finish(item, cJSON_AddItemToObject(object, key, item)) != NULL;
-}
-
-bool json_push(cJSON *array, cJSON *item)
-{
-    return json_finish(item, cJSON_AddItemToArray(array, item)) != NULL;
-}
-
 cJSON *json_exact_number(double value)
 {
     return !isfinite(value) ? cJSON_CreateNull() : cJSON_CreateRaw(format_exact(value).text);
 }
 
+void json_add_number(cJSON *object, const char *key, double value)
+{
+    cJSON_AddItemToObject(object, key, json_exact_number(value));
+}
+
 cJSON *json_from_lines(const Lines *lines)
 {
     cJSON *array = cJSON_CreateArray();
-    bool ok = true;
-    for (size_t i = 0; ok && i < lines->count; i++)
-        ok = json_push(array, cJSON_CreateString(lines->items[i]));
-    return json_finish(array, ok);
+    for (size_t i = 0; i < lines->count; i++)
+        cJSON_AddItemToArray(array, cJSON_CreateString(lines->items[i]));
+    return array;
 }
 
 const cJSON *json_get(const cJSON *object, const char *key)
@@ -187,26 +163,40 @@ bool json_check_once(const cJSON *object, const char *const *keys, Error *error)
     return true;
 }
 
+bool json_check_known(const cJSON *object, const char *const *keys, const char *place, Allowed allowed,
+                      Error *error)
+{
+    char known[512] = "";
+    for (const char *const *key = keys; *key; key++)
+        append(known, sizeof known, "%s%s", key == keys ? "" : key[1] ? ", " : " and ", *key);
+    for (const cJSON *item = cJSON_IsObject(object) ? object->child : NULL; item; item = item->next)
+        if (!equals_any(item->string, keys) &&
+            !refuse_unless_allowed(allowed, ALLOW_UNKNOWN_KEY, error,
+                                   "the key \"%.40s\" is misspelt or misplaced: %s takes %s", item->string,
+                                   place, known))
+            return false;
+    return true;
+}
+
 cJSON *json_from_path(const char *path)
 {
     if (!path || utf8_is_valid(path))
         return path ? cJSON_CreateString(path) : cJSON_CreateNull();
     cJSON *bytes = cJSON_CreateArray();
-    bool ok = true;
-    for (; ok && *path; path++)
-        ok = json_push(bytes, cJSON_CreateNumber((unsigned char)*path));
-    return json_finish(bytes, ok);
+    for (; *path; path++)
+        cJSON_AddItemToArray(bytes, cJSON_CreateNumber((unsigned char)*path));
+    return bytes;
 }
 
 char *json_to_path(const cJSON *json)
 {
     if (!json || !cJSON_IsArray(json))
-        return cJSON_GetStringValue(json) ? strdup(cJSON_GetStringValue(json)) : NULL;
+        return cJSON_GetStringValue(json) ? xstrdup(cJSON_GetStringValue(json)) : NULL;
     for (const cJSON *byte = json->child; byte; byte = byte->next)
         if (byte->valueint < 1 || byte->valueint > UCHAR_MAX || byte->valuedouble != byte->valueint)
             return NULL;
-    char *path = calloc((size_t)cJSON_GetArraySize(json) + 1, 1), *end = path;
-    for (const cJSON *byte = json->child; path && byte; byte = byte->next)
+    char *path = xcalloc((size_t)cJSON_GetArraySize(json) + 1, 1), *end = path;
+    for (const cJSON *byte = json->child; byte; byte = byte->next)
         *end++ = (char)byte->valueint;
     return path;
 }

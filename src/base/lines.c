@@ -1,21 +1,21 @@
 #include "base/lines.h"
 
 #include "base/array.h"
+#include "base/memory.h"
 
 #include <search.h>
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 void lines_add(Lines *lines, const char *format, ...)
 {
-    if (!lines || !ARRAY_GROW(lines->items, lines->count))
+    if (!lines)
         return;
+    ARRAY_GROW(lines->items, lines->count);
     va_list arguments;
     va_start(arguments, format);
-    if (vasprintf(&lines->items[lines->count], format, arguments) >= 0)
-        lines->count++;
+    lines->items[lines->count++] = xvasprintf(format, arguments);
     va_end(arguments);
 }
 
@@ -48,10 +48,10 @@ void lines_extend_unique(Lines *lines, const Lines *more)
 {
     void *seen = NULL;
     for (size_t i = 0; more->count && i < lines->count; i++)
-        tsearch(lines->items[i], &seen, compare_lines);
+        must_have(tsearch(lines->items[i], &seen, compare_lines));
     for (size_t i = 0; i < more->count; i++) {
-        char *const *first = tsearch(more->items[i], &seen, compare_lines);
-        if (!first || *first == more->items[i])
+        char *const *first = must_have(tsearch(more->items[i], &seen, compare_lines));
+        if (*first == more->items[i])
             lines_add(lines, "%s", more->items[i]);
     }
     tdestroy(seen, leave_line);

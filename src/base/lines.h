@@ -11,8 +11,7 @@ typedef struct {
     size_t count;
 } Lines;
 
-/* `lines` is NULL where nobody would read them. A line for which there is no memory is dropped too: a remark
- * is not worth failing a job for. */
+/* `lines` is NULL where nobody would read them. */
 void lines_add(Lines *lines, const char *format, ...) PRINTF_LIKE(2);
 void lines_extend(Lines *lines, const Lines *more);
 void lines_extend_unique(Lines *lines, const Lines *more); /* without those that it has already */

@@ -10,10 +10,9 @@ typedef struct {
     FILE *out;
     char *bytes;
     size_t size, capacity;
-    bool incomplete;
 } MemoryFile;
 
-bool memory_file_open(MemoryFile *file);
+void memory_file_open(MemoryFile *file);
 
-/* Returns the `size` bytes and a NUL, to be freed, or NULL if memory ran out. */
+/* Returns the `size` bytes and a NUL, to be freed. */
 char *memory_file_close(MemoryFile *file);

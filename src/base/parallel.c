@@ -25,7 +25,7 @@ bool parallel_for(size_t count, unsigned workers, bool (*run)(void *context, siz
 {
     Team team = {.count = count, .run = run, .context = context};
     pthread_t helpers[MAX_WORKERS];
-    size_t started = 0, wanted = LESSER(count, LESSER(workers, MAX_WORKERS));
+    size_t started = 0, wanted = MIN(count, MIN(workers, MAX_WORKERS));
     Error ignored; /* a helper that cannot start only costs time */
     while (started + 1 < wanted && thread_start(&helpers[started], work, &team, &ignored))
         started++;

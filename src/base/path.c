@@ -1,5 +1,6 @@
 #include "base/path.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -26,39 +27,70 @@ char *path_folder(const char *path)
 {
     const char *slash = strrchr(path, '/');
     if (!slash)
-        return strdup(".");
-    return strndup(path, slash == path ? 1 : (size_t)(slash - path));
+        return xstrdup(".");
+    return xstrndup(path, slash == path ? 1 : (size_t)(slash - path));
 }
 
 char *path_join(const char *folder, const char *name)
 {
-    char *path;
     const char *slash = *folder && !*path_name(folder) ? "" : "/";
-    return asprintf(&path, "%s%s%s", folder, slash, name) < 0 ? NULL : path;
+    return xasprintf("%s%s%s", folder, slash, name);
 }
 
 char *path_with_extension(const char *path, const char *extension)
 {
-    char *changed;
-    int stem = (int)(path_extension(path) - path);
-    return asprintf(&changed, "%.*s%s", stem, path, extension) < 0 ? NULL : changed;
+    return xasprintf("%.*s%s", (int)(path_extension(path) - path), path, extension);
 }
 
 char *path_absolute(const char *path)
 {
     char *folder = path_folder(path);
-    char *resolved = folder ? realpath(folder, NULL) : NULL;
+    char *resolved = realpath(folder, NULL);
+    if (!resolved && errno == ENOMEM)
+        out_of_memory();
     char *absolute = resolved ? path_join(resolved, path_name(path)) : NULL;
     free(folder);
     free(resolved);
     return absolute;
 }
 
+/* Resolves as many of its folders as exist. */
+/* NOLINTNEXTLINE(misc-no-recursion): once for each missing folder */
+static char *resolve_existing(const char *path)
+{
+    char *absolute = path_absolute(path);
+    if (absolute || !strchr(path, '/'))
+        return absolute ? absolute : xstrdup(path);
+    char *folder = path_folder(path), *resolved = resolve_existing(folder);
+    absolute =
+        equals_any(path_name(path), LIST("", ".")) ? xstrdup(resolved) : path_join(resolved, path_name(path));
+    free(folder);
+    free(resolved);
+    return absolute;
+}
+
+char *path_relative(const char *path, const char *neighbour)
+{
+    char *to = resolve_existing(path), *from = resolve_existing(neighbour);
+    size_t common = 0;
+    for (size_t i = 0; to[i] && to[i] == from[i]; i++)
+        common = to[i] == '/' ? i + 1 : common;
+    char *way = xasprintf("%s%s", to[common] == '~' ? "./" : "", to + common); /* which is no home folder */
+    for (const char *slash = from + common; (slash = strchr(slash, '/')); slash++) {
+        char *longer = xasprintf("../%s", way);
+        free(way);
+        way = longer;
+    }
+    free(to);
+    free(from);
+    return way;
+}
+
 char *path_expand_home(const char *path)
 {
     const char *home = getenv("HOME");
     if (!home || path[0] != '~' || (path[1] && path[1] != '/'))
-        return strdup(path);
+        return xstrdup(path);
     return path_join(home, path + (path[1] ? 2 : 1));
 }
 
@@ -76,9 +108,7 @@ bool path_is_folder(const char *path)
 
 bool path_make_folders(const char *path, int *made, Error *error)
 {
-    char *partial = strdup(path);
-    if (!partial)
-        return fail_memory(error);
+    char *partial = xstrdup(path);
     bool ok = true;
     for (size_t end = 1; ok && end <= strlen(path); end++) {
         if (path[end] && path[end] != '/')
@@ -97,8 +127,8 @@ bool path_make_folders(const char *path, int *made, Error *error)
 
 void path_remove_folders(const char *path, int count)
 {
-    char *partial = strdup(path);
-    for (; partial && count > 0; count--) {
+    char *partial = xstrdup(path);
+    for (; count > 0; count--) {
         trim_end(partial, "/");
         if (rmdir(partial) != 0)
             break;
@@ -123,13 +153,9 @@ char *path_in_xdg(XdgKind kind, const char *name, Error *error)
         root = getenv("HOME");
         under = kinds[kind].under_home;
     }
-    char *path;
-    if (!root || !*root)
-        error_set(error, ERROR_FAILED, "neither %s nor HOME is set", kinds[kind].variable);
-    else if (asprintf(&path, "%s%s/sdbench/%s", root, under, name) < 0)
-        error_set_memory(error);
-    else
-        return path;
+    if (root && *root)
+        return xasprintf("%s%s/sdbench/%s", root, under, name);
+    error_set(error, ERROR_FAILED, "neither %s nor HOME is set", kinds[kind].variable);
     return NULL;
 }
 

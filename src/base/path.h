@@ -1,4 +1,4 @@
-/* Paths are any bytes. Functions that return `char *` allocate, and return NULL when memory runs out. */
+/* Paths are any bytes. Functions that return `char *` allocate. */
 #pragma once
 
 #include "base/error.h"
@@ -12,8 +12,12 @@ char *path_folder(const char *path);
 char *path_join(const char *folder, const char *name);
 char *path_with_extension(const char *path, const char *extension);
 
-/* Resolves the folder, which must exist, but not the name: a link keeps its own, and its own neighbours. */
+/* Resolves the folder but not the name: a link keeps its own, and its own neighbours. NULL if the folder is
+ * missing. */
 char *path_absolute(const char *path);
+
+/* The way to a file from the folder of `neighbour`, which need not exist yet. */
+char *path_relative(const char *path, const char *neighbour);
 
 /* Replaces a leading "~", for paths that no shell has seen. */
 char *path_expand_home(const char *path);

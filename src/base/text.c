@@ -21,7 +21,7 @@ bool starts_with(const char *text, const char *prefix)
 static const char *tail(const char *text, size_t length)
 {
     size_t whole = strlen(text);
-    return text + whole - LESSER(length, whole);
+    return text + whole - MIN(length, whole);
 }
 
 bool ends_with(const char *text, const char *suffix)
@@ -85,7 +85,7 @@ size_t text_cut(const char *text, size_t limit)
 Excerpt text_excerpt(const char *text, size_t limit)
 {
     Excerpt excerpt;
-    size_t length = text_cut(text, LESSER(limit, sizeof excerpt.text - sizeof "..."));
+    size_t length = text_cut(text, MIN(limit, sizeof excerpt.text - sizeof "..."));
     stpcpy(mempcpy(excerpt.text, text, length), text[length] ? "..." : "");
     return excerpt;
 }
@@ -121,7 +121,7 @@ static Label format_scaled(uint64_t amount, const char *const units[5], int digi
         value /= 1000;
     int whole_digits = value >= 99.95 ? 3 : value >= 9.995 ? 2 : 1;
     Label label;
-    snprintf(label.text, sizeof label.text, "%.*f%s", unit ? GREATER(digits - whole_digits, 0) : 0, value,
+    snprintf(label.text, sizeof label.text, "%.*f%s", unit ? MAX(digits - whole_digits, 0) : 0, value,
              units[unit]);
     return label;
 }

@@ -21,3 +21,9 @@ bool utf8_is_valid(const char *text);
 /* False for C0 and C1 controls, DEL, line separators, direction overrides and UNICODE_INVALID. */
 bool unicode_is_safe(uint32_t character);
 bool utf8_is_safe(const char *text);
+
+/* Web pages and input methods have look-alikes of ASCII, such as full-width forms. 0 if it is none. */
+char unicode_ascii_twin(uint32_t character);
+
+/* Copies the text with those made ASCII. `out` may be `text`. */
+void utf8_copy_plain(char *out, const char *text);

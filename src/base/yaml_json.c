@@ -1,8 +1,10 @@
 #include "base/yaml_json.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <yaml.h>
 
@@ -17,6 +19,8 @@ enum {
 typedef struct {
     yaml_document_t document;
     size_t values_left, bytes;
+    int newest;     /* nodes are numbered as they are written, so an older one is reached by an alias */
+    bool *repeated; /* for each node */
     Error *error;
 } Converter;
 
@@ -57,11 +61,12 @@ static bool merge_into(Converter *converter, const yaml_node_t *node, cJSON *obj
         if (!cJSON_IsObject(map))
             return fail(converter->error, "line %zu: << takes a map, such as *name, or a list of maps",
                         node->start_mark.line + 1);
-        for (const cJSON *item = map->child; item; item = item->next)
-            if (!spend(converter, node) || !(json_get(object, item->string) ||
-                                             json_put(object, item->string, cJSON_Duplicate(item, true)) ||
-                                             fail_memory(converter->error)))
+        for (const cJSON *item = map->child; item; item = item->next) {
+            if (!spend(converter, node))
                 return false;
+            if (!json_get(object, item->string))
+                cJSON_AddItemToObject(object, item->string, cJSON_Duplicate(item, true));
+        }
     }
     return true;
 }
@@ -86,9 +91,9 @@ static bool fill_object(Converter *converter, const yaml_node_t *node, cJSON *ob
             return fail(converter->error, "line %zu: a key must be text", key->start_mark.line + 1);
         converter->bytes += key->data.scalar.length;
         cJSON *value = check_no_nul(converter, key) ? convert(converter, pair->value, depth + 1) : NULL;
-        if (!value ||
-            !(json_put(object, (const char *)key->data.scalar.value, value) || fail_memory(converter->error)))
+        if (!value)
             return false;
+        cJSON_AddItemToObject(object, (const char *)key->data.scalar.value, value);
     }
     /* A later "<<" overrules an earlier one. */
     bool ok = true;
@@ -102,8 +107,9 @@ static bool fill_array(Converter *converter, const yaml_node_t *node, cJSON *arr
     for (const yaml_node_item_t *item = node->data.sequence.items.start; item < node->data.sequence.items.top;
          item++) {
         cJSON *value = convert(converter, *item, depth + 1);
-        if (!value || !(json_push(array, value) || fail_memory(converter->error)))
+        if (!value)
             return false;
+        cJSON_AddItemToArray(array, value);
     }
     return true;
 }
@@ -112,6 +118,8 @@ static cJSON *convert(Converter *converter, int index, int depth)
 {
     const yaml_node_t *node = yaml_document_get_node(&converter->document, index);
     bool scalar = node->type == YAML_SCALAR_NODE, map = node->type == YAML_MAPPING_NODE;
+    converter->repeated[index] = index <= converter->newest;
+    converter->newest = MAX(converter->newest, index);
     converter->bytes += scalar ? node->data.scalar.length : 0;
     if (depth > MAX_DEPTH)
         error_set(converter->error, ERROR_FAILED, "line %zu: over the limit of %d levels",
@@ -119,10 +127,10 @@ static cJSON *convert(Converter *converter, int index, int depth)
     if (depth > MAX_DEPTH || !spend(converter, node) || (scalar && !check_no_nul(converter, node)))
         return NULL;
     cJSON *json = scalar ? convert_scalar(node) : map ? cJSON_CreateObject() : cJSON_CreateArray();
-    if (!json)
-        error_set_memory(converter->error);
-    return json_finish(json,
-                       json && (scalar || (map ? fill_object : fill_array)(converter, node, json, depth)));
+    if (scalar || (map ? fill_object : fill_array)(converter, node, json, depth))
+        return json;
+    cJSON_Delete(json);
+    return NULL;
 }
 /* NOLINTEND(misc-no-recursion) */
 
@@ -138,6 +146,13 @@ static bool refuse(const yaml_parser_t *parser, const char *text, Error *error)
                 : strstr(problem, "cannot start any token")
                     ? "; indent with spaces, not tabs, and quote text that starts with @, ` or %"
                     : "");
+}
+
+static void start_parser(yaml_parser_t *parser, const char *text)
+{
+    if (!yaml_parser_initialize(parser))
+        out_of_memory();
+    yaml_parser_set_input_string(parser, (const unsigned char *)text, strlen(text));
 }
 
 static bool has_anchor(const yaml_event_t *event)
@@ -161,9 +176,7 @@ static bool check_size(const char *text, size_t max_values, Error *error)
         if (starts_with(next, "%TAG") && !count_name(&names, error))
             return false;
     yaml_parser_t parser;
-    if (!yaml_parser_initialize(&parser))
-        return fail_memory(error);
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
+    start_parser(&parser, text);
     bool ok = true;
     size_t values = 0, depth = 0;
     for (yaml_event_type_t type = YAML_NO_EVENT; ok && type != YAML_STREAM_END_EVENT;) {
@@ -188,12 +201,38 @@ static bool is_blank(yaml_document_t *document)
     return !root || (root->type == YAML_SCALAR_NODE && root->data.scalar.length == 0);
 }
 
-cJSON *yaml_to_json(const char *text, size_t max_values, Error *error)
+static void list_anchored(Converter *converter, int node_count, Lines *keys)
 {
-    yaml_parser_t parser;
-    if (!check_size(text, max_values, error) || !(yaml_parser_initialize(&parser) || fail_memory(error)))
+    const yaml_node_t *root = yaml_document_get_root_node(&converter->document);
+    if (root->type != YAML_MAPPING_NODE)
+        return;
+    const yaml_node_pair_t *end = root->data.mapping.pairs.top;
+    for (const yaml_node_pair_t *pair = root->data.mapping.pairs.start; pair < end; pair++) {
+        int index = pair->key + 1, next = pair + 1 < end ? pair[1].key : node_count + 1;
+        while (index < next && !converter->repeated[index])
+            index++;
+        if (index < next)
+            lines_add(keys, "%s", yaml_document_get_node(&converter->document, pair->key)->data.scalar.value);
+    }
+}
+
+static cJSON *convert_document(Converter *converter, Lines *anchored)
+{
+    int count = (int)(converter->document.nodes.top - converter->document.nodes.start);
+    converter->repeated = xcalloc((size_t)count + 1, sizeof *converter->repeated);
+    cJSON *json = convert(converter, 1, 0);
+    if (json)
+        list_anchored(converter, count, anchored);
+    free(converter->repeated);
+    return json;
+}
+
+cJSON *yaml_to_json(const char *text, size_t max_values, Lines *anchored, Error *error)
+{
+    if (!check_size(text, max_values, error))
         return NULL;
-    yaml_parser_set_input_string(&parser, (const unsigned char *)text, strlen(text));
+    yaml_parser_t parser;
+    start_parser(&parser, text);
     Converter converter = {.values_left = max_values, .error = error};
     cJSON *json = NULL;
     bool ok = true;
@@ -203,9 +242,12 @@ cJSON *yaml_to_json(const char *text, size_t max_values, Error *error)
         more = yaml_document_get_root_node(&converter.document) != NULL;
         if (!is_blank(&converter.document))
             ok = json ? fail(error, "it holds several YAML documents; give each a file of its own")
-                      : (json = convert(&converter, 1, 0)) != NULL;
+                      : (json = convert_document(&converter, anchored)) != NULL;
         yaml_document_delete(&converter.document);
     }
     yaml_parser_delete(&parser);
-    return json_finish(json, ok && (json || fail(error, "it is empty")));
+    if (ok && (json || fail(error, "it is empty")))
+        return json;
+    cJSON_Delete(json);
+    return NULL;
 }

@@ -1,3 +1,4 @@
+/* Parses options and prints their help, from the option tables. */
 #include "cli/arguments.h"
 
 #include "base/text.h"
@@ -40,8 +41,7 @@ bool arguments_parse(char **words, Settings *settings, bool *help, Error *error)
     for (bool operands_only = false; *words; words++) {
         const char *word = *words, *value;
         if (operands_only || !arguments_is_option(word)) {
-            if (!settings_add_operand(settings, word, error))
-                return false;
+            settings_add_operand(settings, word);
             continue;
         }
         if ((operands_only = strcmp(word, "--") == 0))
@@ -56,8 +56,6 @@ bool arguments_parse(char **words, Settings *settings, bool *help, Error *error)
             return fail_usage(error, "--%s takes no value", option->name);
         if (option->type != OPTION_FLAG && !value && !(value = *++words))
             return fail_usage(error, "%s needs a value: %s", word, option->help);
-        if (option->flags & OPTION_ONCE && settings_given(settings, option->name))
-            return fail_usage(error, "--%s can be given only once", option->name);
         if (!settings_set(settings, option->name, value ? value : "", error))
             return false;
     }
@@ -72,8 +70,8 @@ static void print_option(const Option *option)
     else if (option->brief)
         append(usage, sizeof usage, "-%s, ", option->brief);
     append(usage, sizeof usage, "--%s %s", option->name, option->value_name ? option->value_name : "");
-    if (option->fallback)
-        append(note, sizeof note, " (default %s)", option->fallback);
+    if (option->default_value)
+        append(note, sizeof note, " (default %s)", option->default_value);
     if (option->flags & OPTION_REPEATED)
         append(note, sizeof note, " (repeatable)");
     bool overlong = strlen(usage) >= HELP_INDENT - 2;

@@ -1,8 +1,8 @@
 /* The subcommands. Each prints its own result, and leaves a failure to main(). */
 #pragma once
 
-#include "job/preferences.h"
-#include "job/recipe.h"
+#include "recipe/preferences.h"
+#include "recipe/recipe.h"
 
 typedef struct {
     const char *name;     /* one word or two; NULL for the workbench */
@@ -34,5 +34,5 @@ typedef enum {
 /* Prints the plan with --dry-run; otherwise runs the job with a progress bar, until it ends or Ctrl-C. */
 bool command_run_recipe(const Recipe *recipe, Verbosity verbosity, Error *error);
 
-/* A file that cannot be read is a warning. */
-void command_load_preferences(Preferences *preferences);
+/* A file that cannot be read stops a command that `writes` a model, and is a warning for any other. */
+bool command_load_preferences(Preferences *preferences, bool writes, Error *error);

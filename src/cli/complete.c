@@ -1,16 +1,69 @@
-#include "cli/complete.h"
+/* What Tab offers in bash, from the commands' usage lines and option tables. data/bash/sdbench asks for it.
+ */
+#include "cli/internal.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
-#include "cli/shell_words.h"
-#include "model/presets.h"
+#include "cli/print.h"
+#include "weights/presets.h"
 
 #include <ctype.h>
 #include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#define SPECIAL_IN_DOUBLE_QUOTES "\\\"$`"
+#define SPECIAL_UNQUOTED SPECIAL_IN_DOUBLE_QUOTES " !#&'()*:;<=>?@[]^{|}~"
+
+/* Adds the words of an unfinished line of bash, without their quoting, and expands nothing. The last is the
+ * one being typed, and may be empty. Returns the quote that is open at the end, or 0. */
+static char shell_words_split(const char *line, size_t length, Lines *words)
+{
+    char *word = xcalloc(length + 1, 1), quote = 0;
+    size_t used = 0;
+    for (size_t i = 0, start = 0; i < length; i++) {
+        char c = line[i];
+        if (c == '\\' && quote != '\'') {
+            if (++i < length && quote && !strchr(SPECIAL_IN_DOUBLE_QUOTES, line[i]))
+                word[used++] = c;
+            if (i < length)
+                word[used++] = line[i];
+        } else if (quote ? c == quote : c == '\'' || c == '"') {
+            quote = (char)(quote ? 0 : c);
+        } else if (quote || !strchr(" \t\n", c)) {
+            word[used++] = c;
+        } else {
+            if (i > start)
+                lines_add(words, "%.*s", (int)used, word);
+            start = i + 1;
+            used = 0;
+        }
+    }
+    lines_add(words, "%.*s", (int)used, word);
+    free(word);
+    return quote;
+}
+
+/* Prints a line that readline can insert where that quote is open, and that bash then reads as the text. */
+static void shell_words_print(const char *text, char quote)
+{
+    const char *escaped = !quote ? SPECIAL_UNQUOTED : quote == '"' ? SPECIAL_IN_DOUBLE_QUOTES : "";
+    const char *only_outside = !quote ? "" : quote == '"' ? "!" : "'";
+    char line[1024] = "";
+    for (; *text; text++) {
+        if (strchr(only_outside, *text))
+            append(line, sizeof line, "%c\\%c%c", quote, *text, quote);
+        else
+            append(line, sizeof line, "%s%c", strchr(escaped, *text) ? "\\" : "", *text);
+    }
+    /* Readline takes a quote at the start for the one that is open, and one at the end for its closing. */
+    const char mark[] = {quote, '\0'};
+    print_line(stdout, "%s%s%s", starts_with(line, mark) ? mark : "", line,
+               ends_with(line, mark) ? mark : "");
+}
 
 typedef struct {
     const char *typed; /* of the word, or of the value in --name=VALUE */
@@ -29,9 +82,7 @@ static void offer(Offers *offers, const char *dashes, const char *name)
 static void offer_presets(Offers *offers, bool built_in)
 {
     Presets presets;
-    Error ignored;
-    if (!presets_load(&presets, &ignored))
-        return;
+    presets_load(&presets);
     for (const Preset *preset = presets.items; preset < presets.items + presets.count; preset++)
         if (built_in || !preset->built_in)
             offer(offers, "", preset->name);
@@ -192,7 +243,7 @@ void complete(const char *line, const char *tail)
         for (size_t i = 0; i < offers.words.count; i++) {
             char word[2 * PRESET_NAME_BYTES] = "";
             append(word, sizeof word, "%.*s%s", (int)lead, last, offers.words.items[i]);
-            shell_words_print(word + LESSER(kept, strlen(word)), quote);
+            shell_words_print(word + MIN(kept, strlen(word)), quote);
         }
         lines_free(&offers.words);
     }

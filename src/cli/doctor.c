@@ -10,7 +10,7 @@
 #include "compute/device.h"
 #include "compute/self_test.h"
 #include "config.h"
-#include "model/presets.h"
+#include "weights/presets.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
@@ -23,7 +23,6 @@ enum {
 typedef struct {
     bool as_json;
     cJSON *json;
-    bool complete;
     Lines faults; /* of the devices that compute wrongly, each after the device's name */
 } Findings;
 
@@ -42,7 +41,7 @@ PRINTF_LIKE(3) static void say(const Findings *findings, const char *label, cons
 static void note(Findings *findings, const char *label, const char *key, const char *text)
 {
     say(findings, label, "%s", text);
-    findings->complete &= json_put(findings->json, key, cJSON_CreateString(text));
+    cJSON_AddStringToObject(findings->json, key, text);
 }
 
 /* What is missing or full is no fault. A test that runs and fails is one. */
@@ -112,9 +111,9 @@ static bool examine_gpu(Findings *findings, int index, cJSON *usable)
     if (!found && (exists || index == 0))
         say(findings, exists ? device.id : "GPU", "unusable: %s", problem.message);
     if (found && test_gpu(findings, &device, &problem))
-        findings->complete &= json_push(usable, cJSON_CreateString(device.id));
+        cJSON_AddItemToArray(usable, cJSON_CreateString(device.id));
     else if (index == 0)
-        findings->complete &= json_put(findings->json, "gpu_problem", cJSON_CreateString(problem.message));
+        cJSON_AddStringToObject(findings->json, "gpu_problem", problem.message);
     return exists;
 }
 
@@ -129,14 +128,15 @@ static void examine_cuda(Findings *findings)
     cJSON *usable = cJSON_CreateArray();
     for (int index = 0; index < MAX_GPUS && examine_gpu(findings, index, usable);)
         index++;
-    findings->complete &= json_put(findings->json, "gpus", usable);
+    cJSON_AddItemToObject(findings->json, "gpus", usable);
 }
 
 static void examine_presets(Findings *findings)
 {
     Presets presets;
     Error error;
-    char *path = presets_load(&presets, &error) ? path_in_xdg(XDG_CONFIG, PRESETS_FILE, &error) : NULL;
+    presets_load(&presets);
+    char *path = path_in_xdg(XDG_CONFIG, PRESETS_FILE, &error);
     note(findings, "presets", "presets",
          presets.unreadable ? presets.problem.message
          : path             ? path
@@ -147,23 +147,24 @@ static void examine_presets(Findings *findings)
 
 static bool examine(bool as_json, Error *error)
 {
-    Findings findings = {.as_json = as_json, .json = cJSON_CreateObject(), .complete = true};
+    Findings findings = {.as_json = as_json, .json = cJSON_CreateObject()};
     note(&findings, "sdbench", "version", PACKAGE_VERSION);
     examine_cpu(&findings);
     examine_cuda(&findings);
     examine_presets(&findings);
-    findings.complete &= json_put(findings.json, "faults", json_from_lines(&findings.faults));
-
-    cJSON *json = json_finish(findings.json, as_json && findings.complete);
-    bool ok = !as_json || print_json(json, error);
+    cJSON_AddItemToObject(findings.json, "faults", json_from_lines(&findings.faults));
+    if (as_json)
+        print_json(findings.json);
+    else
+        cJSON_Delete(findings.json);
     fflush(stdout);
     for (size_t i = 0; i < findings.faults.count; i++)
         print_line(stderr, "sdbench: %s", findings.faults.items[i]);
-    if (ok && findings.faults.count) {
+    bool ok = !findings.faults.count;
+    if (!ok) {
         if (!starts_with(findings.faults.items[findings.faults.count - 1], "cpu"))
             print_line(stderr, "sdbench: `sdbench doctor --gpu-check` shows the values that differ");
         error->kind = ERROR_REPORTED;
-        ok = false;
     }
     lines_free(&findings.faults);
     return ok;

@@ -1,9 +1,9 @@
 /* sdbench fit: the block weights that made a merged model. */
-#include "ops/survey/fit.h"
+#include "analysis/fit.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/internal.h"
 #include "cli/print.h"
-#include "cli/watch.h"
 
 #include <math.h>
 #include <string.h>
@@ -19,25 +19,26 @@ static const Option options[] = {
     {0},
 };
 
-static bool measure(void *survey, const Device *device, unsigned threads, Progress *progress, Error *error)
+static bool measure(void *comparison, const Device *device, unsigned threads, Progress *progress,
+                    Error *error)
 {
-    return survey_measure(survey, device, threads, progress, error);
+    return comparison_measure(comparison, device, threads, progress, error);
 }
 
-static cJSON *to_json(const Survey *survey, const Fit *fit)
+static cJSON *to_json(const ModelComparison *comparison, const Fit *fit)
 {
-    const Blocks *blocks = &survey->blocks;
+    const Blocks *blocks = &comparison->blocks;
     cJSON *json = cJSON_CreateObject();
-    return json_finish(
-        json,
-        json_put(json, "method", cJSON_CreateString(fit->method->choice.name)) &&
-            json_put(json, "alpha", recipe_weights_to_json(blocks, fit->alpha)) &&
-            (!fit->method->uses_beta || json_put(json, "beta", recipe_weights_to_json(blocks, fit->beta))) &&
-            json_put(json, "vae", cJSON_CreateString(fit->vae)) &&
-            json_put(json, "residual", json_exact_number(fit->residual)) &&
-            json_put(json, "residuals", recipe_weights_to_json(blocks, fit->residuals)) &&
-            json_put(json, "verdict", cJSON_CreateString(fit_verdict(fit, survey))) &&
-            json_put(json, "warnings", json_from_lines(&survey->warnings)));
+    cJSON_AddStringToObject(json, "method", fit->method->choice.name);
+    cJSON_AddItemToObject(json, "alpha", recipe_weights_to_json(blocks, fit->alpha));
+    if (fit->method->uses_beta)
+        cJSON_AddItemToObject(json, "beta", recipe_weights_to_json(blocks, fit->beta));
+    cJSON_AddStringToObject(json, "vae", fit->vae);
+    json_add_number(json, "residual", fit->residual);
+    cJSON_AddItemToObject(json, "residuals", recipe_weights_to_json(blocks, fit->residuals));
+    cJSON_AddStringToObject(json, "verdict", fit_verdict(fit, comparison));
+    cJSON_AddItemToObject(json, "warnings", json_from_lines(&comparison->plan.warnings));
+    return json;
 }
 
 static Label weight_label(double weight)
@@ -53,21 +54,21 @@ static void print_list(const char *option, const double *weights, int count)
         printf("%s%s", format_exact(fit_round(weights[i])).text, i + 1 < count ? "," : "\n");
 }
 
-static void print_table(const Survey *survey, const Fit *fit)
+static void print_table(const ModelComparison *comparison, const Fit *fit)
 {
     bool beta = fit->method->uses_beta;
     printf("block     alpha%s  residual\n", beta ? "     beta" : "");
-    for (int i = 0; i < survey->blocks.count; i++)
-        printf("%-6s %8s%*s %8.2f%%\n", survey->blocks.items[i].name, weight_label(fit->alpha[i]).text,
+    for (int i = 0; i < comparison->blocks.count; i++)
+        printf("%-6s %8s%*s %8.2f%%\n", comparison->blocks.items[i].name, weight_label(fit->alpha[i]).text,
                beta ? 9 : 0, beta ? weight_label(fit->beta[i]).text : "", 100 * fit->residuals[i]);
     printf("\n%-8s %s\n", "method", fit->method->choice.name);
-    print_list("alpha", fit->alpha, survey->blocks.count);
+    print_list("alpha", fit->alpha, comparison->blocks.count);
     if (beta)
-        print_list("beta", fit->beta, survey->blocks.count);
+        print_list("beta", fit->beta, comparison->blocks.count);
     if (strcmp(fit->vae, "blend") != 0)
         printf("%-8s %s\n", "vae", fit->vae);
     printf("%-8s %.2f%% of its distance from A: %s\n", "residual", 100 * fit->residual,
-           fit_verdict(fit, survey));
+           fit_verdict(fit, comparison));
 }
 
 static bool run(const Settings *settings, Error *error)
@@ -75,24 +76,24 @@ static bool run(const Settings *settings, Error *error)
     const Lines *operands = &settings->operands;
     if (operands->count < 3 || operands->count > MAX_COMPARED)
         return fail_usage(error, "fit takes the merged model and its parents: MERGED A B [C]");
-    char *paths[MAX_COMPARED];
+    char *paths[MAX_COMPARED]; /* the merged model goes last */
     for (size_t i = 0; i < operands->count; i++)
         paths[i] = operands->items[(i + 1) % operands->count];
     const Method *method =
         settings_given(settings, "method") ? (const Method *)settings_choice(settings, "method") : NULL;
-    Survey survey;
+    ModelComparison comparison;
     Device device;
     Fit fit;
-    bool ok = survey_open(&survey, paths, (int)operands->count, error) &&
-              watch_pass(measure, &survey, settings, &device, error) &&
-              fit_solve(&survey, method, &fit, error);
+    bool ok = comparison_open(&comparison, paths, (int)operands->count, error) &&
+              watch_pass(measure, &comparison, settings, &device, error) &&
+              fit_solve(&comparison, method, &fit, error);
     if (ok)
-        print_warnings(&survey.warnings);
+        print_warnings(&comparison.plan.warnings);
     if (ok && settings_given(settings, "json"))
-        ok = print_json(to_json(&survey, &fit), error);
+        print_json(to_json(&comparison, &fit));
     else if (ok)
-        print_table(&survey, &fit);
-    survey_close(&survey);
+        print_table(&comparison, &fit);
+    comparison_close(&comparison);
     return ok;
 }
 

@@ -1,4 +1,9 @@
 /* sdbench inspect: files are read side by side, and reported in order as soon as they can be. */
+#include "analysis/inspect/describe.h"
+#include "analysis/inspect/report.h"
+#include "analysis/inspect/tables.h"
+#include "base/file.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/path.h"
 #include "base/text.h"
@@ -6,10 +11,9 @@
 #include "cli/commands.h"
 #include "cli/print.h"
 #include "format/model_files.h"
-#include "ops/inspect/describe.h"
-#include "ops/inspect/report.h"
-#include "ops/inspect/tables.h"
-#include "ops/thin/posterior.h"
+#include "ops/prune/posterior.h"
+#include "recipe/job_file.h"
+#include "recipe/read.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -68,7 +72,8 @@ typedef struct {
     bool as_json, brief, stats;
     const char *posterior; /* the file with the LoRAs' Hessian, or NULL */
     Device device;
-    Effort effort;
+    RunContext context;
+    bool spectra;
     Result *results;
 
     pthread_mutex_t lock; /* over what follows, and printing */
@@ -92,6 +97,17 @@ static void add_table(const Inspection *inspection, void (*table)(const Inspecti
     table(inspection, lines);
 }
 
+/* Returns false, and adds nothing, for a recipe that cannot be read. */
+static bool summarise_recipe(const char *text, Lines *lines, Lines *warnings, Error *error)
+{
+    Outline outline;
+    bool ok = outline_read(&outline, text, (Allowed){ALLOW_ALL, warnings}, error);
+    if (ok)
+        recipe_summarise(&outline.recipe, lines);
+    outline_free(&outline);
+    return ok;
+}
+
 static void describe_in_full(const Inspector *inspector, const Inspection *inspection, Lines *lines)
 {
     const Model *model = &inspection->model;
@@ -102,7 +118,10 @@ static void describe_in_full(const Inspector *inspector, const Inspection *inspe
               family_label(family_first(model->families)),
               format_size(tensor_file_total_size(&model->file)).text, *notes ? ", " : "", notes);
     describe_summary(inspection, TRIGGERS_SHOWN, lines);
-    describe_card(model->file.metadata, lines);
+    describe_training(model->file.metadata, lines);
+    const char *recipe = cJSON_GetStringValue(json_get(model->file.metadata, RECIPE_METADATA_KEY));
+    if (recipe)
+        summarise_recipe(recipe, lines, NULL, &(Error){0});
     if (inspection->hashed)
         describe_hashes(&inspection->hashes, lines);
     int entries = cJSON_GetArraySize(model->file.metadata);
@@ -136,7 +155,7 @@ static bool find_uncertainty(const Inspector *inspector, Inspection *inspection,
     const Lora *lora = inspection->model.lora;
     if (!lora || !inspector->posterior ||
         uncertainty_measure(&inspection->uncertainty, lora, inspector->posterior, inspector->settings,
-                            &inspector->effort, &inspection->warnings, error))
+                            &inspector->context, &inspection->warnings, error))
         return true;
     lines_add(&inspection->warnings, "%s", error->message);
     return !posterior_is_given(inspector->settings);
@@ -148,24 +167,24 @@ static bool examine(const Inspector *inspector, Inspection *inspection, Result *
         return take_recipe(&inspection->model.file, result, error);
     if ((given(inspector, "hash") && !inspection_hash(inspection, error)) ||
         !find_uncertainty(inspector, inspection, error) ||
-        (inspector->stats && !inspection_measure(inspection, &inspector->effort, error)))
+        (inspector->stats && !inspection_measure(inspection, inspector->spectra, &inspector->context, error)))
         return false;
     if (inspector->stats && lists_tensors(inspector, &inspection->model) &&
-        !inspection_describe_tensors(inspection, &inspector->effort, error))
+        !inspection_describe_tensors(inspection, &inspector->context, error))
         return false;
     lines_extend(&result->warnings, &inspection->warnings);
     result->data = inspection->hashes.data;
     if (inspector->as_json) {
         cJSON *json = inspection_to_json(inspection, lists_tensors(inspector, &inspection->model));
-        bool ok = !inspector->stats || json_put(json, "device", cJSON_CreateString(inspector->device.id));
-        result->json = json && ok ? json_print(json, false) : NULL;
+        if (inspector->stats)
+            cJSON_AddStringToObject(json, "device", inspector->device.id);
+        result->json = json_print(json, false);
         cJSON_Delete(json);
-        return result->json || fail_memory(error);
-    }
-    if (inspector->brief)
+    } else if (inspector->brief) {
         table_of_files_row(inspection, inspector->stats, &result->lines);
-    else
+    } else {
         describe_in_full(inspector, inspection, &result->lines);
+    }
     return true;
 }
 
@@ -181,12 +200,13 @@ static const char *find_twin(const Inspector *inspector, size_t index)
 /* A twin is known only once the earlier files are, so its field joins an object that is printed already. */
 static void print_object(const char *object, const char *twin)
 {
-    cJSON *name = twin ? cJSON_CreateStringReference(twin) : NULL;
-    char *text = name ? json_print(name, false) : NULL;
-    if (text)
-        printf("%.*s,\"duplicate_of\":%s}\n", (int)strlen(object) - 1, object, text);
-    else
+    if (!twin) {
         puts(object);
+        return;
+    }
+    cJSON *name = cJSON_CreateStringReference(twin);
+    char *text = json_print(name, false);
+    printf("%.*s,\"duplicate_of\":%s}\n", (int)strlen(object) - 1, object, text);
     free(text);
     cJSON_Delete(name);
 }
@@ -194,19 +214,19 @@ static void print_object(const char *object, const char *twin)
 static void print_bad_file(const Inspector *inspector, const char *path, const char *message)
 {
     print_line(stderr, "sdbench: %s", message);
-    Error ignored;
-    cJSON *json = inspector->as_json ? cJSON_CreateObject() : NULL;
-    if (json)
-        print_json(json_finish(json, json_put(json, "path", cJSON_CreateString(path)) &&
-                                         json_put(json, "error", cJSON_CreateString(message))),
-                   &ignored);
+    if (!inspector->as_json)
+        return;
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "path", path);
+    cJSON_AddStringToObject(json, "error", message);
+    print_json(json);
 }
 
 static void print_result(Inspector *inspector, size_t index)
 {
     Result *result = &inspector->results[index];
     const char *path = inspector->paths.items[index], *twin = find_twin(inspector, index);
-    bool good = result->json || result->lines.count;
+    bool good = !result->error;
     if (!inspector->as_json && !inspector->brief && good && index > inspector->failed)
         putchar('\n');
     if (result->json)
@@ -218,7 +238,7 @@ static void print_result(Inspector *inspector, size_t index)
     if (twin)
         print_line(stderr, "sdbench: warning: %s: a duplicate of %s: the same tensor data", path, twin);
     if (!good)
-        print_bad_file(inspector, path, result->error ? result->error : "out of memory");
+        print_bad_file(inspector, path, result->error);
     inspector->failed += !good;
     inspector->duplicates += twin != NULL;
     free(result->error);
@@ -227,12 +247,46 @@ static void print_result(Inspector *inspector, size_t index)
     lines_free(&result->warnings);
 }
 
+/* It looks for no input, so it also shows a recipe whose inputs are elsewhere. */
+static bool examine_recipe(const Inspector *inspector, const char *path, Result *result, Error *error)
+{
+    for (const char *const *option =
+             LIST("stats", "spectra", "hash", "modules", "tensors", "metadata", "recipe");
+         *option; option++)
+        if (given(inspector, *option))
+            return fail(error, "%s: it is a recipe, and --%s needs a model; `sdbench run` writes that", path,
+                        *option);
+    char *text = file_read_text(path, MAX_RECIPE_BYTES, error);
+    Lines steps = {0};
+    bool ok =
+        text && (summarise_recipe(text, &steps, &result->warnings, error) || fail_within(error, "%s", path));
+    if (ok && inspector->as_json) {
+        cJSON *json = cJSON_CreateObject();
+        cJSON_AddStringToObject(json, "path", path);
+        cJSON_AddStringToObject(json, "kind", "recipe");
+        cJSON_AddItemToObject(json, "steps", json_from_lines(&steps));
+        cJSON_AddItemToObject(json, "warnings", json_from_lines(&result->warnings));
+        result->json = json_print(json, false);
+        cJSON_Delete(json);
+    } else if (ok) {
+        lines_add(&result->lines, "%-8s %s", "file", path);
+        lines_add(&result->lines, "%-8s recipe of %zu step%s; `sdbench run` with --dry-run checks it", "kind",
+                  steps.count, PLURAL(steps.count));
+        lines_extend(&result->lines, &steps);
+    }
+    lines_free(&steps);
+    free(text);
+    return ok;
+}
+
 static bool open_and_examine(Inspector *inspector, size_t index, Error *error)
 {
     Result *result = &inspector->results[index];
     for (Partner *partner = inspector->pair; partner < inspector->pair + COUNT_OF(inspector->pair); partner++)
         if (partner->open && partner->index == index)
             return examine(inspector, &partner->inspection, result, error);
+    if (file_is_recipe(inspector->paths.items[index]))
+        return examine_recipe(inspector, inspector->paths.items[index], result, error);
     Inspection inspection;
     if (!inspection_open(&inspection, inspector->paths.items[index], TRIGGERS_REPORTED, error))
         return false;
@@ -248,7 +302,7 @@ static bool inspect_file(void *context, size_t index)
     Error error;
     if (!open_and_examine(inspector, index, &error)) {
         device_add_advice(&error);
-        result->error = strdup(error.message);
+        result->error = xstrdup(error.message);
     }
     pthread_mutex_lock(&inspector->lock);
     result->ready = true;
@@ -319,8 +373,7 @@ static void print_totals(const Inspector *inspector)
 
 static bool inspect_all(Inspector *inspector, Error *error)
 {
-    if (!(inspector->results = calloc(inspector->paths.count + 1, sizeof(Result))))
-        return fail_memory(error);
+    inspector->results = xcalloc(inspector->paths.count + 1, sizeof(Result));
     bool table = inspector->brief && !inspector->as_json && inspector->paths.count;
     Lines heading = {0};
     if (table)
@@ -329,7 +382,7 @@ static bool inspect_all(Inspector *inspector, Error *error)
     lines_free(&heading);
     /* Measuring has threads of its own. */
     unsigned threads =
-        inspector->effort.threads ? inspector->effort.threads : LESSER(thread_processors(), MAX_READERS);
+        inspector->context.threads ? inspector->context.threads : MIN(thread_processors(), MAX_READERS);
     parallel_for(inspector->paths.count, inspector->stats ? 1 : threads, inspect_file, inspector);
     if (table)
         print_totals(inspector);
@@ -356,9 +409,10 @@ static bool run(const Settings *settings, Error *error)
                            .posterior = posterior_is_given(settings)
                                             ? settings_text(settings, posterior_option(settings))
                                             : NULL,
-                           .effort = {.device = &inspector.device,
-                                      .threads = (unsigned)settings_integer(settings, "threads"),
-                                      .thorough = settings_given(settings, "spectra")},
+                           .context = {.device = &inspector.device,
+                                       .threads = (unsigned)settings_integer(settings, "threads"),
+                                       .progress = &(Progress){0}},
+                           .spectra = settings_given(settings, "spectra"),
                            .lock = PTHREAD_MUTEX_INITIALIZER};
     bool ok = list_files(&inspector, error) &&
               (!(inspector.stats || inspector.posterior) || open_device(&inspector, error)) &&

@@ -31,21 +31,27 @@ static void print_row(const JobRecord *record)
 static bool list(bool as_json, Error *error)
 {
     History history;
-    if (!history_read(&history, error))
+    history_read(&history);
+    if (*history.problem && !history.count) {
+        error_set(error, ERROR_FAILED, "%s", history.problem);
+        history_free(&history);
         return false;
-    cJSON *json = as_json ? cJSON_CreateObject() : NULL, *jobs = NULL;
-    bool ok = !as_json || json_put(json, "jobs", jobs = cJSON_CreateArray());
-    if (!as_json)
+    }
+    if (*history.problem)
+        print_warning(history.problem);
+    if (as_json) {
+        cJSON *json = cJSON_CreateObject(), *jobs = cJSON_AddArrayToObject(json, "jobs");
+        for (size_t i = 0; i < history.count; i++)
+            cJSON_AddItemToArray(jobs, record_to_json(&history.items[i], true));
+        print_json(json);
+    } else {
         puts(history.count ? "  job  queued            state              operation     output"
                            : "No jobs yet.");
-    for (size_t i = 0; ok && i < history.count; i++) {
-        if (as_json)
-            ok = json_push(jobs, record_to_json(&history.items[i], true));
-        else
+        for (size_t i = 0; i < history.count; i++)
             print_row(&history.items[i]);
     }
     history_free(&history);
-    return !as_json || print_json(json_finish(json, ok), error);
+    return true;
 }
 
 static bool show(unsigned id, bool cancelling, bool as_json, Error *error)
@@ -57,15 +63,16 @@ static bool show(unsigned id, bool cancelling, bool as_json, Error *error)
             usleep(WAIT_MICROSECONDS);
             continue;
         }
-        bool ok = !as_json || print_json(record_to_json(&record, true), error);
-        if (!as_json)
+        if (as_json)
+            print_json(record_to_json(&record, true));
+        else
             print_row(&record);
         if (!as_json && !cancelling)
             print_lines(&record.details);
         if (cancelling && record.state < JOB_DONE)
             print_warning("its process has not answered yet; is it suspended?");
         record_free(&record);
-        return ok;
+        return true;
     }
     return false;
 }

@@ -1,8 +1,10 @@
+/* Finds the command, parses its options, runs it, and turns a failure into a message and an exit status. */
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/commands.h"
-#include "cli/complete.h"
+#include "cli/internal.h"
 #include "cli/print.h"
 #include "config.h"
 #include "ops/demo/demo.h"
@@ -13,6 +15,57 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+/* Every operation, and then the commands that write no model. */
+
+static const Command *const commands[] = {&inspect_command, &compare_command,  &fit_command,
+                                          &run_command,     &meh_command,      &jobs_command,
+                                          &presets_command, &settings_command, &doctor_command};
+
+const Option json_options[] = {
+    {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
+    {0},
+};
+
+bool command_at(size_t index, Command *command)
+{
+    for (const Operation *const *next = operations; *next; next++) {
+        const Operation *operation = *next;
+        if (index-- == 0) {
+            *command = (Command){.name = operation->name,
+                                 .operands = operation->operands,
+                                 .summary = operation->summary,
+                                 .tables = operation->tables,
+                                 .operation = operation,
+                                 .own_defaults = operation == &demo_operation};
+            return true;
+        }
+    }
+    if (index < COUNT_OF(commands))
+        *command = *commands[index];
+    return index < COUNT_OF(commands);
+}
+
+/* How many of the words spell the name; 0 if they do not. */
+static int words_in_name(const char *name, char **words)
+{
+    const char *rest = *words ? after_prefix(name, words[0]) : NULL;
+    if (rest && !*rest)
+        return 1;
+    return rest && *rest == ' ' && words[1] && strcmp(rest + 1, words[1]) == 0 ? 2 : 0;
+}
+
+Command command_find(char ***words)
+{
+    Command command;
+    for (size_t i = 0; command_at(i, &command); i++) {
+        int length = words_in_name(command.name, *words);
+        *words += length;
+        if (length)
+            return command;
+    }
+    return workbench_command;
+}
 
 static const Option workbench_options[] = {
     {.name = "no-mouse", .type = OPTION_FLAG, .help = "leave the mouse to the terminal, for selecting text"},
@@ -41,7 +94,7 @@ static bool run_workbench(const Settings *settings, Error *error)
 }
 
 const Command workbench_command = {
-    .operands = "[DIR | A [B [C]] | FILE]",
+    .operands = "[DIR | MODEL... | FILE]",
     .tables = (const Option *const[]){workbench_options, NULL},
     .run = run_workbench,
 };
@@ -101,8 +154,8 @@ static bool apply_defaults(const Command *command, Settings *settings, Error *er
     if (command->own_defaults || !option_find(settings->tables, "device"))
         return true;
     Preferences preferences;
-    command_load_preferences(&preferences);
-    bool ok = preferences_apply(&preferences, settings, error);
+    bool ok = command_load_preferences(&preferences, option_find(settings->tables, "output"), error) &&
+              preferences_apply(&preferences, settings, error);
     preferences_free(&preferences);
     return ok;
 }
@@ -111,12 +164,14 @@ static bool run(const Command *command, const Settings *settings, Error *error)
 {
     if (!command->operation)
         return command->run(settings, error);
-    return command_run_recipe(&(Recipe){command->operation, *settings}, SAY_ALL, error) &&
+    return command_run_recipe(&(Recipe){.operation = command->operation, .settings = *settings}, SAY_ALL,
+                              error) &&
            (command->operation != &demo_operation || open_demo(settings, error));
 }
 
 int main(int argc, char **argv)
 {
+    memory_init();
     setlocale(LC_CTYPE, ""); /* and nothing else, so that numbers keep their point */
     setvbuf(stderr, NULL, _IOLBF, 0);
     signal(SIGXFSZ, SIG_IGN); /* a file size limit is then an error like a full disk */

@@ -1,14 +1,158 @@
 /* sdbench meh: turns sd-meh's command line into a merge. */
+#include "base/memory.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/meh_options.h"
 #include "cli/print.h"
-#include "model/weights.h"
 #include "ops/merge/methods.h"
+#include "weights/weights.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* The flags and defaults of sd-meh's merge_models.py. */
+
+static const Choice precisions[] = {{"16", NULL, "F16"}, {"32", NULL, "F32"}, {0}};
+static const Choice formats[] = {
+    {"ckpt", NULL, "PyTorch's"}, {"safetensors", NULL, "which runs nothing when it is loaded"}, {0}};
+static const Choice levels[] = {{"INFO", " DEBUG ", "the summary too"},
+                                {"WARNING", NULL, "warnings and errors"},
+                                {"ERROR", NULL, "errors alone"},
+                                {0}};
+
+static const Option meh_options[] = {
+    {.name = "model_a", .letter = 'a', .type = OPTION_TEXT, .value_name = "FILE", .help = "model A"},
+    {.name = "model_b", .letter = 'b', .type = OPTION_TEXT, .value_name = "FILE", .help = "model B"},
+    {.name = "model_c",
+     .letter = 'c',
+     .type = OPTION_TEXT,
+     .value_name = "FILE",
+     .help = "model C, for the methods that take three"},
+    {.name = "merging_method",
+     .letter = 'm',
+     .type = OPTION_CHOICE,
+     .value_name = "METHOD",
+     .help = "how to combine them",
+     .choices = &merge_methods[0].choice,
+     .choice_stride = sizeof(Method)},
+    {.name = "weights_clip",
+     .brief = "wc",
+     .type = OPTION_FLAG,
+     .help = "keep each value between A's and B's"},
+    {.name = "precision",
+     .letter = 'p',
+     .type = OPTION_CHOICE,
+     .value_name = "BITS",
+     .default_value = "16",
+     .help = "of the output",
+     .choices = precisions},
+    {.name = "output_path",
+     .letter = 'o',
+     .type = OPTION_TEXT,
+     .value_name = "PATH",
+     .default_value = "model_out",
+     .help = "the output, to which the format's extension is added"},
+    {.name = "output_format",
+     .letter = 'f',
+     .type = OPTION_CHOICE,
+     .value_name = "FORMAT",
+     .default_value = "ckpt",
+     .help = "of the output",
+     .choices = formats},
+    {.name = "weights_alpha",
+     .brief = "wa",
+     .type = OPTION_TEXT,
+     .value_name = "LIST",
+     .help = "alpha for the 25 blocks; without it they take the base's"},
+    {.name = "base_alpha",
+     .brief = "ba",
+     .type = OPTION_NUMBER,
+     .value_name = "X",
+     .default_value = "0",
+     .help = "alpha for the text encoder and VAE"},
+    {.name = "block_weights_preset_alpha",
+     .brief = "bwpa",
+     .type = OPTION_TEXT,
+     .value_name = "PRESET",
+     .help = "a preset in place of both"},
+    {.name = "block_weights_preset_alpha_b",
+     .brief = "bwpab",
+     .type = OPTION_TEXT,
+     .value_name = "PRESET",
+     .help = "a second preset to mix in"},
+    {.name = "presets_alpha_lambda",
+     .brief = "pal",
+     .type = OPTION_NUMBER,
+     .value_name = "X",
+     .help = "the second preset's share"},
+    {.name = "weights_beta",
+     .brief = "wb",
+     .type = OPTION_TEXT,
+     .value_name = "LIST",
+     .help = "beta for the 25 blocks; without it they take the base's"},
+    {.name = "base_beta",
+     .brief = "bb",
+     .type = OPTION_NUMBER,
+     .value_name = "X",
+     .default_value = "0",
+     .help = "beta for the text encoder and VAE"},
+    {.name = "block_weights_preset_beta",
+     .brief = "bwpb",
+     .type = OPTION_TEXT,
+     .value_name = "PRESET",
+     .help = "a preset in place of both"},
+    {.name = "block_weights_preset_beta_b",
+     .brief = "bwpbb",
+     .type = OPTION_TEXT,
+     .value_name = "PRESET",
+     .help = "a second preset to mix in"},
+    {.name = "presets_beta_lambda",
+     .brief = "pbl",
+     .type = OPTION_NUMBER,
+     .value_name = "X",
+     .help = "the second preset's share"},
+    {.name = "re_basin",
+     .brief = "rb",
+     .type = OPTION_FLAG,
+     .help = "first reorder B's hidden units to match A's"},
+    {.name = "re_basin_iterations",
+     .brief = "rbi",
+     .type = OPTION_INTEGER,
+     .value_name = "N",
+     .default_value = "1",
+     .help = "one reaches the best match",
+     .highest = 1000000},
+    {.name = "device",
+     .letter = 'd',
+     .type = OPTION_TEXT,
+     .value_name = "NAME",
+     .default_value = "cpu",
+     .help = "cpu or cuda"},
+    {.name = "work_device",
+     .brief = "wd",
+     .type = OPTION_TEXT,
+     .value_name = "NAME",
+     .help = "the same, and it overrules -d"},
+    {.name = "prune",
+     .brief = "pr",
+     .type = OPTION_FLAG,
+     .help = "merge only the UNet, text encoder and VAE; copy the rest"},
+    {.name = "threads",
+     .letter = 'j',
+     .type = OPTION_INTEGER,
+     .value_name = "N",
+     .default_value = "0",
+     .help = "worker threads; 0 chooses",
+     .highest = 1024},
+    {.name = "logging_level",
+     .brief = "ll",
+     .type = OPTION_CHOICE,
+     .value_name = "LEVEL",
+     .default_value = "INFO",
+     .help = "how much to print",
+     .choices = levels},
+    {0},
+};
 
 typedef struct {
     const char *option; /* of the merge */
@@ -69,16 +213,13 @@ static bool set_weights(const Settings *flags, const WeightFlags *names, Setting
     Blocks blocks;
     Presets presets;
     blocks_of_family(&blocks, FAMILY_SD1);
-    if (!presets_load(&presets, error))
-        return false;
+    presets_load(&presets);
     WeightContext context = {.blocks = &blocks, .presets = &presets};
     double weights[MAX_BLOCKS] = {0};
-    char *text = NULL;
-    bool ok =
-        read_first(flags, names, &context, weights, error) &&
-        mix_in_second(flags, names, &context, weights, error) &&
-        ((text = weights_print(weights, blocks.count)) ? settings_set(settings, names->option, text, error)
-                                                       : fail_memory(error));
+    bool ok = read_first(flags, names, &context, weights, error) &&
+              mix_in_second(flags, names, &context, weights, error);
+    char *text = weights_print(weights, blocks.count);
+    ok = ok && settings_set(settings, names->option, text, error);
     free(text);
     presets_free(&presets);
     return ok;
@@ -87,24 +228,20 @@ static bool set_weights(const Settings *flags, const WeightFlags *names, Setting
 static bool set_models(const Settings *flags, const Method *method, Settings *settings, Error *error)
 {
     static const char *const names[MAX_TERMS] = {"model_a", "model_b", "model_c"};
-    for (int i = 0; i < LESSER(method->inputs, MAX_TERMS); i++) {
+    for (int i = 0; i < MIN(method->inputs, MAX_TERMS); i++) {
         if (!settings_given(flags, names[i]))
             return fail_usage(error, "%s needs -%c FILE", method->choice.name, 'a' + i);
-        if (!settings_add_operand(settings, settings_text(flags, names[i]), error))
-            return false;
+        settings_add_operand(settings, settings_text(flags, names[i]));
     }
     return settings_set(settings, "method", method->choice.name, error);
 }
 
 static bool set_options(const Settings *flags, Settings *settings, Error *error)
 {
-    char *output;
-    if (asprintf(&output, "%s.%s", settings_text(flags, "output_path"),
-                 settings_text(flags, "output_format")) < 0)
-        return fail_memory(error);
+    char *output =
+        xasprintf("%s.%s", settings_text(flags, "output_path"), settings_text(flags, "output_format"));
     const char *const options[][2] = {
         {"output", output},
-        {"force", ""},
         {"dtype", strcmp(settings_text(flags, "precision"), "16") == 0 ? "f16" : "f32"},
         {"device", settings_text(flags, settings_given(flags, "work_device") ? "work_device" : "device")},
         {"threads", settings_text(flags, "threads")},
@@ -143,7 +280,7 @@ static bool run(const Settings *flags, Error *error)
               set_weights(flags, &curves[0], &recipe.settings, error) &&
               (!method->uses_beta || set_weights(flags, &curves[1], &recipe.settings, error)) &&
               command_run_recipe(&recipe, verbosity, error);
-    settings_free(&recipe.settings);
+    recipe_free(&recipe);
     return ok;
 }
 

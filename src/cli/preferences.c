@@ -1,4 +1,4 @@
-/* sdbench settings */
+/* sdbench settings: the model folders, and the defaults of a few options. */
 #include "base/path.h"
 #include "base/text.h"
 #include "cli/commands.h"
@@ -9,11 +9,19 @@
 
 #define USAGE "[set NAME VALUE | unset NAME | add-folder DIR | remove-folder DIR]"
 
-void command_load_preferences(Preferences *preferences)
+bool command_load_preferences(Preferences *preferences, bool writes, Error *error)
 {
-    Error error;
-    if (!preferences_load(preferences, &error))
-        print_line(stderr, "sdbench: warning: the settings are ignored: %s", error.message);
+    if (preferences_load(preferences, error))
+        return true;
+    char *path = path_in_xdg(XDG_CONFIG, PREFERENCES_FILE, &(Error){0});
+    bool refused = writes && path && path_exists(path);
+    free(path);
+    if (refused)
+        append(error->message, sizeof error->message,
+               "; the job would miss its defaults, so correct or remove the file");
+    else
+        print_line(stderr, "sdbench: warning: the settings are ignored: %s", error->message);
+    return !refused;
 }
 
 static bool show(bool as_json, Error *error)
@@ -21,10 +29,12 @@ static bool show(bool as_json, Error *error)
     Preferences preferences;
     char *path =
         preferences_load(&preferences, error) ? path_in_xdg(XDG_CONFIG, PREFERENCES_FILE, error) : NULL;
-    bool ok = path && (!as_json || print_json(preferences_to_json(&preferences), error));
-    if (ok && !as_json) {
+    bool ok = path != NULL;
+    if (ok && as_json) {
+        print_json(preferences_to_json(&preferences));
+    } else if (ok) {
         print_line(stdout, "%-8s %s", "file", path);
-        for (size_t i = 0; i < GREATER(preferences.folders.count, 1); i++)
+        for (size_t i = 0; i < MAX(preferences.folders.count, 1); i++)
             print_line(stdout, "%-8s %s", i ? "" : "folders",
                        preferences.folders.count ? preferences.folders.items[i] : "none");
         for (const char *const *name = preference_options; *name; name++) {

@@ -1,9 +1,9 @@
-/* sdbench presets ... */
+/* sdbench presets: named block weights. */
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "model/preset_import.h"
-#include "model/weights.h"
+#include "weights/preset_import.h"
+#include "weights/weights.h"
 
 #include <math.h>
 #include <string.h>
@@ -20,25 +20,22 @@ typedef struct {
     Lines warnings;
 } Request;
 
-static bool spread(const Preset *preset, Blocks *blocks, double *weights, Error *error)
+static bool resolve_weights(const Preset *preset, Blocks *blocks, double *weights, Error *error)
 {
     preset_blocks(preset, blocks);
     return weights_from_preset(preset, &(WeightContext){.blocks = blocks, .use = preset_use(preset)}, weights,
                                error);
 }
 
-static cJSON *describe(const Preset *preset, Error *error)
+static cJSON *describe(const Preset *preset, const Blocks *blocks, const double *weights)
 {
-    Blocks blocks;
-    double weights[MAX_BLOCKS];
-    if (!spread(preset, &blocks, weights, error))
-        return NULL;
     cJSON *json = cJSON_CreateObject();
-    return json_finish(json,
-                       json_put(json, "name", cJSON_CreateString(preset->name)) &&
-                           (!*preset->alias || json_put(json, "alias", cJSON_CreateString(preset->alias))) &&
-                           json_put(json, "built_in", cJSON_CreateBool(preset->built_in)) &&
-                           json_put(json, "weights", recipe_weights_to_json(&blocks, weights)));
+    cJSON_AddStringToObject(json, "name", preset->name);
+    if (*preset->alias)
+        cJSON_AddStringToObject(json, "alias", preset->alias);
+    cJSON_AddBoolToObject(json, "built_in", preset->built_in);
+    cJSON_AddItemToObject(json, "weights", recipe_weights_to_json(blocks, weights));
+    return json;
 }
 
 static const char *audience(const Preset *preset)
@@ -52,11 +49,18 @@ static bool list(Request *request, Error *error)
 {
     const Presets *presets = &request->presets;
     if (request->json) {
-        cJSON *json = cJSON_CreateObject(), *items = cJSON_CreateArray();
-        bool ok = json_put(json, "presets", items);
-        for (size_t i = 0; ok && i < presets->count; i++)
-            ok = json_push(items, describe(&presets->items[i], error));
-        return print_json(json_finish(json, ok), error);
+        cJSON *json = cJSON_CreateObject(), *items = cJSON_AddArrayToObject(json, "presets");
+        for (const Preset *preset = presets->items; preset < presets->items + presets->count; preset++) {
+            Blocks blocks;
+            double weights[MAX_BLOCKS];
+            if (!resolve_weights(preset, &blocks, weights, error)) {
+                cJSON_Delete(json);
+                return false;
+            }
+            cJSON_AddItemToArray(items, describe(preset, &blocks, weights));
+        }
+        print_json(json);
+        return true;
     }
     for (const Preset *preset = presets->items; preset < presets->items + presets->count; preset++)
         print_line(stdout, "%-28s %-8s %3d value%s for %s%s%s%s", preset->name,
@@ -72,12 +76,14 @@ static bool show(Request *request, Error *error)
     if (!preset)
         return fail(error, "no preset is named \"%s\"; `sdbench presets list` names them",
                     request->arguments[0]);
-    if (request->json)
-        return print_json(describe(preset, error), error);
     Blocks blocks;
     double weights[MAX_BLOCKS];
-    if (!spread(preset, &blocks, weights, error))
+    if (!resolve_weights(preset, &blocks, weights, error))
         return false;
+    if (request->json) {
+        print_json(describe(preset, &blocks, weights));
+        return true;
+    }
     print_line(stdout, "%s (%s, for %s)", preset->name, preset->built_in ? "built in" : "yours",
                audience(preset));
     for (int i = 0; i < blocks.count; i++) {
@@ -89,16 +95,17 @@ static bool show(Request *request, Error *error)
 }
 
 /* Says "VERB WHAT", or {"VERB": VALUE}. Takes over `value`. */
-static bool confirm(const Request *request, const char *verb, const char *what, cJSON *value, Error *error)
+static void confirm(const Request *request, const char *verb, const char *what, cJSON *value)
 {
+    if (!request->json) {
+        cJSON_Delete(value);
+        print_line(stdout, "%s %s", verb, what);
+        return;
+    }
     cJSON *json = cJSON_CreateObject();
-    json = json_finish(json, json_put(json, verb, value) &&
-                                 json_put(json, "warnings", json_from_lines(&request->warnings)));
-    if (request->json)
-        return print_json(json, error);
-    cJSON_Delete(json);
-    print_line(stdout, "%s %s", verb, what);
-    return true;
+    cJSON_AddItemToObject(json, verb, value);
+    cJSON_AddItemToObject(json, "warnings", json_from_lines(&request->warnings));
+    print_json(json);
 }
 
 static bool save(Request *request, Error *error)
@@ -111,7 +118,8 @@ static bool save(Request *request, Error *error)
     const Preset *namesake = presets_find(&request->presets, preset.name);
     if (namesake && namesake->built_in)
         lines_add(&request->warnings, "%s now hides the built-in preset of that name", preset.name);
-    return confirm(request, "saved", preset.name, cJSON_CreateString(preset.name), error);
+    confirm(request, "saved", preset.name, cJSON_CreateString(preset.name));
+    return true;
 }
 
 static bool import(Request *request, Error *error)
@@ -126,7 +134,7 @@ static bool import(Request *request, Error *error)
         append(what, sizeof what, "%zu preset%s", added, PLURAL(added));
         if (added < incoming.count)
             append(what, sizeof what, "; %zu already known", incoming.count - added);
-        ok = confirm(request, "imported", what, cJSON_CreateNumber((double)added), error);
+        confirm(request, "imported", what, cJSON_CreateNumber((double)added));
     }
     presets_free(&incoming);
     return ok;
@@ -141,15 +149,20 @@ static bool export(Request *request, Error *error)
         own += !request->presets.items[i].built_in;
     char what[64] = "";
     append(what, sizeof what, "%zu preset%s as JSON", own, PLURAL(own));
-    return output_check(path, 0, replace, error) &&
-           presets_write_json(&request->presets, path, replace, error) &&
-           confirm(request, "exported", what, cJSON_CreateNumber((double)own), error);
+    if (!output_check(path, 0, replace, error) ||
+        !presets_write_json(&request->presets, path, replace, error))
+        return false;
+    confirm(request, "exported", what, cJSON_CreateNumber((double)own));
+    return true;
 }
 
 static bool delete_one(Request *request, Error *error)
 {
     const char *name = request->arguments[0];
-    return presets_delete(name, error) && confirm(request, "deleted", name, cJSON_CreateString(name), error);
+    if (!presets_delete(name, error))
+        return false;
+    confirm(request, "deleted", name, cJSON_CreateString(name));
+    return true;
 }
 
 static const struct {
@@ -178,8 +191,7 @@ static bool run(const Settings *settings, Error *error)
 
     Request request = {
         .settings = settings, .arguments = words->items + 1, .json = settings_given(settings, "json")};
-    if (!presets_load(&request.presets, error))
-        return false;
+    presets_load(&request.presets);
     if (request.presets.unreadable)
         *error = request.presets.problem;
     bool ok = !request.presets.unreadable && verbs[verb].run(&request, error);

@@ -1,5 +1,7 @@
+/* File names and metadata are untrusted, so whatever a terminal would act on is printed as an escape. */
 #include "cli/print.h"
 
+#include "base/memory.h"
 #include "base/unicode.h"
 
 #include <stdarg.h>
@@ -12,10 +14,8 @@ void print_line(FILE *stream, const char *format, ...)
     va_start(arguments, format);
     int length = vasprintf(&line, format, arguments);
     va_end(arguments);
-    if (length < 0) {
-        fputs("sdbench: out of memory\n", stderr);
-        return;
-    }
+    if (length < 0)
+        out_of_memory();
     for (const char *next = line, *start = line; *start; start = next) {
         if (unicode_is_safe(utf8_next(&next)))
             fwrite(start, 1, (size_t)(next - start), stream);
@@ -44,15 +44,12 @@ void print_warnings(const Lines *warnings)
         print_warning(warnings->items[i]);
 }
 
-bool print_json(cJSON *json, Error *error)
+void print_json(cJSON *json)
 {
-    char *text = json ? json_print(json, false) : NULL;
+    char *text = json_print(json, false);
     cJSON_Delete(json);
-    if (!text)
-        return fail_memory(error);
     puts(text);
     free(text);
-    return true;
 }
 
 int print_failure(const Error *error, bool as_json)
@@ -61,9 +58,9 @@ int print_failure(const Error *error, bool as_json)
         return EXIT_FAILED;
     print_line(stderr, "sdbench: %s", error->message);
     if (as_json) {
-        Error ignored;
         cJSON *json = cJSON_CreateObject();
-        print_json(json_finish(json, json_put(json, "error", cJSON_CreateString(error->message))), &ignored);
+        cJSON_AddStringToObject(json, "error", error->message);
+        print_json(json);
     }
     return error->kind == ERROR_USAGE       ? EXIT_USAGE
            : error->kind == ERROR_CANCELLED ? EXIT_INTERRUPTED

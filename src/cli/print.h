@@ -19,8 +19,8 @@ void print_lines(const Lines *lines);
 void print_warning(const char *warning);
 void print_warnings(const Lines *warnings);
 
-/* Takes over `json`, which may be NULL from a failed allocation. */
-bool print_json(cJSON *json, Error *error);
+/* Takes over `json`. */
+void print_json(cJSON *json);
 
 /* Prints the error, as JSON too if asked, and returns the exit status for it. */
 int print_failure(const Error *error, bool as_json);

@@ -1,8 +1,9 @@
 /* sdbench run: every file is read before the first job starts, and the first failure stops the rest. */
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/internal.h"
 #include "cli/print.h"
-#include "job/job_file.h"
+#include "recipe/job_file.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -13,6 +14,10 @@ static const Option options[] = {
      .type = OPTION_TEXT,
      .value_name = "OUT",
      .help = "the file to write; a recipe needs it, and a job has its own"},
+    {.name = "from",
+     .type = OPTION_TEXT,
+     .value_name = "ID",
+     .help = "write this step of the recipe, such as step1, and not its last"},
     {0},
 };
 
@@ -20,7 +25,8 @@ static const Option options[] = {
 static bool drop_from_job(Settings *settings, const Settings *overrides, Error *error)
 {
     Settings before;
-    bool ok = settings_copy(&before, settings, error);
+    settings_copy(&before, settings);
+    bool ok = true;
     settings_unset(settings, "set-meta");
     const char *entry, *glob;
     for (size_t i = 0; ok && (entry = settings_nth(&before, "set-meta", i)); i++) {
@@ -37,15 +43,27 @@ static bool drop_from_job(Settings *settings, const Settings *overrides, Error *
 
 static bool apply_overrides(Recipe *recipe, const Settings *overrides, Error *error)
 {
-    /* The file's leave to replace was for its own output. */
-    if (settings_given(overrides, "output"))
-        settings_unset(&recipe->settings, "force");
     if (!drop_from_job(&recipe->settings, overrides, error))
         return false;
     for (size_t i = 0; i < overrides->count; i++)
-        if (!settings_set(&recipe->settings, overrides->items[i].option->name, overrides->items[i].text,
+        if (strcmp(overrides->items[i].option->name, "from") != 0 &&
+            !settings_set(&recipe->settings, overrides->items[i].option->name, overrides->items[i].text,
                           error))
             return false;
+    return true;
+}
+
+/* A later job may replace an earlier one's output only by building on it. */
+static bool check_outputs_differ(const Recipes *recipes, Error *error)
+{
+    for (size_t later = 1; later < recipes->count; later++) {
+        const Settings *settings = &recipes->items[later].settings;
+        const char *output = settings_text(settings, "output");
+        for (size_t i = 0; i < later && !lines_contain(&settings->operands, output); i++)
+            if (strcmp(output, settings_text(&recipes->items[i].settings, "output")) == 0)
+                return fail(error, "jobs %zu and %zu both write %s; give each its own output_path", i + 1,
+                            later + 1, output);
+    }
     return true;
 }
 
@@ -54,18 +72,20 @@ static bool run(const Settings *settings, Error *error)
     Recipes recipes = {0};
     Lines warnings = {0};
     Preferences preferences;
-    command_load_preferences(&preferences);
-    bool ok = settings->operands.count ||
-              fail_usage(error, "run takes recipes, models that hold one, or ai-toolkit jobs");
+    bool ok = command_load_preferences(&preferences, true, error) &&
+              (settings->operands.count ||
+               fail_usage(error, "run takes recipes, models that hold one, or ai-toolkit jobs"));
     for (size_t i = 0; ok && i < settings->operands.count; i++)
-        ok = job_file_read(settings->operands.items[i], &preferences.folders, false, &recipes, &warnings,
-                           error);
+        ok = job_file_read_to_run(settings->operands.items[i], settings_text(settings, "from"),
+                                  &preferences.folders, (Allowed){allowed_kinds(settings), &warnings},
+                                  watch_show, &recipes, error);
     print_warnings(&warnings);
     if (ok && recipes.count > 1 && settings_given(settings, "output"))
         ok = fail_usage(error, "-o names one output, but there are %zu jobs", recipes.count);
     for (size_t i = 0; ok && i < recipes.count; i++)
         ok = settings_given(settings, "output") || settings_given(&recipes.items[i].settings, "output") ||
              fail_usage(error, "a recipe holds no output path; name one with -o OUT");
+    ok = ok && check_outputs_differ(&recipes, error);
     for (size_t i = 0; ok && i < recipes.count; i++) {
         if (i && !settings_given(settings, "json"))
             putchar('\n');
@@ -86,7 +106,8 @@ const Command run_command = {
     .name = "run",
     .operands = "FILE...",
     .summary = "replay a recipe or a model's own, or run ai-toolkit's rescale jobs",
-    .tables = (const Option *const[]){options, sweep_options, device_options, common_options, NULL},
+    .tables = (const Option *const[]){options, sweep_options, device_options, common_options,
+                                      rounding_options, NULL},
     .run = run,
     .own_defaults = true, /* a recipe's options come first */
 };

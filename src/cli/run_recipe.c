@@ -1,8 +1,9 @@
+/* What every command that writes a model ends in: show the plan, or queue the job, watch it and report. */
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/internal.h"
 #include "cli/print.h"
-#include "cli/watch.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
 #include "job/queue.h"
@@ -20,19 +21,22 @@ static bool show_plan(const Recipe *recipe, Error *error)
 {
     Plan plan;
     Placement placement = {0};
-    bool ok =
-        job_prepare(recipe, &plan, error) && placement_estimate(&placement, &plan, &recipe->settings, error);
+    bool placed = !writes_recipe(&recipe->settings);
+    bool ok = job_prepare(recipe, &plan, error) &&
+              (!placed || placement_estimate(&placement, &plan, &recipe->settings, error));
     if (ok)
         print_warnings(&plan.warnings);
     if (ok && settings_given(&recipe->settings, "json")) {
-        cJSON *json = plan_report_json(recipe, &plan);
-        ok = print_json(json_finish(json, placement_put_json(&placement, json) &&
-                                              json_put(json, "warnings", json_from_lines(&plan.warnings))),
-                        error);
+        cJSON *json = plan_report_json(&plan);
+        if (placed)
+            placement_put_json(&placement, json);
+        cJSON_AddItemToObject(json, "warnings", json_from_lines(&plan.warnings));
+        print_json(json);
     } else if (ok) {
         Lines lines = {0};
         plan_report_lines(recipe, &plan, &lines);
-        placement_explain(&placement, &lines);
+        if (placed)
+            placement_explain(&placement, &lines);
         print_lines(&lines);
         lines_free(&lines);
     }
@@ -93,16 +97,19 @@ static void watch(Queue *queue, Job *job, int signal_fd, Verbosity verbosity)
 static cJSON *result_json(const Job *job, const Device *device)
 {
     cJSON *json = cJSON_Duplicate(job->report, true);
-    return json_finish(json, json_put(json, "job", json_exact_number(job->id)) &&
-                                 json_put(json, "device", cJSON_CreateString(device->id)) &&
-                                 json_put(json, "device_name", cJSON_CreateString(device->info.name)) &&
-                                 placement_put_json(&job->placement, json) &&
-                                 json_put(json, "threads", cJSON_CreateNumber(job->threads)) &&
-                                 json_put(json, "seconds", cJSON_CreateNumber(job->seconds)) &&
-                                 json_put(json, "nan", json_exact_number((double)job->tally.nan)) &&
-                                 json_put(json, "inf", json_exact_number((double)job->tally.inf)) &&
-                                 json_put(json, "overflow", json_exact_number((double)job->tally.overflow)) &&
-                                 json_put(json, "warnings", json_from_lines(&job->warnings)));
+    json_add_number(json, "job", job->id);
+    cJSON_AddItemToObject(json, "warnings", json_from_lines(&job->warnings));
+    if (!device)
+        return json; /* it has written recipes */
+    cJSON_AddStringToObject(json, "device", device->id);
+    cJSON_AddStringToObject(json, "device_name", device->info.name);
+    placement_put_json(&job->placement, json);
+    json_add_number(json, "threads", job->threads);
+    cJSON_AddNumberToObject(json, "seconds", job->seconds);
+    json_add_number(json, "nan", (double)job->non_finite.nan);
+    json_add_number(json, "inf", (double)job->non_finite.inf);
+    json_add_number(json, "overflow", (double)job->non_finite.overflow);
+    return json;
 }
 
 static bool show_result(const Job *job, Verbosity verbosity, Error *error)
@@ -115,16 +122,22 @@ static bool show_result(const Job *job, Verbosity verbosity, Error *error)
         return false;
     }
     JobStatus status = job_status(job);
-    if (settings_given(&job->recipe.settings, "json"))
-        return print_json(result_json(job, status.device), error);
+    if (settings_given(&job->recipe.settings, "json")) {
+        print_json(result_json(job, status.device));
+        return true;
+    }
     if (verbosity != SAY_ALL)
         return true;
+    if (writes_recipe(&job->recipe.settings)) {
+        print_lines(&job->summary);
+        return true;
+    }
     if (job->progress.total == 0) {
         print_line(stdout, "nothing to write: the files are there already (--force writes them again)");
         return true;
     }
     print_lines(&job->summary);
-    for (size_t i = 0; i < LESSER(job->pruned.count, PRUNED_SHOWN); i++)
+    for (size_t i = 0; i < MIN(job->pruned.count, PRUNED_SHOWN); i++)
         print_line(stdout, "%-8s %s", "pruned", job->pruned.items[i]);
     if (job->pruned.count > PRUNED_SHOWN)
         print_line(stdout, "%-8s and %zu more, which --dry-run and --json list", "",

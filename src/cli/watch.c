@@ -1,4 +1,5 @@
-#include "cli/watch.h"
+/* The progress bar, and running a read-only pass under it. */
+#include "cli/internal.h"
 
 #include "base/signals.h"
 #include "base/text.h"
@@ -22,12 +23,11 @@ void watch_show(double fraction, const char *remark)
         return;
     char bar[BAR_WIDTH + 1] = "", line[128] = "";
     memset(bar, '-', BAR_WIDTH);
-    memset(bar, '#', (size_t)(LESSER(fraction, 1) * BAR_WIDTH));
+    memset(bar, '#', (size_t)(MIN(fraction, 1) * BAR_WIDTH));
     if (remark)
         append(line, sizeof line, "[%s] %3d%%  %s", bar, (int)(100 * fraction), remark);
     struct winsize size;
-    int width =
-        ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? LESSER(size.ws_col - 1, 79) : 79;
+    int width = ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col ? MIN(size.ws_col - 1, 79) : 79;
     fprintf(stderr, "\r%-*.*s\r", width, width, line);
     fflush(stderr);
 }

@@ -16,7 +16,7 @@ void algebra_init(Algebra *algebra, const Backend *backend, Lane *lane)
 static void wait_for_steps(Algebra *algebra)
 {
     algebra->failed =
-        algebra->failed || !algebra->backend->finish(algebra->lane, &algebra->tally, &algebra->error);
+        algebra->failed || !algebra->backend->finish(algebra->lane, &algebra->non_finite, &algebra->error);
 }
 
 static void free_from(Algebra *algebra, int first)
@@ -55,7 +55,7 @@ void algebra_reset(Algebra *algebra)
     algebra->too_large = false;
     algebra->top = (Mark){0};
     wait_for_steps(algebra);
-    algebra->tally = (Tally){0};
+    algebra->non_finite = (NonFiniteCounts){0};
     size_t kept = 0;
     for (int i = 0; i < ALGEBRA_PAGES; i++)
         kept += algebra->pages[i].size;
@@ -76,8 +76,8 @@ Matrix matrix_new(Algebra *algebra, Dtype dtype, size_t rows, size_t columns)
     Mark *top = &algebra->top;
     if (algebra->failed)
         return matrix;
-    size_t room = algebra->limit - LESSER(top->bytes, algebra->limit);
-    if (top->page == ALGEBRA_PAGES - 1 || rows > room / dtype_size(dtype) / GREATER(columns, 1)) {
+    size_t room = algebra->limit - MIN(top->bytes, algebra->limit);
+    if (top->page == ALGEBRA_PAGES - 1 || rows > room / dtype_size(dtype) / MAX(columns, 1)) {
         error_set(&algebra->error, ERROR_FAILED, "its matrices are over the limit of %zu MiB",
                   algebra->limit >> 20);
         algebra->failed = algebra->too_large = true;
@@ -90,8 +90,8 @@ Matrix matrix_new(Algebra *algebra, Dtype dtype, size_t rows, size_t columns)
     if (page->size < size) {
         free_from(algebra, top->page);
         algebra->failed =
-            algebra->failed || !algebra->backend->buffer_alloc(algebra->lane, GREATER(size, SMALLEST_PAGE),
-                                                               page, &algebra->error);
+            algebra->failed ||
+            !algebra->backend->buffer_alloc(algebra->lane, MAX(size, SMALLEST_PAGE), page, &algebra->error);
     }
     matrix.buffer = page;
     matrix.offset = top->offset / dtype_size(dtype);

@@ -34,7 +34,7 @@ typedef struct Algebra {
     Buffer pages[ALGEBRA_PAGES]; /* kept from one formula to the next, since fresh memory is slow */
     Mark top;
     size_t limit;
-    Tally tally; /* of the lane's steps that it has waited for */
+    NonFiniteCounts non_finite; /* of the lane's steps that it has waited for */
     bool failed;
     bool too_large; /* it failed at the limit, which is no fault */
     Error error;
@@ -48,7 +48,7 @@ void algebra_free(Algebra *algebra);
 bool algebra_open(Algebra *algebra, const Device *device);
 void algebra_close(Algebra *algebra);
 
-/* Forgets every matrix, the tally, and a failure at the limit. */
+/* Forgets every matrix, the counts of NaN and Inf, and a failure at the limit. */
 void algebra_reset(Algebra *algebra);
 
 /* Does nothing after an earlier failure. */

@@ -45,7 +45,7 @@ static ALWAYS_INLINE size_t relax(const Market *market, uint32_t row, float base
     float least = INFINITY;
     for (size_t j = 0; j < size; j += BLOCK) {
         float nearest = relax_block(scores + j, market->asked + j, market->distances + j,
-                                    market->reached_from + j, LESSER(size - j, BLOCK), row, base);
+                                    market->reached_from + j, MIN(size - j, BLOCK), row, base);
         if (nearest < least) {
             least = nearest;
             best = j;
@@ -131,7 +131,7 @@ bool assign_best(Scores scores, const _Atomic bool *cancel, uint32_t *columns, d
         }
         for (size_t row = 1; row < size; row++)
             for (size_t j = 0; j < size; j++)
-                market.prices[j] = GREATER(market.prices[j], scores.values[row * scores.stride + j]);
+                market.prices[j] = MAX(market.prices[j], scores.values[row * scores.stride + j]);
         for (uint32_t row = 0; row < size && (ok = !*cancel); row++)
             place_row(&market, row, columns);
     }

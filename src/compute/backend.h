@@ -3,15 +3,16 @@
 #pragma once
 
 #include "base/error.h"
-#include "format/dtype.h"
+#include "tensor/dtype.h"
 
 #include <stddef.h>
 #include <stdint.h>
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 7,
+    BACKEND_ABI = 9,
     MAX_TERMS = 3,
+    MAX_MIXED = 32,
     MAX_COMPARED = 4,
     MAX_PAIRS = MAX_COMPARED * (MAX_COMPARED - 1) / 2
 };
@@ -42,9 +43,9 @@ static inline size_t buffer_aligned(size_t bytes)
 /* What was written that is not finite. An overflow is an infinity made from finite inputs. */
 typedef struct {
     uint64_t nan, inf, overflow;
-} Tally;
+} NonFiniteCounts;
 
-static inline void tally_add(Tally *sum, const Tally *more)
+static inline void non_finite_add(NonFiniteCounts *sum, const NonFiniteCounts *more)
 {
     sum->nan += more->nan;
     sum->inf += more->inf;
@@ -60,14 +61,14 @@ typedef struct {
     bool difference;
     View in[MAX_TERMS], out;
     double weight[MAX_TERMS];
-    bool tallied;
+    bool counted;
 } Combine;
 
 /* out = value, limited to the interval between the bounds. A NaN bound sets no limit. */
 typedef struct {
     size_t count;
     View value, bound[2], out;
-    bool tallied;
+    bool counted;
 } Clip;
 
 typedef enum {
@@ -79,6 +80,7 @@ typedef enum {
     FORMULA_PERPENDICULAR,
     FORMULA_DARE,
     FORMULA_BAND,
+    FORMULA_STOCHASTIC,
     FORMULA_COUNT
 } FormulaKind;
 
@@ -90,8 +92,25 @@ typedef struct {
     float alpha, beta, of_a, of_b;
     uint32_t dropped;    /* of every 2^32 elements */
     uint64_t key, first; /* of the random numbers */
-    bool tallied;
+    bool counted;
 } Formula;
+
+/* A model's change is its difference from the base, or 0 where that has a magnitude below `least`. */
+typedef struct {
+    View in;
+    float weight, least;
+} ChangeTerm;
+
+/* out = `of_base` times the base, plus the sum of the weighted changes. With `elects` only those count that
+ * have the sign of that sum, and they are divided by their weights. */
+typedef struct {
+    size_t count;
+    int terms;
+    ChangeTerm term[MAX_MIXED];
+    View base, out;
+    float of_base;
+    bool elects, counted;
+} ChangeSum;
 
 enum {
     MAX_KEY_BINS = 1 << 16,
@@ -132,7 +151,7 @@ typedef struct {
     uint32_t below;
     bool two_of_four;
     float gain;
-    bool tallied;
+    bool counted;
 } Mask;
 
 /* Gives each key its place in a stable sort or, without `ranks`, writes the keys in order, with one zero and
@@ -171,7 +190,7 @@ typedef struct {
 
 /* The place of a pair of inputs in a list. */
 #define PAIR(lower, higher) ((higher) * ((higher)-1) / 2 + (lower))
-#define EITHER_PAIR(a, b) PAIR(LESSER(a, b), GREATER(a, b))
+#define EITHER_PAIR(a, b) PAIR(MIN(a, b), MAX(a, b))
 
 /* The squares of each input and of each pair's difference, over the places where all are finite. */
 typedef struct {
@@ -262,6 +281,7 @@ typedef struct {
     void (*combine)(Lane *lane, const Combine *step);
     void (*clip)(Lane *lane, const Clip *step);
     void (*formula)(Lane *lane, const Formula *step);
+    void (*sum_changes)(Lane *lane, const ChangeSum *step);
     void (*mask)(Lane *lane, const Mask *step);
     size_t (*sort_bytes)(size_t count, Dtype dtype);
     void (*sort)(Lane *lane, const Sort *step);
@@ -277,6 +297,6 @@ typedef struct {
     bool (*describe)(Lane *lane, const Reduce *step, Moments *sums, Error *error);
     bool (*histogram)(Lane *lane, const Histogram *step, Counts *sums, Error *error);
 
-    /* Waits for the steps so far, and adds what the tallied ones wrote to `tally`. */
-    bool (*finish)(Lane *lane, Tally *tally, Error *error);
+    /* Waits for the steps so far, and adds what the counted ones wrote that is not finite to `found`. */
+    bool (*finish)(Lane *lane, NonFiniteCounts *found, Error *error);
 } Backend;

@@ -13,7 +13,7 @@ enum {
 
 struct Lane {
     const CpuKernels *kernels;
-    Tally tally;
+    NonFiniteCounts found;
     Fft fft;
 };
 
@@ -98,22 +98,27 @@ static void already_in_place(Lane *lane, const Buffer *buffer, size_t offset, si
 
 static void combine(Lane *lane, const Combine *step)
 {
-    lane->kernels->combine(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+    lane->kernels->combine(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
 }
 
 static void clip(Lane *lane, const Clip *step)
 {
-    lane->kernels->clip(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+    lane->kernels->clip(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
 }
 
 static void formula(Lane *lane, const Formula *step)
 {
-    lane->kernels->formula(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+    lane->kernels->formula(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
+}
+
+static void sum_changes(Lane *lane, const ChangeSum *step)
+{
+    lane->kernels->sum_changes(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
 }
 
 static void mask(Lane *lane, const Mask *step)
 {
-    lane->kernels->mask(step, 0, step->tallied ? &lane->tally : &(Tally){0});
+    lane->kernels->mask(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
 }
 
 static bool filter(Lane *lane, const Filter *step, Error *error)
@@ -142,11 +147,11 @@ static bool describe(Lane *lane, const Reduce *step, Moments *sums, Error *error
     return true;
 }
 
-static bool finish(Lane *lane, Tally *tally, Error *error)
+static bool finish(Lane *lane, NonFiniteCounts *found, Error *error)
 {
     (void)error;
-    tally_add(tally, &lane->tally);
-    lane->tally = (Tally){0};
+    non_finite_add(found, &lane->found);
+    lane->found = (NonFiniteCounts){0};
     return true;
 }
 
@@ -158,7 +163,7 @@ static bool finish(Lane *lane, Tally *tally, Error *error)
         .upload = already_in_place, .download = already_in_place, .combine = combine, .clip = clip,          \
         .compare = compare, .describe = describe, .multiply = (products), .scratch_alloc = buffer_alloc,     \
         .formula = formula, .mask = mask, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,  \
-        .filter = filter, .histogram = histogram, .finish = finish,                                          \
+        .filter = filter, .histogram = histogram, .sum_changes = sum_changes, .finish = finish,              \
     }
 
 const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);

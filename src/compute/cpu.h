@@ -5,14 +5,16 @@
 
 /* Each works on the elements from `first` to the step's count. */
 typedef struct {
-    void (*combine)(const Combine *step, size_t first, Tally *tally);
-    void (*clip)(const Clip *step, size_t first, Tally *tally);
-    void (*survey)(View view, size_t first, size_t count, Tally *tally); /* tallies without writing */
+    void (*combine)(const Combine *step, size_t first, NonFiniteCounts *found);
+    void (*clip)(const Clip *step, size_t first, NonFiniteCounts *found);
+    void (*count_non_finite)(View view, size_t first, size_t count,
+                             NonFiniteCounts *found); /* tallies without writing */
     void (*compare)(const Reduce *step, size_t first, Distances *sums);
     void (*describe)(const Reduce *step, size_t first, Moments *sums);
-    void (*formula)(const Formula *step, size_t first, Tally *tally);
+    void (*formula)(const Formula *step, size_t first, NonFiniteCounts *found);
     void (*histogram)(const Histogram *step, size_t first, Counts *counts);
-    void (*mask)(const Mask *step, size_t first, Tally *tally);
+    void (*mask)(const Mask *step, size_t first, NonFiniteCounts *found);
+    void (*sum_changes)(const ChangeSum *step, size_t first, NonFiniteCounts *found);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;

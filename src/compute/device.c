@@ -76,7 +76,7 @@ bool device_is_warm(unsigned needs)
 
 bool device_is_gpu(const Device *device)
 {
-    return device->backend != &cpu_backend && device->backend != &portable_backend;
+    return device->backend->lane_usage != NULL;
 }
 
 void device_add_advice(Error *error)
@@ -87,7 +87,7 @@ void device_add_advice(Error *error)
 
 unsigned device_default_workers(const Device *device)
 {
-    return GREATER(LESSER(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
+    return MAX(MIN(thread_processors(), DEFAULT_MAX_THREADS), device->backend->default_lanes);
 }
 
 /* A renderer usually shares the card, and may want more at any moment. */
@@ -110,6 +110,5 @@ unsigned device_fit_lanes(const Device *device, unsigned wanted, size_t lane_byt
 size_t device_memory_left(const Device *device, unsigned lanes, size_t lane_bytes)
 {
     size_t allowed = memory_allowed(device);
-    return device_is_gpu(device) ? allowed - LESSER(allowed, lanes * lane_total(device, lane_bytes))
-                                 : SIZE_MAX;
+    return device_is_gpu(device) ? allowed - MIN(allowed, lanes * lane_total(device, lane_bytes)) : SIZE_MAX;
 }

@@ -22,7 +22,7 @@ typedef struct {
     DeviceInfo info;
     bool tested;        /* and so will its libraries be */
     unsigned needs;     /* the libraries that its lanes will use */
-    DeviceUsage *usage; /* to which each crew adds what it did on a GPU; may be NULL */
+    DeviceUsage *usage; /* to which each worker pool adds what it did on a GPU; may be NULL */
 } Device;
 
 /* auto, cpu, portable, cuda or cuda:N. */

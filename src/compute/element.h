@@ -147,11 +147,11 @@ ELEMENT bool store_double(View view, size_t i, double value)
     return isfinite(value);
 }
 
-ELEMENT void tally_one(Tally *tally, bool nan, bool finite_inputs)
+ELEMENT void non_finite_count(NonFiniteCounts *found, bool nan, bool finite_inputs)
 {
-    tally->nan += nan;
-    tally->inf += !nan && !finite_inputs;
-    tally->overflow += !nan && finite_inputs;
+    found->nan += nan;
+    found->inf += !nan && !finite_inputs;
+    found->overflow += !nan && finite_inputs;
 }
 
 /* Arithmetic is in float unless F64 is read or written. */
@@ -164,7 +164,7 @@ ELEMENT bool combine_is_wide(const Combine *step)
 }
 
 #define DEFINE_COMBINE(Real, fused)                                                                          \
-    ELEMENT void combine_##Real(const Combine *step, size_t i, Tally *tally)                                 \
+    ELEMENT void combine_##Real(const Combine *step, size_t i, NonFiniteCounts *found)                       \
     {                                                                                                        \
         Real x = load_##Real(step->in[0], i);                                                                \
         Real y = step->terms > 1 ? load_##Real(step->in[1], i) : 0;                                          \
@@ -175,14 +175,14 @@ ELEMENT bool combine_is_wide(const Combine *step)
         if (step->terms > 2 && !step->difference)                                                            \
             sum = fused((Real)step->weight[2], z, sum);                                                      \
         if (!store_##Real(step->out, i, sum))                                                                \
-            tally_one(tally, isnan(sum), isfinite(x) && isfinite(y) && isfinite(z));                         \
+            non_finite_count(found, isnan(sum), isfinite(x) && isfinite(y) && isfinite(z));                  \
     }
 
 DEFINE_COMBINE(float, fmaf)
 DEFINE_COMBINE(double, fma)
 
 /* Clipping only selects, so doing it in double changes nothing for narrower types. */
-ELEMENT void clip_element(const Clip *step, size_t i, Tally *tally)
+ELEMENT void clip_element(const Clip *step, size_t i, NonFiniteCounts *found)
 {
     double value = load_double(step->value, i);
     double a = load_double(step->bound[0], i), b = load_double(step->bound[1], i);
@@ -191,5 +191,5 @@ ELEMENT void clip_element(const Clip *step, size_t i, Tally *tally)
     else if (value > a && value > b)
         value = a > b ? a : b;
     if (!store_double(step->out, i, value))
-        tally_one(tally, isnan(value), isfinite(value));
+        non_finite_count(found, isnan(value), isfinite(value));
 }

@@ -113,7 +113,7 @@ static void filter_short(const Filter *step)
     }
     const float complex *result = transform_short(arrays[0], arrays[1], count, roots);
     for (size_t i = 0; i < count; i++)
-        arrays[0][i] = conjf(result[i]) * (float)(filter_share(step, LESSER(i, count - i)) / (double)count);
+        arrays[0][i] = conjf(result[i]) * (float)(filter_share(step, MIN(i, count - i)) / (double)count);
     result = transform_short(arrays[0], arrays[1], count, roots);
     for (size_t i = 0; i < count; i++)
         step->signal[i] = crealf(result[i]);

@@ -116,11 +116,15 @@ ELEMENT uint32_t scrambled(uint32_t bits)
     return bits ^ bits >> 16;
 }
 
+ELEMENT uint32_t draw_at(const Formula *step, uint32_t index)
+{
+    return scrambled(scrambled((uint32_t)step->key + index) ^ (uint32_t)(step->key >> 32));
+}
+
 ELEMENT float dare_value(const Formula *step, float a, float b, float c, uint32_t index)
 {
-    uint32_t draw = scrambled(scrambled((uint32_t)step->key + index) ^ (uint32_t)(step->key >> 32));
     float kept = a + step->of_b * (b - c);
-    return draw < step->dropped ? a : kept;
+    return draw_at(step, index) < step->dropped ? a : kept;
 }
 
 /* b where its magnitude is above `of_a` and up to `of_b`, or with a negative alpha where it is not. */
@@ -128,6 +132,22 @@ ELEMENT float band_value(const Formula *step, float a, float b)
 {
     float inside = step->alpha < 0 ? a : b, outside = step->alpha < 0 ? b : a;
     return fabsf(b) > step->of_a && fabsf(b) <= step->of_b ? inside : outside;
+}
+
+/* Rounds a up or down to a narrower type, by chances that keep its mean. `of_a` is that type's step at 1,
+ * `of_b` its least step, and alpha its largest number. What lies within beta times itself of a step goes
+ * there: a blend of equal values must stay as it is. */
+ELEMENT float stochastic_value(const Formula *step, float a, uint32_t index)
+{
+    bool inside = fabsf(a) < step->alpha;
+    float magnitude = picked(inside, fabsf(a), 0),
+          unit = float_of_bits(bits_of_float(magnitude) & 0x7F800000) * step->of_a;
+    unit = picked(unit > step->of_b, unit, step->of_b);
+    float steps = magnitude / unit, below = (float)(int32_t)steps, rest = steps - below,
+          slack = steps * step->beta;
+    float chance = picked(rest <= slack, 0, picked(1 - rest <= slack, 1, rest));
+    float up = picked((float)(int32_t)(draw_at(step, index) >> 8) * 0x1p-24F < chance, 1, 0);
+    return picked(inside, copysignf((below + up) * unit, a), a);
 }
 
 /* A long formula has a first half, for a loop of its own: a processor overlaps only so many waiting steps. */
@@ -153,17 +173,43 @@ ELEMENT float formula_value(const Formula *step, float a, float b, float c, floa
         return perpendicular_value(step, a, b, c);
     case FORMULA_DARE:
         return dare_value(step, a, b, c, index);
+    case FORMULA_STOCHASTIC:
+        return stochastic_value(step, a, index);
     default:
         return band_value(step, a, b);
     }
 }
 
-ELEMENT void formula_element(const Formula *step, size_t i, Tally *tally)
+ELEMENT void formula_element(const Formula *step, size_t i, NonFiniteCounts *found)
 {
     float a = load_rounded(step->in[0], i), b = load_rounded(step->in[1], i),
           c = load_rounded(step->in[2], i);
     float value = formula_value(step, a, b, c, formula_start(step, a, b, c), (uint32_t)(step->first + i));
     if (!(step->out.dtype == DTYPE_F64 ? store_double(step->out, i, value)
                                        : store_float(step->out, i, value)))
-        tally_one(tally, isnan(value), isfinite(a) && isfinite(b) && isfinite(c));
+        non_finite_count(found, isnan(value), isfinite(a) && isfinite(b) && isfinite(c));
+}
+
+/* The positive and the negative terms are added apart, so that one pass serves either sign. A NaN goes with
+ * the negative ones, which it then elects. */
+ELEMENT void change_sum_element(const ChangeSum *step, size_t i, NonFiniteCounts *found)
+{
+    float base = load_rounded(step->base, i), up = 0, down = 0, up_weight = 0, down_weight = 0;
+    bool finite = isfinite(base);
+    for (int k = 0; k < step->terms; k++) {
+        float model = load_rounded(step->term[k].in, i), weight = step->term[k].weight;
+        float change = weight * picked(fabsf(model - base) < step->term[k].least, 0, model - base);
+        finite = finite && isfinite(model);
+        up += picked(change > 0, change, 0);
+        down += picked(change > 0, 0, change);
+        up_weight += picked(change > 0, weight, 0);
+        down_weight += picked(change < 0, weight, 0);
+    }
+    float sum = up + down, weight = picked(sum >= 0, up_weight, down_weight);
+    if (step->elects)
+        sum = picked(sum >= 0, up, down) / picked(weight == 0, INFINITY, weight);
+    float value = step->of_base * base + sum;
+    if (!(step->out.dtype == DTYPE_F64 ? store_double(step->out, i, value)
+                                       : store_float(step->out, i, value)))
+        non_finite_count(found, isnan(value), finite);
 }

@@ -34,12 +34,12 @@ ELEMENT bool is_masked(const Mask *step, size_t i)
     return lower < 2;
 }
 
-ELEMENT void mask_element(const Mask *step, size_t i, Tally *tally)
+ELEMENT void mask_element(const Mask *step, size_t i, NonFiniteCounts *found)
 {
     double before = is_masked(step, i) ? 0 : load_double(step->value, i), value = before * step->gain;
     if (!(step->out.dtype == DTYPE_F64 ? store_double(step->out, i, value)
                                        : store_float(step->out, i, (float)value)))
-        tally_one(tally, isnan(value), isfinite(before));
+        non_finite_count(found, isnan(value), isfinite(before));
 }
 
 ELEMENT int sort_key_bits(Dtype dtype)
@@ -100,7 +100,7 @@ typedef struct {
 
 ELEMENT size_t radix_scratch_bytes(size_t count, Dtype dtype)
 {
-    return count * sizeof(uint64_t) * (size_t)LESSER(sort_key_bits(dtype) / DIGIT_BITS - 1, 2);
+    return count * sizeof(uint64_t) * (size_t)MIN(sort_key_bits(dtype) / DIGIT_BITS - 1, 2);
 }
 
 ELEMENT RadixPass radix_pass(const Sort *sort, int shift)

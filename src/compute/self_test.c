@@ -33,6 +33,8 @@ const char *step_form_name(StepForm form)
         [STEP_TWO_TERMS] = "two terms",
         [STEP_THREE_TERMS] = "three terms",
         [STEP_DIFFERENCE] = "difference",
+        [STEP_CHANGES] = "sum of changes",
+        [STEP_ELECTED_CHANGES] = "elected changes",
         [STEP_MASK] = "mask",
         [STEP_TWO_OF_FOUR] = "mask 2:4",
         [STEP_FORMULA + FORMULA_EUCLIDEAN] = "euclidean",
@@ -43,6 +45,7 @@ const char *step_form_name(StepForm form)
         [STEP_FORMULA + FORMULA_PERPENDICULAR] = "perpendicular",
         [STEP_FORMULA + FORMULA_DARE] = "dare",
         [STEP_FORMULA + FORMULA_BAND] = "band",
+        [STEP_FORMULA + FORMULA_STOCHASTIC] = "stochastic rounding",
     };
     _Static_assert(COUNT_OF(names) == STEP_FORMS, "a name for each form");
     return names[form];
@@ -54,6 +57,18 @@ void step_form_queue(const Backend *backend, Lane *lane, StepForm form, size_t c
 {
     if (form == STEP_CLIP)
         backend->clip(lane, &(Clip){count, in[0], {in[1], in[2]}, out, true});
+    else if (form == STEP_FORMULA + FORMULA_STOCHASTIC)
+        backend->formula(lane, &(Formula){count,
+                                          FORMULA_STOCHASTIC,
+                                          {in[0], in[1], in[2]},
+                                          out,
+                                          .alpha = 448,
+                                          .beta = 0x1p-22F,
+                                          .of_a = 0x1p-3F,
+                                          .of_b = 0x1p-9F,
+                                          .key = 0x9E3779B900000007,
+                                          .first = 9,
+                                          .counted = true});
     else if (form >= STEP_FORMULA)
         backend->formula(lane, &(Formula){count,
                                           (FormulaKind)(form - STEP_FORMULA),
@@ -66,13 +81,22 @@ void step_form_queue(const Backend *backend, Lane *lane, StepForm form, size_t c
                                           .dropped = 1U << 30,
                                           .key = 0x9E3779B900000007,
                                           .first = 9,
-                                          .tallied = true});
+                                          .counted = true});
     else if (form >= STEP_MASK)
         backend->mask(lane, &(Mask){count, in[0], in[1], out, bits_of_float(0.03F), form == STEP_TWO_OF_FOUR,
                                     1.5F, true});
+    else if (form >= STEP_CHANGES)
+        backend->sum_changes(lane, &(ChangeSum){count,
+                                                3,
+                                                {{in[1], 0.7F, 0.025F}, {in[2], 1, 0}, {in[1], -0.2F, 0.07F}},
+                                                in[0],
+                                                out,
+                                                1,
+                                                form == STEP_ELECTED_CHANGES,
+                                                true});
     else
         backend->combine(lane, &(Combine){count,
-                                          LESSER((int)form, MAX_TERMS),
+                                          MIN((int)form, MAX_TERMS),
                                           form == STEP_DIFFERENCE,
                                           {in[0], in[1], in[2]},
                                           out,
@@ -100,7 +124,7 @@ static bool compare(const Device *device, Lane *lane, Lane *reference, const Buf
         Dtype from = computed_dtypes[trial / STEP_FORMS],
               to = computed_dtypes[(trial / STEP_FORMS + trial % 2) % COMPUTED_DTYPES];
         size_t size = COUNT * dtype_size(to);
-        Tally got = {0}, wanted = {0};
+        NonFiniteCounts got = {0}, wanted = {0};
         queue_step(backend, lane, buffer->device, GOT, form, from, to);
         backend->download(lane, buffer, (size_t)GOT * SLOT, size);
         queue_step(&portable_backend, reference, buffer->host, WANTED, form, from, to);
@@ -173,7 +197,7 @@ static bool compare_ranks(const Device *device, Lane *lane, Lane *reference, con
     if (!rank_on(device->backend, lane, buffer->device, GOT, dtype, &got, error))
         return false;
     device->backend->download(lane, buffer, (size_t)GOT * SLOT, SLOT);
-    if (!device->backend->finish(lane, &(Tally){0}, error) ||
+    if (!device->backend->finish(lane, &(NonFiniteCounts){0}, error) ||
         !rank_on(&portable_backend, reference, buffer->host, WANTED, dtype, &wanted, error))
         return false;
     if (got == wanted &&

@@ -10,6 +10,8 @@ typedef enum {
     STEP_TWO_TERMS,
     STEP_THREE_TERMS,
     STEP_DIFFERENCE,
+    STEP_CHANGES,
+    STEP_ELECTED_CHANGES,
     STEP_MASK,
     STEP_TWO_OF_FOUR, /* which reads its scores up to a multiple of four */
     STEP_FORMULA,     /* plus a FormulaKind */
@@ -24,7 +26,7 @@ extern const Dtype computed_dtypes[COMPUTED_DTYPES];
 
 const char *step_form_name(StepForm form);
 
-/* A tallied step of that form, with fixed parameters. */
+/* A counted step of that form, with fixed parameters. */
 void step_form_queue(const Backend *backend, Lane *lane, StepForm form, size_t count,
                      const View in[MAX_TERMS], View out);
 

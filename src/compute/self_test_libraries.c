@@ -84,7 +84,7 @@ static bool filter_wave(const Device *device, Lane *lane, const Buffer *buffer, 
     if (!backend->filter(lane, &(Filter){length, (float *)buffer->device, 0.3, 0.2}, error))
         return false;
     backend->download(lane, buffer, 0, buffer->size);
-    bool ok = backend->finish(lane, &(Tally){0}, error);
+    bool ok = backend->finish(lane, &(NonFiniteCounts){0}, error);
     for (size_t i = 0; ok && i < length; i++)
         if (!(ok = fabsf(wave[i] - tone(HIGH_TONE, i, length)) < 1e-4F))
             error_set(error, ERROR_DEVICE, "%s computes wrong Fourier transforms", device->info.name);

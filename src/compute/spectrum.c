@@ -82,9 +82,9 @@ static bool reduce_product(Reduction *reduction, double *left, double *right, si
     *reduction = (Reduction){.blas = blas_load(error), .n = n};
     if (!reduction->blas)
         return false;
-    reduction->gram = arena_alloc(&reduction->arena, (n + 2) * n, sizeof(double));
-    reduction->sizes = arena_alloc(&reduction->arena, n, sizeof(double));
-    reduction->pivots = arena_alloc(&reduction->arena, n, sizeof(int));
+    reduction->gram = arena_try_alloc(&reduction->arena, (n + 2) * n, sizeof(double));
+    reduction->sizes = arena_try_alloc(&reduction->arena, n, sizeof(double));
+    reduction->pivots = arena_try_alloc(&reduction->arena, n, sizeof(int));
     if (!reduction->gram || !reduction->sizes || !reduction->pivots)
         return fail_memory(error);
     reduction->rank =
@@ -140,7 +140,7 @@ bool spectrum_with_vectors(double *left, double *right, size_t n, double *values
         scale += left[i * n + i] * right[i * n + i];
     Reduction reduction;
     bool ok = reduce_product(&reduction, left, right, n, error);
-    double *ascending = ok ? arena_alloc(&reduction.arena, n * (n + 1), sizeof(double)) : NULL;
+    double *ascending = ok ? arena_try_alloc(&reduction.arena, n * (n + 1), sizeof(double)) : NULL;
     ok = ok && (ascending || fail_memory(error)) && find_vectors(&reduction, ascending, error);
     if (ok) {
         const int size = (int)n, rank = reduction.rank;

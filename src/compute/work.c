@@ -23,7 +23,7 @@ void work_add_products(Work *work, double multiplications, Dtype dtype)
 {
     double seconds = multiplications * F32_MULTIPLICATION_SECONDS * (dtype == DTYPE_F64 ? 2 : 1);
     work->seconds += seconds;
-    work->longest = GREATER(work->longest, seconds);
+    work->longest = MAX(work->longest, seconds);
 }
 
 static double start_up_seconds(unsigned needs)
@@ -35,13 +35,13 @@ static double start_up_seconds(unsigned needs)
 
 Seconds work_seconds(const Work *work, unsigned needs, unsigned threads)
 {
-    double workers = threads ? LESSER(threads, thread_processors())
+    double workers = threads ? MIN(threads, thread_processors())
                              : device_default_workers(&(Device){.backend = &cpu_backend});
     double each_value = avx2_kernels() ? AVX2_VALUE_SECONDS : PORTABLE_VALUE_SECONDS;
     return (Seconds){
-        .cpu = GREATER((work->seconds + work->values * each_value) / workers, work->longest),
+        .cpu = MAX((work->seconds + work->values * each_value) / workers, work->longest),
         .gpu = SELF_TEST_SECONDS + work->seconds / CORES_PER_GPU + work->transferred / BUS_BYTES_PER_SECOND +
-               work->pinned / PINNED_BYTES_PER_SECOND + work->waits * WAIT_SECONDS / LESSER(workers, 4),
+               work->pinned / PINNED_BYTES_PER_SECOND + work->waits * WAIT_SECONDS / MIN(workers, 4),
         .start_up = start_up_seconds(needs),
     };
 }

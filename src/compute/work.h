@@ -2,7 +2,7 @@
  * are left out, since they cost the same on both. */
 #pragma once
 
-#include "format/dtype.h"
+#include "tensor/dtype.h"
 
 /* A zeroed Work is none. */
 typedef struct {

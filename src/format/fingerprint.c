@@ -1,3 +1,4 @@
+/* Hashes a file's header and a few samples of its data. */
 #include "format/fingerprint.h"
 
 #include "base/sha256.h"
@@ -15,7 +16,7 @@ enum {
 static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, Error *error)
 {
     uint64_t data_size = file->size - file->header_size;
-    size_t sample = LESSER(data_size, (uint64_t)SAMPLE_BYTES);
+    size_t sample = MIN(data_size, (uint64_t)SAMPLE_BYTES);
     size_t sampled = file->header_size + SAMPLES * sample, size = sampled + file->trailer_size;
     unsigned char *bytes = malloc(size);
     if (!bytes)
@@ -40,7 +41,7 @@ static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, E
 }
 
 /* Strided tensors are slow to read, and an archive's directory has their checksums. */
-static bool sample_tensors(const TensorFile *file, Fingerprint *fingerprint, Error *error)
+bool fingerprint_sample(const TensorFile *file, Fingerprint *fingerprint, Error *error)
 {
     size_t step = 1 + file->count / SAMPLED_TENSORS;
     if (file->count && tensor_file_is_cold(file, &file->tensors[file->count / 2]))
@@ -51,7 +52,7 @@ static bool sample_tensors(const TensorFile *file, Fingerprint *fingerprint, Err
     for (size_t i = 0; i < file->count; i += step) {
         const Tensor *tensor = &file->tensors[i];
         char bytes[TENSOR_BYTES];
-        size_t size = tensor->strides ? 0 : LESSER(tensor->bytes, sizeof bytes);
+        size_t size = tensor->strides ? 0 : MIN(tensor->bytes, sizeof bytes);
         if (size && !tensor_read(file, tensor, 0, bytes, size, error))
             return false;
         SHA256_Update(&context, bytes, size);
@@ -67,5 +68,5 @@ bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *e
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++)
         if (!fingerprint_part(part, fingerprint, error))
             return false;
-    return sample_tensors(file, fingerprint, error);
+    return fingerprint_sample(file, fingerprint, error);
 }

@@ -12,3 +12,6 @@ typedef struct {
  *
  * That misses a change to one small block, so `sample` is the same hash of the start of each tensor. */
 bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *error);
+
+/* Only the sample, which a lazy model has too. */
+bool fingerprint_sample(const TensorFile *file, Fingerprint *fingerprint, Error *error);

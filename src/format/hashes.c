@@ -1,9 +1,11 @@
+/* Computes AutoV1, AutoV2, AutoV3 and kohya's legacy hash. */
 #include "format/hashes.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/parallel.h"
 #include "base/text.h"
-#include "format/safetensors.h"
+#include "format/safetensors/safetensors.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +16,16 @@ enum {
     SAMPLE_END = 0x110000
 };
 
-bool hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from, Error *error)
+void hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from)
 {
-    *hasher = (Hasher){fd, path, from, .buffer = malloc(BUFFER_BYTES)};
+    *hasher = (Hasher){fd, path, from, .buffer = must_have(malloc(BUFFER_BYTES))};
     SHA256_Init(&hasher->context);
-    return hasher->buffer || fail_memory(error);
 }
 
 bool hasher_advance(Hasher *hasher, uint64_t to, Error *error)
 {
     for (size_t size; hasher->position < to; hasher->position += size) {
-        size = LESSER(to - hasher->position, (uint64_t)BUFFER_BYTES);
+        size = MIN(to - hasher->position, (uint64_t)BUFFER_BYTES);
         if (!file_read_at(hasher->fd, hasher->path, hasher->position, hasher->buffer, size, error))
             return false;
         SHA256_Update(&hasher->context, hasher->buffer, size);
@@ -46,11 +47,10 @@ void hasher_close(Hasher *hasher)
 static cJSON *training_metadata(const cJSON *metadata)
 {
     cJSON *kept = cJSON_CreateObject();
-    bool ok = kept != NULL;
-    for (const cJSON *item = metadata->child; ok && item; item = item->next)
-        ok = !starts_with(item->string, "ss_") ||
-             json_put(kept, item->string, cJSON_CreateStringReference(item->valuestring));
-    return json_finish(kept, ok);
+    for (const cJSON *item = metadata->child; item; item = item->next)
+        if (starts_with(item->string, "ss_"))
+            cJSON_AddItemToObject(kept, item->string, cJSON_CreateStringReference(item->valuestring));
+    return kept;
 }
 
 /* `moved` are the tensors at their offsets in the imagined file. */
@@ -60,10 +60,10 @@ static bool hash_imagined_sample(Hasher *hasher, const Tensor *tensors, const Te
     uint64_t position = CLAMP(layout->header_size, SAMPLE_START, SAMPLE_END);
     if (position > SAMPLE_START)
         SHA256_Update(&hasher->context, layout->header + SAMPLE_START, position - SAMPLE_START);
-    for (size_t i = 0; position < LESSER(layout->file_size, SAMPLE_END); i = (i + 1) % count) {
+    for (size_t i = 0; position < MIN(layout->file_size, SAMPLE_END); i = (i + 1) % count) {
         if (position < moved[i].offset || position >= moved[i].offset + moved[i].bytes)
             continue;
-        uint64_t size = LESSER(moved[i].offset + moved[i].bytes, SAMPLE_END) - position;
+        uint64_t size = MIN(moved[i].offset + moved[i].bytes, SAMPLE_END) - position;
         hasher->position = tensors[i].offset + (position - moved[i].offset);
         if (!hasher_advance(hasher, hasher->position + size, error))
             return false;
@@ -76,13 +76,12 @@ bool hash_legacy(int fd, const char *path, const Tensor *tensors, size_t count, 
                  Hash *hash, Error *error)
 {
     Arena arena = {0};
-    Hasher hasher = {0};
+    Hasher hasher;
+    hasher_open(&hasher, fd, path, 0);
     Layout layout;
     Tensor *moved = arena_copy(&arena, tensors, count * sizeof *tensors);
     cJSON *training = training_metadata(metadata);
-    bool ok = ((moved && training) || fail_memory(error)) &&
-              safetensors_lay_out_as_reference(moved, count, training, &arena, &layout, error) &&
-              hasher_open(&hasher, fd, path, 0, error) &&
+    bool ok = safetensors_lay_out_as_reference(moved, count, training, &arena, &layout, error) &&
               hash_imagined_sample(&hasher, tensors, moved, count, &layout, error);
     if (ok)
         hasher_finish(&hasher, hash);
@@ -99,14 +98,14 @@ typedef struct {
     Hash *hash;
     bool failed;
     Error error;
-} Range;
+} HashRange;
 
 static bool hash_range(void *context, size_t index)
 {
-    Range *range = (Range *)context + index;
+    HashRange *range = (HashRange *)context + index;
     Hasher hasher;
-    range->failed = !hasher_open(&hasher, range->file->fd, range->file->path, range->from, &range->error) ||
-                    !hasher_advance(&hasher, range->to, &range->error);
+    hasher_open(&hasher, range->file->fd, range->file->path, range->from);
+    range->failed = !hasher_advance(&hasher, range->to, &range->error);
     hasher_finish(&hasher, range->hash);
     hasher_close(&hasher);
     return !range->failed;
@@ -132,10 +131,10 @@ bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
     /* Web UIs hash all of a PyTorch file, whatever for. */
     bool plain = file->format == FORMAT_SAFETENSORS;
     /* The two long ones run side by side, so a cold file is read from the disk once. */
-    Range ranges[] = {
+    HashRange ranges[] = {
         {.file = file, .to = file->size, .hash = &hashes->whole},
         {.file = file, .from = plain ? file->header_size : 0, .to = file->size, .hash = &hashes->data},
-        {.file = file, .from = SAMPLE_START, .to = LESSER(file->size, SAMPLE_END), .hash = &hashes->sample}};
+        {.file = file, .from = SAMPLE_START, .to = MIN(file->size, SAMPLE_END), .hash = &hashes->sample}};
     parallel_for(COUNT_OF(ranges), 2, hash_range, ranges);
     for (size_t i = 0; i < COUNT_OF(ranges); i++) {
         if (ranges[i].failed) {

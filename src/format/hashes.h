@@ -27,8 +27,7 @@ typedef struct {
     char *buffer;
 } Hasher;
 
-/* Call hasher_close() whether or not this succeeds. */
-bool hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from, Error *error);
+void hasher_open(Hasher *hasher, int fd, const char *path, uint64_t from);
 bool hasher_advance(Hasher *hasher, uint64_t to, Error *error);
 void hasher_finish(Hasher *hasher, Hash *hash);
 void hasher_close(Hasher *hasher);

@@ -1,11 +1,53 @@
+/* The table of the formats that can be written. */
 #include "format/layout.h"
 
 #include "base/text.h"
+#include "format/safetensors/safetensors.h"
+#include "format/torch/torch.h"
 
-FileFormat format_of_output(const char *path)
+static bool lay_out_safetensors(OutputContents contents, Arena *arena, Layout *layout, Lines *warnings,
+                                Error *error)
 {
-    if (ends_with_any_case(path, SAFETENSORS_EXTENSION))
-        return FORMAT_SAFETENSORS;
-    return ends_with_any_case(path, CHECKPOINT_EXTENSION) || ends_with_any_case(path, ".pt") ? FORMAT_TORCH
-                                                                                             : FORMAT_NONE;
+    (void)warnings;
+    return safetensors_lay_out(contents.tensors, contents.count, contents.metadata, arena, layout, error);
+}
+
+static void warn_of_recent_dtypes(OutputContents contents, Lines *warnings)
+{
+    for (size_t i = 0; i < contents.count; i++) {
+        if (torch_dtype_is_recent(contents.tensors[i].dtype)) {
+            lines_add(warnings,
+                      "A1111 and older versions of PyTorch refuse %s in a PyTorch file; safetensors is safer",
+                      dtype_name(contents.tensors[i].dtype));
+            return;
+        }
+    }
+}
+
+/* Checkpoints are looked for under "state_dict", and LoRAs and whatever is called .pt at the top. */
+static bool lay_out_ckpt(OutputContents contents, Arena *arena, Layout *layout, Lines *warnings, Error *error)
+{
+    warn_of_recent_dtypes(contents, warnings);
+    return torch_lay_out(contents.tensors, contents.count, contents.metadata, !contents.is_lora, arena,
+                         layout, error);
+}
+
+static bool lay_out_pt(OutputContents contents, Arena *arena, Layout *layout, Lines *warnings, Error *error)
+{
+    warn_of_recent_dtypes(contents, warnings);
+    return torch_lay_out(contents.tensors, contents.count, contents.metadata, false, arena, layout, error);
+}
+
+static const OutputFormat formats[] = {
+    {SAFETENSORS_EXTENSION, FORMAT_SAFETENSORS, .lay_out = lay_out_safetensors},
+    {CHECKPOINT_EXTENSION, FORMAT_TORCH, lay_out_ckpt, torch_forget_ranges, torch_note_range, torch_finish},
+    {".pt", FORMAT_TORCH, lay_out_pt, torch_forget_ranges, torch_note_range, torch_finish},
+};
+
+const OutputFormat *format_of_output(const char *path)
+{
+    for (const OutputFormat *format = formats; format < formats + COUNT_OF(formats); format++)
+        if (ends_with_any_case(path, format->extension))
+            return format;
+    return NULL;
 }

@@ -6,6 +6,7 @@
 
 #define SAFETENSORS_EXTENSION ".safetensors"
 #define CHECKPOINT_EXTENSION ".ckpt"
+#define CONFIG_EXTENSION ".yaml" /* of the config beside a model */
 
 typedef struct {
     const char *header; /* the bytes before the first tensor */
@@ -15,5 +16,25 @@ typedef struct {
     size_t entry_count;
 } Layout;
 
-/* FORMAT_NONE for an extension that cannot be written. */
-FileFormat format_of_output(const char *path);
+/* What a file is to hold. */
+typedef struct {
+    Tensor *tensors;
+    size_t count;
+    const cJSON *metadata;
+    bool is_lora;
+} OutputContents;
+
+/* The writer of a format. Its last three functions are optional. */
+typedef struct {
+    const char *extension;
+    FileFormat id;
+    /* Gives each tensor its offset. The array's own order stays. */
+    bool (*lay_out)(OutputContents contents, Arena *arena, Layout *layout, Lines *warnings, Error *error);
+    void (*start)(const Layout *layout); /* before each attempt to write */
+    /* Told of each chunk of a tensor that is written, by any thread. */
+    void (*wrote)(const Layout *layout, size_t tensor, uint64_t offset, const void *data, size_t size);
+    bool (*finish)(const Output *output, const Layout *layout, Error *error);
+} OutputFormat;
+
+/* NULL for an extension that cannot be written. */
+const OutputFormat *format_of_output(const char *path);

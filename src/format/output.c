@@ -1,16 +1,96 @@
+/* Writes a file without a name, or under a hidden one, and then links or renames it into place. */
 #include "format/output.h"
 
+#include "base/memory.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
+#include <sys/utsname.h>
+#include <time.h>
 #include <unistd.h>
+
+/* Where the file system has no unnamed files (NFS, most FUSE, and overlays before Linux 6.10), an unfinished
+ * output is a part file, with a hidden name. A killed job leaves it behind, so a later one clears it away. */
+#define PREFIX ".sdbench-"
+#define SUFFIX ".part"
+
+enum {
+    DAY = 24 * 60 * 60
+};
+
+static PartName this_machines_prefix(void)
+{
+    struct utsname machine = {0};
+    uname(&machine);
+    PartName prefix;
+    snprintf(prefix.text, sizeof prefix.text, PREFIX "%08" PRIx32 "-",
+             (uint32_t)random_key(0, machine.nodename));
+    return prefix;
+}
+
+static bool part_invent_name(PartName *name)
+{
+    uint64_t bits;
+    if (getrandom(&bits, sizeof bits, 0) != sizeof bits)
+        return false;
+    *name = this_machines_prefix();
+    append(name->text, sizeof name->text, "%016" PRIx64 SUFFIX, bits);
+    return true;
+}
+
+/* Returns a descriptor, which marks the file as in use for as long as it is open, or -1 and errno. */
+static int part_create(int folder_fd, PartName *name)
+{
+    int fd = part_invent_name(name)
+                 ? openat(folder_fd, name->text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)
+                 : -1;
+    if (fd >= 0)
+        flock(fd, LOCK_EX); /* where it fails, so does the test below, and the file stays */
+    return fd;
+}
+
+/* A lock may not reach other machines that share the folder, so their files are left for a day. So is an
+ * empty one, which may be about to be locked. */
+static bool is_abandoned(int fd, const char *name)
+{
+    struct stat status;
+    if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    bool ours = starts_with(name, this_machines_prefix().text) && status.st_size > 0;
+    return (ours || status.st_mtime < time(NULL) - DAY) && flock(fd, LOCK_SH | LOCK_NB) == 0;
+}
+
+static void part_remove_abandoned(const char *folder)
+{
+    DIR *listing = opendir(folder);
+    if (!listing)
+        return;
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (fnmatch(PREFIX "????????[-0-9a-f]*" SUFFIX, entry->d_name, 0) != 0)
+            continue;
+        int fd = openat(dirfd(listing), entry->d_name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+        if (fd < 0)
+            continue;
+        bool abandoned = is_abandoned(fd, entry->d_name);
+        close(fd); /* first, or NFS would only rename it */
+        if (abandoned)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+    }
+    closedir(listing);
+}
 
 static bool fail_exists(const char *path, Error *error)
 {
@@ -49,7 +129,7 @@ bool output_check(const char *path, uint64_t bytes, bool replace, Error *error)
     if (!replace && path_exists(path))
         return fail_exists(path, error);
     char *folder = path_folder(path);
-    bool ok = folder ? check_folder(path, folder, bytes, error) : fail_memory(error);
+    bool ok = check_folder(path, folder, bytes, error);
     free(folder);
     return ok;
 }
@@ -62,27 +142,29 @@ static Label descriptor_path(int fd)
 }
 
 /* An unnamed file vanishes with the process. NFS and FUSE have none, and naming one takes /proc. */
-static bool create(Output *output, const char *folder)
+static bool create(Output *output, int folder)
 {
-    if (access(descriptor_path(output->folder_fd).text, F_OK) == 0)
-        output->fd = openat(output->folder_fd, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
+    if (access(descriptor_path(folder).text, F_OK) == 0)
+        output->fd = openat(folder, ".", O_TMPFILE | O_RDWR | O_CLOEXEC, 0666);
     if (output->fd < 0) {
-        part_remove_abandoned(folder);
-        output->fd = part_create(output->folder_fd, &output->part);
+        part_remove_abandoned(output->folder);
+        output->fd = part_create(folder, &output->part);
     }
     return output->fd >= 0;
 }
 
+static int open_folder(const Output *output)
+{
+    return open(output->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+}
+
 bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy policy, Error *error)
 {
-    *output = (Output){.path = path, .policy = policy, .fd = -1, .folder_fd = -1};
-    char *folder = path_folder(path);
-    if (!folder)
-        return fail_memory(error);
-    output->folder_fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    bool ok =
-        (output->folder_fd >= 0 && create(output, folder)) || fail_errno(error, "cannot create %s", path);
-    free(folder);
+    *output = (Output){.path = path, .policy = policy, .fd = -1, .folder = path_folder(path)};
+    int folder = open_folder(output);
+    bool ok = (folder >= 0 && create(output, folder)) || fail_errno(error, "cannot create %s", path);
+    if (folder >= 0)
+        close(folder);
 
     /* Reserving finds a full disk at once, and makes the writes faster. */
     if (ok && size > 0 && fallocate(output->fd, 0, 0, (off_t)size) != 0 &&
@@ -118,24 +200,23 @@ bool output_flush(const Output *output, Error *error)
            fail_errno(error, "cannot write %s", output->path);
 }
 
-static int link_unnamed(const Output *output, const char *name)
+static int link_unnamed(const Output *output, int folder, const char *name)
 {
-    return linkat(AT_FDCWD, descriptor_path(output->fd).text, output->folder_fd, name, AT_SYMLINK_FOLLOW);
+    return linkat(AT_FDCWD, descriptor_path(output->fd).text, folder, name, AT_SYMLINK_FOLLOW);
 }
 
-static bool take_name_replacing(Output *output, const char *name)
+static bool take_name_replacing(Output *output, int folder, const char *name)
 {
     if (!output->part.text[0] &&
-        (!part_invent_name(&output->part) || link_unnamed(output, output->part.text) != 0))
+        (!part_invent_name(&output->part) || link_unnamed(output, folder, output->part.text) != 0))
         return false;
-    return renameat(output->folder_fd, output->part.text, output->folder_fd, name) == 0;
+    return renameat(folder, output->part.text, folder, name) == 0;
 }
 
-static bool take_free_name(Output *output, const char *name)
+static bool take_free_name(Output *output, int folder, const char *name)
 {
-    int folder = output->folder_fd;
     if (!output->part.text[0])
-        return link_unnamed(output, name) == 0;
+        return link_unnamed(output, folder, name) == 0;
     if (renameat2(folder, output->part.text, folder, name, RENAME_NOREPLACE) == 0)
         return true;
     if (errno != EEXIST && linkat(folder, output->part.text, folder, name, 0) == 0)
@@ -145,35 +226,45 @@ static bool take_free_name(Output *output, const char *name)
         return false;
     }
     /* Mounted cloud drives can do neither, which leaves looking first. */
-    return take_name_replacing(output, name);
+    return take_name_replacing(output, folder, name);
 }
 
 /* When NFS repeats a link or a rename whose answer was lost, it reports the failure of the repeat. */
-static bool has_name(const Output *output, const char *name)
+static bool has_name(const Output *output, int folder, const char *name)
 {
     int cause = errno;
     struct stat own, named;
-    bool same = fstat(output->fd, &own) == 0 &&
-                fstatat(output->folder_fd, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+    bool same = fstat(output->fd, &own) == 0 && fstatat(folder, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
                 own.st_ino == named.st_ino && own.st_dev == named.st_dev;
     errno = cause;
     return same;
 }
 
-bool output_commit(Output *output, Error *error)
+static bool commit_in(Output *output, int folder, Error *error)
 {
     const char *name = path_name(output->path);
     struct stat earlier;
-    if (output->policy.replace && fstatat(output->folder_fd, name, &earlier, 0) == 0)
+    if (output->policy.replace && fstatat(folder, name, &earlier, 0) == 0)
         fchmod(output->fd, earlier.st_mode & 0777); /* a private file stays private */
 
-    if (!(output->policy.replace ? take_name_replacing(output, name) : take_free_name(output, name)) &&
-        !has_name(output, name))
+    if (!(output->policy.replace ? take_name_replacing(output, folder, name)
+                                 : take_free_name(output, folder, name)) &&
+        !has_name(output, folder, name))
         return errno == EEXIST ? fail_exists(output->path, error)
                                : fail_errno(error, "cannot create %s", output->path);
-    if (output->policy.sync && fsync(output->folder_fd) != 0 && errno != EINVAL && errno != ENOTSUP)
+    if (output->policy.sync && fsync(folder) != 0 && errno != EINVAL && errno != ENOTSUP)
         return fail_errno(error, "%s is written, but its folder could not be synced", output->path);
     return true;
+}
+
+bool output_commit(Output *output, Error *error)
+{
+    int folder = open_folder(output);
+    if (folder < 0)
+        return fail_errno(error, "cannot create %s", output->path);
+    bool ok = commit_in(output, folder, error);
+    close(folder);
+    return ok;
 }
 
 void output_close(Output *output)
@@ -182,10 +273,12 @@ void output_close(Output *output)
         return;
     if (output->fd >= 0)
         close(output->fd);
-    if (output->fd >= 0 && output->part.text[0])
-        unlinkat(output->folder_fd, output->part.text, 0);
-    if (output->folder_fd >= 0)
-        close(output->folder_fd);
+    int folder = output->fd >= 0 && output->part.text[0] ? open_folder(output) : -1;
+    if (folder >= 0) {
+        unlinkat(folder, output->part.text, 0);
+        close(folder);
+    }
+    free(output->folder);
     *output = (Output){0};
 }
 
@@ -202,12 +295,13 @@ bool output_save(const char *path, const void *data, size_t size, OutputPolicy p
 bool output_save_json(const char *path, cJSON *json, OutputPolicy policy, Error *error)
 {
     char *target = realpath(path, NULL);
-    char *text = json && (target || errno != ENOMEM) ? json_print(json, true) : NULL;
+    if (!target && errno == ENOMEM)
+        out_of_memory();
+    char *text = json_print(json, true);
     cJSON_Delete(json);
-    size_t length = text ? strlen(text) : 0;
-    if (text)
-        text[length++] = '\n';
-    bool ok = text ? output_save(target ? target : path, text, length, policy, error) : fail_memory(error);
+    size_t length = strlen(text);
+    text[length++] = '\n'; /* in place of the NUL */
+    bool ok = output_save(target ? target : path, text, length, policy, error);
     free(text);
     free(target);
     return ok;

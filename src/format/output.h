@@ -3,7 +3,6 @@
 #pragma once
 
 #include "base/json.h"
-#include "format/part_file.h"
 
 #include <stddef.h>
 #include <stdint.h>
@@ -13,10 +12,16 @@ typedef struct {
     bool sync;    /* the data and the name reach the disk before success is reported */
 } OutputPolicy;
 
+/* The hidden name of an unfinished output, where it needs one. */
+typedef struct {
+    char text[48]; /* empty while there is none */
+} PartName;
+
 typedef struct {
     const char *path; /* borrowed; NULL while the output is not open */
     OutputPolicy policy;
-    int fd, folder_fd;
+    int fd;
+    char *folder; /* not held open, since a sweep has hundreds of outputs */
     PartName part;
 } Output;
 
@@ -41,5 +46,5 @@ void output_close(Output *output);
 /* All of the above for a small file. */
 bool output_save(const char *path, const void *data, size_t size, OutputPolicy policy, Error *error);
 
-/* The same for one of the user's own files, through any link to it. Takes over `json`, which may be NULL. */
+/* The same for one of the user's own files, through any link to it. Takes over `json`. */
 bool output_save_json(const char *path, cJSON *json, OutputPolicy policy, Error *error);

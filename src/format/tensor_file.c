@@ -1,39 +1,110 @@
+/* Opens a model file: picks its reader, and joins an index's shards. Also tells whether it has changed since.
+ */
 #include "format/tensor_file.h"
 
 #include "base/file.h"
-#include "format/safetensors.h"
-#include "format/shards.h"
-#include "format/sniff.h"
-#include "format/strided.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "format/internal.h"
+#include "format/safetensors/safetensors.h"
+#include "format/torch/checksums.h"
 #include "format/torch/torch.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
+
+enum {
+    MAX_SHARDS = 256
+};
+
+/* Things that turn up under a model's file name. */
+static const struct {
+    const char *magic, *message;
+} magics[] = {
+    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
+    {"GGUF", "a GGUF file, which sdbench does not read; use the model's safetensors version"},
+    {"\x89PNG", "a PNG image, not a model"},
+};
+
+static const char *sniff_text(const char *text)
+{
+    if (starts_with(text, "\xEF\xBB\xBF"))
+        text += 3;
+    text += strspn(text, " \t\r\n");
+    if (*text == '<')
+        return "an HTML web page, not a model; the download may need a login";
+    if (*text == '{')
+        return "JSON text, not a model; it may be a server's error message";
+    return NULL;
+}
+
+/* What a file really is and what to do about it, or NULL if it may be safetensors. */
+static const char *sniff_impostor(const TensorFile *file, const char *start)
+{
+    size_t length = MIN(file->size, (uint64_t)SNIFF_BYTES);
+    static const char zeros[SNIFF_BYTES];
+    if (length == 0)
+        return "empty (0 bytes); the download was cut off";
+    for (size_t i = 0; i < COUNT_OF(magics); i++)
+        if (starts_with(start, magics[i].magic))
+            return magics[i].message;
+    if (memcmp(start, zeros, length) == 0)
+        return "starts with nothing but zeros; the download is incomplete";
+
+    /* safetensors starts with a 64-bit header length, whose top bytes are zero, and then JSON. */
+    bool small_length = memcmp(start + 4, zeros, 4) == 0;
+    bool json_follows = strchr("{ \t\r\n", start[8]) && (start[8] || length <= 8);
+    if (start[8] == '{' && strlen(start) < 8)
+        return NULL;
+    if (small_length && json_follows)
+        return NULL;
+    if (*start == '\x80' && start[1] >= 2 && start[1] <= 5)
+        return "a Python pickle, but not one that torch.save wrote";
+    const char *text = strlen(start) == length ? sniff_text(start) : NULL;
+    return text ? text : "not a safetensors or PyTorch file";
+}
+
+/* safetensors has no magic number, so it gets whatever is not plainly something else. */
+static bool may_be_safetensors(const TensorFile *file, const char *start)
+{
+    return !sniff_impostor(file, start);
+}
+
+typedef struct {
+    FileFormat id;
+    bool (*recognise)(const TensorFile *file, const char *start);
+    bool (*read_header)(TensorFile *file, Error *error);
+    bool is_index; /* it names other files, and so cannot be a shard itself */
+} Format;
+
+/* The first that recognises a file reads it. */
+static const Format formats[] = {
+    {FORMAT_TORCH, torch_recognise_zip, torch_read_zip, .is_index = false},
+    {FORMAT_TORCH, torch_recognise_legacy, torch_read_legacy, .is_index = false},
+    {FORMAT_SHARDS, shards_recognise, shards_read_index, .is_index = true},
+    {FORMAT_SAFETENSORS, may_be_safetensors, safetensors_read_header, .is_index = false},
+};
 
 static bool read_header(TensorFile *file, bool is_shard, Error *error)
 {
     char start[SNIFF_BYTES + 1] = {0};
-    size_t length = LESSER(file->size, (uint64_t)SNIFF_BYTES);
-    if (!tensor_file_read(file, 0, start, length, error))
+    if (!tensor_file_read(file, 0, start, MIN(file->size, (uint64_t)SNIFF_BYTES), error))
         return false;
-    if (!is_shard)
-        shards_warn_of_part(file);
-    if (torch_recognises(start))
-        return torch_read_header(file, start, error);
-    if (!is_shard && shards_recognise(file, start))
-        return shards_read_index(file, error);
-    const char *impostor = sniff_impostor(start, length);
-    if (impostor)
-        return fail(error, "%s: %s", file->path, impostor);
-    return safetensors_read_header(file, error);
+    for (const Format *format = formats; format < formats + COUNT_OF(formats); format++) {
+        if (!(is_shard && format->is_index) && format->recognise(file, start)) {
+            file->format = format->id;
+            return format->read_header(file, error);
+        }
+    }
+    return fail(error, "%s: %s", file->path, sniff_impostor(file, start));
 }
 
 static bool open_file(TensorFile *file, const char *path, bool is_shard, Error *error)
 {
-    *file = (TensorFile){.format = FORMAT_SAFETENSORS};
+    *file = (TensorFile){0};
     file->fd = file_open(path, &file->status, error);
     if (file->fd < 0)
         return false;
@@ -41,20 +112,93 @@ static bool open_file(TensorFile *file, const char *path, bool is_shard, Error *
     file->size = (uint64_t)file->status.st_size;
     file->path = arena_printf(&file->arena, "%s", path);
     file->metadata = cJSON_CreateObject();
-    if (file->path && file->metadata ? read_header(file, is_shard, error) : fail_memory(error))
+    file->tiles = tile_cache_new();
+    if (read_header(file, is_shard, error))
         return true;
     tensor_file_close(file);
     return false;
 }
 
-bool tensor_file_open(TensorFile *file, const char *path, Error *error)
+/* Together the shards get the limits of one file. */
+static bool check_totals(const TensorFile *file, Error *error)
 {
-    return open_file(file, path, false, error);
+    uint64_t tensors = 0, bytes = 0;
+    for (size_t i = 0; i < file->shard_count; i++) {
+        tensors += file->shards[i].count;
+        bytes += file->shards[i].header_size + file->shards[i].trailer_size;
+    }
+    return (tensors <= MAX_TENSORS && bytes <= SAFETENSORS_MAX_HEADER) ||
+           fail(error, "its shards are over the limit of 200,000 tensors, or of 32 MiB of headers");
 }
 
-bool tensor_file_open_shard(TensorFile *file, const char *path, Error *error)
+static const TensorFile *open_shard(TensorFile *file, const char *name, Error *error)
 {
-    return open_file(file, path, true, error);
+    for (size_t i = file->shard_count; i-- > 0;)
+        if (strcmp(path_name(file->shards[i].path), name) == 0)
+            return &file->shards[i];
+    const char *path =
+        arena_printf(&file->arena, "%.*s%s", (int)(path_name(file->path) - file->path), file->path, name);
+    TensorFile *shard = &file->shards[file->shard_count];
+    bool ok = (!strchr(name, '/') || fail(error, "the shard %.200s is not in its folder", name)) &&
+              (file->shard_count < MAX_SHARDS || fail(error, "over the limit of %d shards", MAX_SHARDS)) &&
+              open_file(shard, path, true, error);
+    file->shard_count += ok;
+    return ok && check_totals(file, error) ? shard : NULL;
+}
+
+static bool open_shards(TensorFile *file, Error *error)
+{
+    file->shards = arena_alloc(&file->arena, MAX_SHARDS, sizeof *file->shards);
+    for (const cJSON *item = file->shard_map->child; item; item = item->next) {
+        if (!cJSON_IsString(item))
+            return fail(error, "damaged: it names no file for %.200s", item->string);
+        const TensorFile *shard = open_shard(file, item->valuestring, error);
+        if (!shard)
+            return false;
+        if (!tensor_file_find(shard, item->string))
+            return fail(error, "%s lacks %.200s; are the shards of one version?", shard->path, item->string);
+    }
+    cJSON_Delete(file->shard_map);
+    file->shard_map = NULL;
+    return true;
+}
+
+/* Gives an index its shards' tensors and warnings, and the first one's metadata. Loaders take every tensor of
+ * a shard, whether or not the index lists it. */
+static bool join_shards(TensorFile *file, Error *error)
+{
+    assert(file->shard_count > 0); /* the reader refuses an empty map */
+    size_t count = 0;
+    for (size_t i = 0; i < file->shard_count; i++)
+        count += file->shards[i].count;
+    Tensor *tensors = calloc(count + 1, sizeof *tensors), *next = tensors;
+    if (!tensors)
+        return fail_memory(error);
+    cJSON_Delete(file->metadata);
+    file->metadata = cJSON_Duplicate(file->shards[0].metadata, true);
+    for (size_t i = file->shard_count; i-- > 0;) {
+        const TensorFile *shard = &file->shards[i];
+        for (size_t k = 0; k < shard->count; k++) {
+            *next = shard->tensors[k];
+            next++->shard = shard;
+        }
+        lines_extend(&file->warnings, &shard->warnings);
+    }
+    bool ok = tensor_file_take_tensors(file, tensors, count, error);
+    free(tensors);
+    return ok;
+}
+
+bool tensor_file_open(TensorFile *file, const char *path, Error *error)
+{
+    if (!open_file(file, path, false, error))
+        return false;
+    file->whole_model = shards_index_path(file->path, &file->arena);
+    if (!file->shard_map || (open_shards(file, error) && join_shards(file, error)))
+        return true;
+    error_prefix(error, "%s", file->path);
+    tensor_file_close(file);
+    return false;
 }
 
 const TensorFile *tensor_file_part(const TensorFile *file, size_t index)
@@ -62,13 +206,16 @@ const TensorFile *tensor_file_part(const TensorFile *file, size_t index)
     return index < file->shard_count ? &file->shards[index] : index == file->shard_count ? file : NULL;
 }
 
+/* The shards lie in the index's arena, which is why the index comes last. */
 void tensor_file_close(TensorFile *file)
 {
     TensorFile *part;
     for (size_t i = 0; (part = (TensorFile *)tensor_file_part(file, i)); i++) {
         close(part->fd);
         tile_cache_free(part->tiles);
+        checksums_free(part->checksums);
         cJSON_Delete(part->metadata);
+        cJSON_Delete(part->shard_map);
         lines_free(&part->warnings);
         arena_free(&part->arena);
     }
@@ -84,89 +231,6 @@ uint64_t tensor_file_total_size(const TensorFile *file)
     return size;
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const Tensor *)a)->name, ((const Tensor *)b)->name);
-}
-
-bool tensor_file_take_tensors(TensorFile *file, const Tensor *tensors, size_t count, Error *error)
-{
-    if (count > MAX_TENSORS)
-        return fail(error, "%zu tensors, over the limit of 200,000", count);
-    if (!(file->tensors = arena_alloc(&file->arena, count, sizeof *tensors)))
-        return fail_memory(error);
-    for (; file->count < count; file->count++) {
-        file->tensors[file->count] = tensors[file->count];
-        file->tensors[file->count].order = file->count;
-    }
-    qsort(file->tensors, count, sizeof *tensors, compare_names);
-    for (size_t i = 1; i < count; i++)
-        if (compare_names(&file->tensors[i - 1], &file->tensors[i]) == 0)
-            return fail(error, "duplicate tensor name %.200s", file->tensors[i].name);
-    return true;
-}
-
-const Tensor *tensor_file_find(const TensorFile *file, const char *name)
-{
-    return bsearch(&(Tensor){.name = name}, file->tensors, file->count, sizeof *file->tensors, compare_names);
-}
-
-size_t tensor_file_first_from(const TensorFile *file, const char *name)
-{
-    size_t low = 0, high = file->count;
-    while (low < high) {
-        size_t middle = (low + high) / 2;
-        if (strcmp(file->tensors[middle].name, name) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
-}
-
-bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error)
-{
-    return file_read_at(file->fd, file->path, offset, data, size, error);
-}
-
-static const TensorFile *holder_of(const TensorFile *file, const Tensor *tensor)
-{
-    return tensor->shard ? tensor->shard : file;
-}
-
-bool tensor_read(const TensorFile *file, const Tensor *tensor, uint64_t offset, void *data, size_t size,
-                 Error *error)
-{
-    file = holder_of(file, tensor);
-    if (!tensor->strides)
-        return tensor_file_read(file, tensor->offset + offset, data, size, error);
-    size_t element = dtype_size(tensor->dtype);
-    return strided_read(file, tensor, offset / element, size / element, data, error);
-}
-
-bool tensor_file_is_cold(const TensorFile *file, const Tensor *tensor)
-{
-    char byte;
-    return preadv2(holder_of(file, tensor)->fd, &(struct iovec){&byte, 1}, 1, (off_t)tensor->offset,
-                   RWF_NOWAIT) < 0;
-}
-
-void tensor_file_prefetch(const TensorFile *file, const Tensor *tensor, uint64_t size)
-{
-    posix_fadvise(holder_of(file, tensor)->fd, (off_t)tensor->offset, (off_t)LESSER(size, tensor->bytes),
-                  POSIX_FADV_WILLNEED);
-}
-
-bool tensor_file_read_number(const TensorFile *file, const Tensor *tensor, double *value, Error *error)
-{
-    uint64_t bits = 0;
-    if (tensor->elements != 1)
-        return fail(error, "the shape is %s, where one number belongs", tensor_shape_label(tensor).text);
-    return tensor_read(file, tensor, 0, &bits, tensor->bytes, error) &&
-           (dtype_decode(tensor->dtype, bits, value) ||
-            fail(error, "%s cannot be read as a number", dtype_name(tensor->dtype)));
-}
-
 static bool has_changed(const struct stat *then, const struct stat *now)
 {
     return now->st_size != then->st_size || now->st_mtim.tv_sec != then->st_mtim.tv_sec ||
@@ -180,7 +244,9 @@ bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
         struct stat now;
         if (stat(part->path, &now) == 0 && has_changed(&part->status, &now))
-            return fail(error, "%s: changed or replaced while it was being read; is it still downloading?",
+            return fail(error,
+                        "%s: changed or replaced while it was being read; is it still downloading, or did "
+                        "another job write it?",
                         part->path);
         if (fstat(part->fd, &now) == 0 && has_changed(&part->status, &now))
             return fail(error, "%s: changed while it was being read, under another name", part->path);

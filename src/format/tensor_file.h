@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/lines.h"
-#include "format/tensor.h"
+#include "tensor/tensor.h"
 
 #include <sys/stat.h>
 
@@ -17,31 +17,35 @@ typedef enum {
 } FileFormat;
 
 typedef struct TensorFile {
+    /* The open file. */
     const char *path;
     FileFormat format;
     int fd;
     struct stat status; /* when it was opened */
     uint64_t size;
-    uint64_t header_size, trailer_size; /* of what describes the tensors */
     struct TensorFile *shards;
     size_t shard_count;
+    const char *whole_model; /* if it is named as one shard of several: the path of their index */
     struct TileCache *tiles;
-    bool nested;                       /* its names are keys from several levels of a pickle, joined */
-    const struct Optimizer *optimizer; /* NULL unless it holds the state of one */
-    Tensor *tensors;                   /* sorted by name */
-    size_t count;
-    cJSON *metadata; /* an object of strings */
-    Lines warnings;
     Arena arena;
+    /* Only a lazy model has this, in place of a file. It serves tensor_read(). */
+    bool (*compute)(const Tensor *tensor, uint64_t offset, void *data, size_t size, Error *error);
+
+    /* Its header, which the format's reader fills in. */
+    uint64_t header_size, trailer_size; /* of what describes the tensors */
+    Tensor *tensors;                    /* sorted by name */
+    size_t count;
+    cJSON *metadata;             /* an object of strings */
+    cJSON *shard_map;            /* until an index's shards are open: each tensor's name, with its shard's */
+    struct Checksums *checksums; /* NULL unless it is an archive */
+    bool nested;                 /* its names are keys from several levels of a pickle, joined */
+    const struct Optimizer *optimizer; /* NULL unless it holds the state of one */
+    Lines warnings;
 } TensorFile;
 
 /* Reads the header only. A message starts with "PATH: ". After a failure there is nothing to close. */
 bool tensor_file_open(TensorFile *file, const char *path, Error *error);
 void tensor_file_close(TensorFile *file);
-
-/* For the readers: opening a file that cannot be an index itself; copying in tensors in any order. */
-bool tensor_file_open_shard(TensorFile *file, const char *path, Error *error);
-bool tensor_file_take_tensors(TensorFile *file, const Tensor *tensors, size_t count, Error *error);
 
 /* Its shards, then itself, then NULL. */
 const TensorFile *tensor_file_part(const TensorFile *file, size_t index);

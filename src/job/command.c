@@ -1,6 +1,8 @@
+/* Runs the user's --exec command, and keeps the last lines that it prints. */
 #include "job/command.h"
 
 #include "base/arena.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "ops/shell_line.h"
@@ -18,7 +20,13 @@
 
 #define GRACE_SECONDS 2.0
 
+/* A second shell ends the command if this process dies, however that happens. It reads a pipe whose other end
+ * closes only then. The command's own shell sends its process group, so that it never runs unwatched. */
+#define WATCHER "read -r group && { read -r _; kill -s KILL -- \"-$group\"; }"
+#define TELL_WATCHER "echo $$ >&3; exec 3>&-; "
+
 enum {
+    WATCHER_FD = 3,
     LINE_BYTES = 1000,
     POLL_MILLISECONDS = 50,
     READS_AFTER_EXIT = 256 /* as much as a pipe can hold */
@@ -29,19 +37,18 @@ void transcript_add(Transcript *transcript, const char *line)
     pthread_mutex_lock(&transcript->lock);
     char **slot = &transcript->lines[transcript->count++ % TRANSCRIPT_LINES];
     free(*slot);
-    *slot = strdup(line);
+    *slot = xstrdup(line);
     pthread_mutex_unlock(&transcript->lock);
 }
 
 size_t transcript_read(Transcript *transcript, size_t from, Lines *lines)
 {
     pthread_mutex_lock(&transcript->lock);
-    size_t end = transcript->count, oldest = end - LESSER(end, TRANSCRIPT_LINES);
+    size_t end = transcript->count, oldest = end - MIN(end, TRANSCRIPT_LINES);
     if (from < oldest)
         lines_add(lines, "(%zu line%s left out)", oldest - from, PLURAL(oldest - from));
-    for (size_t i = GREATER(from, oldest); i < end; i++)
-        if (transcript->lines[i % TRANSCRIPT_LINES])
-            lines_add(lines, "%s", transcript->lines[i % TRANSCRIPT_LINES]);
+    for (size_t i = MAX(from, oldest); i < end; i++)
+        lines_add(lines, "%s", transcript->lines[i % TRANSCRIPT_LINES]);
     pthread_mutex_unlock(&transcript->lock);
     return end;
 }
@@ -52,13 +59,9 @@ void transcript_free(Transcript *transcript)
         free(transcript->lines[i]);
 }
 
-static int spawn(pid_t *child, char *script, char *path, int output)
+bool process_spawn(pid_t *child, const char *program, char *const *words, posix_spawn_file_actions_t *actions,
+                   short flags)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
     sigset_t none, all;
@@ -66,13 +69,38 @@ static int spawn(pid_t *child, char *script, char *path, int output)
     sigfillset(&all);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-    int status = posix_spawn(child, "/bin/sh", &actions, &attributes,
-                             (char *[]){"sh", "-c", script, "sh", path, NULL}, environ);
+    posix_spawnattr_setflags(&attributes, (short)(flags | POSIX_SPAWN_SETSIGMASK));
+    int status = posix_spawn(child, program, actions, &attributes, words, environ);
     posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return status;
+    posix_spawn_file_actions_destroy(actions);
+    return (errno = status) == 0;
+}
+
+static bool start_shell(pid_t *child, posix_spawn_file_actions_t *actions, char *script, char *path)
+{
+    return process_spawn(child, "/bin/sh", (char *[]){"sh", "-c", script, "sh", path, NULL}, actions,
+                         POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
+}
+
+static bool start_watcher(pid_t *watcher, int input)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
+    return start_shell(watcher, &actions, WATCHER, NULL);
+}
+
+static bool start_command(pid_t *child, char *script, char *path, int output, int to_watcher)
+{
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, output, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, to_watcher, WATCHER_FD);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+    return start_shell(child, &actions, script, path);
 }
 
 /* The line being printed. After a carriage return it starts again, as progress bars expect. */
@@ -121,14 +149,14 @@ static ssize_t listen_once(Listener *listener, int fd)
 }
 
 /* It is over when the shell is, even if something that it left in the background still holds the pipe. */
-static int see_out(pid_t child, int fd, Transcript *transcript, const atomic_bool *cancel)
+static int wait_for_command(pid_t child, int fd, Transcript *transcript, const atomic_bool *cancel)
 {
     Listener listener = {.transcript = transcript};
     struct pollfd event = {.fd = fd, .events = POLLIN};
     double deadline = 0;
     int status = 0;
     for (int pause = 1; waitpid(child, &status, WNOHANG) == 0;) {
-        pause = event.fd < 0 ? LESSER(2 * pause, POLL_MILLISECONDS) : pause;
+        pause = event.fd < 0 ? MIN(2 * pause, POLL_MILLISECONDS) : pause;
         if (poll(&event, 1, event.fd < 0 ? pause : POLL_MILLISECONDS) > 0 && listen_once(&listener, fd) == 0)
             event.fd = -1;
         if (*cancel && clock_seconds() > deadline) {
@@ -149,19 +177,23 @@ bool command_run(const char *command, const char *path, Transcript *transcript, 
                  Error *error)
 {
     Arena arena = {0};
-    char *trimmed = arena_printf(&arena, "%s", command);
-    char *script = trimmed ? arena_printf(&arena, "%s%s", trim(trimmed),
-                                          shell_line_places_path(command) ? "" : " \"$@\"")
-                           : NULL;
+    char *script = arena_printf(&arena, TELL_WATCHER "%s%s", trim(arena_printf(&arena, "%s", command)),
+                                shell_line_places_path(command) ? "" : " \"$@\"");
     char *argument = arena_printf(&arena, "%s%s", *path == '-' ? "./" : "", path);
-    int ends[2] = {-1, -1};
-    pid_t child = 0;
-    bool ok = script && argument && pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
-              (errno = spawn(&child, script, argument, ends[1])) == 0;
+    int ends[2] = {-1, -1}, watched[2] = {-1, -1};
+    pid_t child = 0, watcher = 0;
+    bool ok = pipe2(ends, O_CLOEXEC) == 0 && fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
+              pipe2(watched, O_CLOEXEC) == 0 && start_watcher(&watcher, watched[0]) &&
+              start_command(&child, script, argument, ends[1], watched[1]);
     if (!ok)
         error_set_errno(error, "%s is written, but the command could not start", path);
     close(ends[1]);
-    int status = ok ? see_out(child, ends[0], transcript, cancel) : 0;
+    int status = ok ? wait_for_command(child, ends[0], transcript, cancel) : 0;
+    /* Before its pipe closes, so that what a finished command has left in the background stays. */
+    if (watcher > 0 && kill(watcher, SIGKILL) == 0)
+        waitpid(watcher, NULL, 0);
+    close(watched[0]);
+    close(watched[1]);
     close(ends[0]);
     arena_free(&arena);
     if (!ok || status == 0)

@@ -5,6 +5,7 @@
 #include "base/lines.h"
 
 #include <pthread.h>
+#include <spawn.h>
 #include <stdatomic.h>
 
 enum {
@@ -24,7 +25,12 @@ void transcript_add(Transcript *transcript, const char *line);
 size_t transcript_read(Transcript *transcript, size_t from, Lines *lines);
 void transcript_free(Transcript *transcript);
 
+/* posix_spawn() with these POSIX_SPAWN flags, and with no signal blocked. Destroys the actions, and sets
+ * errno. */
+bool process_spawn(pid_t *child, const char *program, char *const *words, posix_spawn_file_actions_t *actions,
+                   short flags);
+
 /* The shell runs the command with the path as its argument, in a session of its own, with no terminal
- * and no input. Cancelling ends it and its children. */
+ * and no input. Cancelling ends it and its children, and so does the death of this process. */
 bool command_run(const char *command, const char *path, Transcript *transcript, const atomic_bool *cancel,
                  Error *error);

@@ -1,10 +1,13 @@
+/* Writes and reads the jobs' files. Each is lines of JSON, and a later line updates the earlier ones. */
 #include "job/history.h"
 
 #include "base/array.h"
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "job/state_folder.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -66,20 +69,20 @@ static int compare_ids(const void *a, const void *b)
     return (*(const unsigned *)a > *(const unsigned *)b) - (*(const unsigned *)a < *(const unsigned *)b);
 }
 
-static bool list_ids(Ids *ids, bool create, Error *error)
+static bool list_ids(Ids *ids, Error *error)
 {
     *ids = (Ids){0};
     char *folder = path_in_xdg(XDG_STATE, "jobs", error);
-    bool ok = folder && (!create || path_make_folders(folder, NULL, error));
-    DIR *directory = ok ? opendir(folder) : NULL;
-    ok = ok && (directory || errno == ENOENT || fail_errno(error, "%s", folder));
+    DIR *directory = folder ? opendir(folder) : NULL;
+    bool ok = folder && (directory || errno == ENOENT || fail_errno(error, "%s", folder));
     free(folder);
     for (struct dirent *entry; directory && (entry = readdir(directory));) {
         char *end;
         unsigned long id = strtoul(entry->d_name, &end, 10);
-        if (id > 0 && id < 1000000000 && strcmp(end, RECORD_EXTENSION) == 0 &&
-            ARRAY_GROW(ids->items, ids->count))
+        if (id > 0 && id < 1000000000 && strcmp(end, RECORD_EXTENSION) == 0) {
+            ARRAY_GROW(ids->items, ids->count);
             ids->items[ids->count++] = (unsigned)id;
+        }
     }
     if (directory)
         closedir(directory);
@@ -93,11 +96,10 @@ static void append_record(Job *job, bool whole, const char *heading)
     JobRecord record;
     record_of_job(job, whole, &record);
     cJSON *json = record_to_json(&record, whole);
-    char *text = json ? json_print(json, false) : NULL;
-    int written =
-        text ? dprintf(job->history.fd, "%s%s%s\n", job->history.torn ? "\n" : "", heading, text) : 0;
+    char *text = json_print(json, false);
+    int written = dprintf(job->history.fd, "%s%s%s\n", job->history.torn ? "\n" : "", heading, text);
     job->history.torn = written < 0;
-    job->history.bytes += (size_t)GREATER(written, 0);
+    job->history.bytes += (size_t)MAX(written, 0);
     job->history.state = record.state;
     job->history.written_at = clock_seconds();
     free(text);
@@ -106,13 +108,14 @@ static void append_record(Job *job, bool whole, const char *heading)
 }
 
 /* Creating the file is what takes the number, so two processes never get the same. */
-static int claim(unsigned *id)
+static int claim(unsigned *id, Error *error)
 {
     for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
-        Error ignored;
-        char *path = file_of(++*id, RECORD_EXTENSION, &ignored);
+        char *path = file_of(++*id, RECORD_EXTENSION, error);
         int fd = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
         bool taken = path && fd < 0 && errno == EEXIST;
+        if (path && fd < 0)
+            error_set_errno(error, "%s", path);
         free(path);
         if (!taken)
             return fd;
@@ -120,23 +123,34 @@ static int claim(unsigned *id)
     return -1;
 }
 
+static void warn_of_no_record(Job *job, const char *cause)
+{
+    lines_add(&job->plan_warnings, "this job is not kept in the history: %s", cause);
+    lines_extend(&job->warnings, &job->plan_warnings);
+}
+
 void history_begin(Job *job, unsigned fallback_id)
 {
-    Ids ids;
-    Error ignored;
-    bool listed = list_ids(&ids, true, &ignored);
-    unsigned id = GREATER(ids.count ? ids.items[ids.count - 1] : 0, fallback_id - 1);
+    Ids ids = {0};
+    Error error;
+    state_folder_make_private();
+    bool listed = state_folder_make("jobs", &error) && list_ids(&ids, &error);
+    unsigned id = MAX(ids.count ? ids.items[ids.count - 1] : 0, fallback_id - 1);
     for (size_t i = 0; i + KEPT_JOBS <= ids.count; i++)
         if (!is_held(ids.items[i]))
             remove_file(ids.items[i], RECORD_EXTENSION);
     free(ids.items);
-    job->history.fd = listed ? claim(&id) : -1;
+    job->history.fd = listed ? claim(&id, &error) : -1;
     job->id = job->history.fd >= 0 ? id : fallback_id;
-    if (job->history.fd < 0)
+    if (job->history.fd < 0) {
+        warn_of_no_record(job, error.message);
         return;
+    }
     flock(job->history.fd, LOCK_EX);
     remove_file(id, CANCEL_EXTENSION);
     append_record(job, true, HEADING);
+    if (job->history.torn)
+        warn_of_no_record(job, "its file cannot be written; is the disk full?");
 }
 
 /* Each record repeats the transcript, so they come more rarely as the file grows. */
@@ -176,13 +190,13 @@ bool history_follow(Job *job)
 static void note_killed(JobRecord *record)
 {
     free(record->error);
-    record->error = strdup(record->state == JOB_COMMAND
-                               ? "killed during its command, which may still run; the output is written"
-                               : "killed, or the machine stopped; any output is whole");
+    record->error =
+        xstrdup(record->state == JOB_COMMAND ? "killed during its command; the output is written"
+                                             : "killed, or the machine stopped; any output is whole");
     record->state = JOB_FAILED;
     record->seconds = -1;
     Lines details = {0};
-    lines_add(&details, "%-8s %s", "error", record->error ? record->error : "killed");
+    lines_add(&details, "%-8s %s", "error", record->error);
     lines_extend(&details, &record->details);
     lines_free(&record->details);
     record->details = details;
@@ -217,28 +231,57 @@ bool history_read_one(unsigned id, JobRecord *record, Error *error)
     return ok;
 }
 
-static bool read_many(History *history, bool only_held, Error *error)
+/* A folder that is missing will be made, if the nearest one above it allows that. */
+static bool check_writable(Error *error)
 {
-    *history = (History){0};
-    Ids ids;
-    bool ok = list_ids(&ids, false, error) &&
-              ((history->items = calloc(ids.count + 1, sizeof(JobRecord))) || fail_memory(error));
-    Error ignored;
-    for (size_t i = 0; ok && i < ids.count; i++)
-        if (!only_held || is_held(ids.items[i]))
-            history->count += history_read_one(ids.items[i], &history->items[history->count], &ignored);
-    free(ids.items);
+    char *path = path_in_xdg(XDG_STATE, "jobs", error);
+    while (path && access(path, W_OK | X_OK) != 0) {
+        bool missing = errno == ENOENT && !path_exists(path);
+        char *above = missing ? path_folder(path) : NULL;
+        if (!above)
+            error_set_errno(error, "%s", path);
+        free(path);
+        path = above;
+    }
+    bool ok = path != NULL;
+    free(path);
     return ok;
 }
 
-bool history_read(History *history, Error *error)
+static void note_problem(History *history, const char *what, const Error *error)
 {
-    return read_many(history, false, error);
+    if (!*history->problem)
+        append(history->problem, sizeof history->problem,
+               "the history cannot be %s: %s; XDG_STATE_HOME can name another folder", what, error->message);
 }
 
-bool history_read_unfinished(History *history, Error *error)
+static void read_many(History *history, bool only_held)
 {
-    return read_many(history, true, error);
+    *history = (History){0};
+    Ids ids;
+    Error error;
+    if (!check_writable(&error))
+        note_problem(history, "written", &error);
+    bool ok = list_ids(&ids, &error);
+    history->items = xcalloc(ids.count + 1, sizeof(JobRecord));
+    for (size_t i = 0; ok && i < ids.count; i++)
+        if (!only_held || is_held(ids.items[i]))
+            history->count += history_read_one(ids.items[i], &history->items[history->count], &error);
+    /* A job that has only just taken its number has no record yet. */
+    if (!ok || (!only_held && ids.count && !history->count && !is_held(ids.items[ids.count - 1])))
+        note_problem(history, "read", &error);
+    free(ids.items);
+}
+
+void history_read(History *history)
+{
+    state_folder_make_private();
+    read_many(history, false);
+}
+
+void history_read_unfinished(History *history)
+{
+    read_many(history, true);
 }
 
 void history_free(History *history)

@@ -5,7 +5,7 @@
 
 #include "job/record.h"
 
-/* Gives the job its number. If the history cannot be written, the job runs without one. */
+/* Gives the job its number. If the history cannot be written, the job runs with a warning. */
 void history_begin(Job *job, unsigned fallback_id);
 
 /* Notes what has changed. Returns whether another process asks to cancel the job. */
@@ -15,12 +15,13 @@ bool history_follow(Job *job);
 typedef struct {
     JobRecord *items; /* oldest first */
     size_t count;
+    char problem[sizeof((Error){0}).message]; /* why jobs may be missing; else empty */
 } History;
 
-bool history_read(History *history, Error *error);
+void history_read(History *history);
 
 /* Only the jobs that some process still has. */
-bool history_read_unfinished(History *history, Error *error);
+void history_read_unfinished(History *history);
 bool history_read_one(unsigned id, JobRecord *record, Error *error);
 void history_free(History *history);
 

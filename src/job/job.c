@@ -1,13 +1,16 @@
+/* The course of a job: prepare, choose a device, analyse, write, check, commit, and run --exec. */
 #include "job/job.h"
 
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
 #include "compute/cpu.h"
-#include "job/non_finite.h"
+#include "job/internal.h"
 #include "job/plan_report.h"
 #include "job/prepare.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -24,25 +27,18 @@ static double unix_time(void)
     return seconds_of(now);
 }
 
-Job *job_new(const Recipe *recipe, Error *error)
+Job *job_new(const Recipe *recipe)
 {
-    Job *job = calloc(1, sizeof *job);
-    if (!job) {
-        error_set_memory(error);
-        return NULL;
-    }
-    job->recipe.operation = recipe->operation;
+    Job *job = xcalloc(1, sizeof *job);
     job->attempt = -1;
     job->queued_at = unix_time();
-    if (settings_copy(&job->recipe.settings, &recipe->settings, error))
-        return job;
-    job_free(job);
-    return NULL;
+    recipe_copy(&job->recipe, recipe);
+    return job;
 }
 
 void job_free(Job *job)
 {
-    settings_free(&job->recipe.settings);
+    recipe_free(&job->recipe);
     lines_free(&job->plan_warnings);
     lines_free(&job->warnings);
     lines_free(&job->summary);
@@ -60,43 +56,27 @@ static OutputPolicy policy_of(const Settings *settings)
                           .sync = !settings_given(settings, "no-sync")};
 }
 
-static Workplace workplace_of(Job *job, Plan *plan, const Device *device, size_t sink)
+static void announce_analysis(void *job)
 {
-    return (Workplace){&plan->stream, sink, &plan->blocks, device, job->threads, &job->progress};
+    ((Job *)job)->state = JOB_ANALYSING;
 }
 
 static bool analyse(Job *job, Plan *plan, const Device *device, Error *error)
 {
-    for (size_t i = 0; i <= plan->stream.sink_count; i++) {
-        Analysis *analysis = plan_analysis_at(plan, i);
-        if (!analysis || !analysis->run || analysis->done)
-            continue;
-        job->state = JOB_ANALYSING;
-        uint64_t launches = job->placement.usage.launches;
-        Workplace place = workplace_of(job, plan, device, i ? i - 1 : 0);
-        analysis->done = analysis->run(analysis, &place, error) &&
-                         (!analysis->reshapes || job_lay_out_again(&job->recipe, plan, place.sink, error));
-        if (!analysis->done)
-            return false;
-        job->placement.analysed_on_gpu |= job->placement.usage.launches > launches;
-    }
-    return true;
-}
-
-static bool open_outputs(Plan *plan, OutputPolicy policy, Error *error)
-{
-    for (Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + plan->stream.sink_count; sink++)
-        if (!sink->output.path &&
-            !output_open(&sink->output, sink->path, sink->layout.file_size, policy, error))
-            return false;
+    uint64_t launches = job->placement.usage.launches;
+    RunContext context = {.device = device, .threads = job->threads, .progress = &job->progress};
+    if (!plan_analyse(plan, &context, announce_analysis, job, error))
+        return false;
+    lines_extend_unique(&job->warnings, &plan->warnings);
+    job->placement.analysed_on_gpu |= job->placement.usage.launches > launches;
     return true;
 }
 
 static bool write_with(Job *job, Plan *plan, Device *device, unsigned threads, Error *error)
 {
     job->threads = threads;
-    if (!device_prepare(device, plan->needs, error) || !analyse(job, plan, device, error) ||
-        !open_outputs(plan, policy_of(&job->recipe.settings), error))
+    if (!device_prepare(device, plan->graph.needs, error) || !analyse(job, plan, device, error) ||
+        !commit_open_outputs(plan, policy_of(&job->recipe.settings), error))
         return false;
     job->progress.done = 0;
     job->writing_since = clock_seconds();
@@ -107,6 +87,7 @@ static bool write_with(Job *job, Plan *plan, Device *device, unsigned threads, E
 /* Lanes are fitted to the GPU's free memory, but another program can take that at any time. */
 static bool write_on(Job *job, Plan *plan, Device *device, Error *error)
 {
+    assert(job->attempt + 1 < (int)COUNT_OF(job->attempts));
     job->attempts[job->attempt + 1] = *device;
     job->attempt++;
     device->usage = &job->placement.usage;
@@ -117,7 +98,7 @@ static bool write_on(Job *job, Plan *plan, Device *device, Error *error)
             lines_add(&job->warnings, "the GPU ran out of memory, so the job started again with one lane");
     }
     if (ok && device_is_gpu(device))
-        return placement_note_write(&job->placement, &plan->stream, &job->warnings, error);
+        placement_note_write(&job->placement, &plan->stream, &job->warnings);
     if (!ok && error->kind == ERROR_DEVICE_FULL)
         append(error->message, sizeof error->message, "; the GPU had %s free",
                format_size(device->info.memory_free).text);
@@ -128,88 +109,76 @@ static bool write_on(Job *job, Plan *plan, Device *device, Error *error)
  */
 static bool write_somewhere(Job *job, Plan *plan, double *missed_seconds, Error *error)
 {
-    DeviceChoice choice;
     Device device;
     Placement *placement = &job->placement;
-    if (!device_parse(settings_text(&job->recipe.settings, "device"), &choice, error) ||
-        !placement_estimate(placement, plan, &job->recipe.settings, error))
+    if (!placement_estimate(placement, plan, &job->recipe.settings, error))
         return false;
-    if (choice.kind == DEVICE_AUTO && placement_choose_gpu(placement, plan, missed_seconds, &device)) {
+    if (placement->is_automatic && placement_choose_gpu(placement, plan, missed_seconds, &device)) {
         if (write_on(job, plan, &device, error))
             return true;
         if (!error_is_of_device(error))
             return false;
         lines_add(&job->warnings, "ran on the CPU instead: %s", error->message);
     }
-    if ((job->skips_self_test ? device_find : device_open)(&device, choice, error) &&
+    if ((job->skips_self_test ? device_find : device_open)(&device, placement->choice, error) &&
         write_on(job, plan, &device, error))
         return true;
     device_add_advice(error);
     return false;
 }
 
-/* What an output's analysis found goes with that output. This is little work, and on the CPU no failing GPU
- * can cost an output that is whole. */
+static void add_findings(Job *job, const Analysis *analysis)
+{
+    lines_extend(&job->summary, &analysis->notes);
+    lines_extend_unique(&job->warnings, &analysis->warnings);
+}
+
+/* This is little work, and on the CPU no failing GPU can cost an output that is whole. */
+static bool report_output(Job *job, const Plan *plan, size_t index, Error *error)
+{
+    const Device cpu = {.backend = &cpu_backend}, *last = &job->attempts[MAX(job->attempt, 0)];
+    const Sink *sink = &plan->stream.sinks[index];
+    Analysis *analysis = sink->step->report;
+    if (!analysis)
+        return true;
+    RunContext context = {sink->step, sink, device_is_gpu(last) ? &cpu : last, job->threads, &job->progress};
+    uint64_t bytes = job->progress.total; /* which stay the job's progress */
+    if (!analysis->conclude(analysis, &context,
+                            cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)index), error))
+        return false;
+    job->progress.done = job->progress.total = bytes;
+    if (plan->stream.sink_count > 1 && analysis->notes.count)
+        lines_add(&job->summary, "%-8s %s", "in", sink->path);
+    add_findings(job, analysis);
+    return true;
+}
+
 static bool report(Job *job, Plan *plan, bool written, Error *error)
 {
-    const Device cpu = {.backend = &cpu_backend}, *last = &job->attempts[GREATER(job->attempt, 0)];
     plan_report_brief(plan, &job->summary);
-    job->report = plan_report_json(&job->recipe, plan);
-    for (size_t i = 0; written && job->report && i <= plan->stream.sink_count; i++) {
-        Analysis *analysis = plan_analysis_at(plan, i);
-        if (!analysis)
-            continue;
-        Workplace place = workplace_of(job, plan, device_is_gpu(last) ? &cpu : last, i ? i - 1 : 0);
-        cJSON *findings = cJSON_GetArrayItem(json_get(job->report, "outputs"), (int)place.sink);
-        uint64_t bytes = job->progress.total; /* which stay the job's progress */
-        if (analysis->conclude && !analysis->conclude(analysis, &place, findings, error))
+    job->report = plan_report_json(plan);
+    if (!written)
+        return false;
+    for (size_t i = 0; i < plan->step_count; i++) {
+        const Analysis *analysis = plan_analysis_at(plan, i);
+        if (analysis && !(plan->steps[i]->is_output && analysis == plan->steps[i]->report))
+            add_findings(job, analysis);
+    }
+    for (size_t i = 0; i < plan->stream.sink_count; i++)
+        if (!report_output(job, plan, i, error))
             return false;
-        job->progress.done = job->progress.total = bytes;
-        if (i && plan->stream.sink_count > 1 && analysis->notes.count)
-            lines_add(&job->summary, "%-8s %s", "in", plan->stream.sinks[place.sink].path);
-        lines_extend(&job->summary, &analysis->notes);
-        lines_extend_unique(&job->warnings, &analysis->warnings);
-    }
-    return written && (job->report || fail_memory(error));
+    plan_report_rounding(plan, job->report, &job->summary, &job->warnings);
+    return true;
 }
 
-static bool flush_all(Plan *plan, Output *beside, OutputPolicy policy, Error *error)
+static bool commit(Job *job, Plan *plan, Error *error)
 {
-    bool ok = true;
-    for (size_t i = 0; ok && i < plan->input_count; i++)
-        ok = tensor_file_check_unchanged(&plan->inputs[i].model->file, error);
-    for (size_t i = 0; ok && i < plan->companion_count; i++) {
-        const Companion *companion = &plan->companions[i];
-        ok = output_open(&beside[i], companion->path, companion->size, policy, error) &&
-             output_write(&beside[i], 0, companion->data, companion->size, error) &&
-             output_flush(&beside[i], error);
-    }
-    for (size_t i = 0; ok && i < plan->stream.sink_count; i++)
-        ok = output_flush(&plan->stream.sinks[i].output, error);
-    return ok;
-}
-
-/* Everything that can still fail comes before the first name is taken. */
-static bool commit(Job *job, Plan *plan, OutputPolicy policy, Error *error)
-{
-    Stream *stream = &plan->stream;
-    Output *beside = arena_alloc(&stream->arena, plan->companion_count, sizeof *beside);
-    if (!beside)
-        return fail_memory(error);
+    size_t named = 0;
     job->state = JOB_SYNCING;
-    bool ok = flush_all(plan, beside, policy, error) && progress_check(&job->progress, error);
-    for (size_t i = 0; ok && i < stream->sink_count; i++) {
-        if ((ok = output_commit(&stream->sinks[i].output, error))) {
-            non_finite_report(&stream->sinks[i], &job->tally, &job->warnings);
-            lines_add(&job->outputs, "%s", stream->sinks[i].path);
-        } else if (i) {
-            append(error->message, sizeof error->message, "; the %zu before it are written", i);
-        }
-    }
-    for (size_t i = 0; i < plan->companion_count; i++) {
-        if (ok && !output_commit(&beside[i], error))
-            lines_add(&job->warnings, "the config was not copied: %s", error->message);
-        output_close(&beside[i]);
+    bool ok = commit_outputs(plan, &job->progress, &named, error);
+    for (const Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + named; sink++) {
+        non_finite_report(sink, &job->non_finite, &job->warnings);
+        lines_add(&job->outputs, "%s", sink->path);
     }
     return ok;
 }
@@ -251,12 +220,65 @@ static bool run_commands(Job *job, Error *error)
 /* No failure, since the input may be an earlier job's output. */
 static void warn_of_changed_inputs(const Job *job, Plan *plan)
 {
-    for (size_t i = 0; i < plan->input_count; i++) {
-        const TensorFile *file = &plan->inputs[i].model->file;
+    for (size_t i = 0; i < plan->file_count; i++) {
+        const TensorFile *file = &plan->files[i]->model.file;
         double changed_at = seconds_of(file->status.st_ctim);
         if (changed_at > job->queued_at && changed_at < job->started_at)
             lines_add(&plan->warnings, "%s was written or replaced while the job was queued", file->path);
     }
+}
+
+/* Leave to replace was given for the file that had the name when the job was queued. */
+static bool check_replaced(const Job *job, const char *path, Error *error)
+{
+    struct stat status;
+    double changed_at = lstat(path, &status) == 0 ? seconds_of(status.st_ctim) : 0;
+    return changed_at <= job->queued_at || changed_at >= job->started_at ||
+           fail(error, "%s was written while the job was queued, so it is not replaced; queue the job again",
+                path);
+}
+
+static bool check_all_replaced(const Job *job, const Plan *plan, Error *error)
+{
+    bool ok = true;
+    for (size_t i = 0; ok && i < plan->stream.sink_count; i++)
+        ok = check_replaced(job, plan->stream.sinks[i].path, error);
+    for (size_t i = 0; ok && i < plan->sidecar_count; i++)
+        ok = check_replaced(job, plan->sidecars[i].path, error);
+    for (size_t i = 0; ok && i < plan->recipe_count; i++)
+        ok = check_replaced(job, plan->recipes[i].path, error);
+    return ok;
+}
+
+/* It reads no weights, and so takes no device. */
+static bool write_recipes(Job *job, Plan *plan, Error *error)
+{
+    size_t named = 0;
+    plan_report_brief(plan, &job->summary);
+    job->report = plan_report_json(plan);
+    bool ok = progress_check(&job->progress, error) &&
+              commit_recipes(plan, policy_of(&job->recipe.settings), &named, error);
+    for (size_t i = 0; i < named; i++)
+        lines_add(&job->outputs, "%s", plan->recipes[i].path);
+    return ok;
+}
+
+static bool write_models(Job *job, Plan *plan, double *missed_seconds, Error *error)
+{
+    Verifier verifier;
+    verifier_start(&verifier, plan, &job->progress);
+    bool written = write_somewhere(job, plan, missed_seconds, error);
+    /* Damage comes first, as it may be the cause of a NaN. */
+    written = verifier_finish(&verifier, written, &job->warnings, error) && non_finite_check(plan, error);
+    if (report(job, plan, written, error) && commit(job, plan, error))
+        return true;
+    for (size_t i = 0; i < plan->sidecar_count; i++)
+        output_close(&plan->sidecars[i].output);
+    for (size_t i = 0; i < plan->stream.sink_count; i++) {
+        output_close(&plan->stream.sinks[i].output);
+        analysis_free(plan->stream.sinks[i].step->analysis); /* which may have a file in the folder */
+    }
+    return false;
 }
 
 static bool run_plan(Job *job, Plan *plan, double *missed_seconds, Error *error)
@@ -264,28 +286,24 @@ static bool run_plan(Job *job, Plan *plan, double *missed_seconds, Error *error)
     warn_of_changed_inputs(job, plan);
     lines_extend(&job->plan_warnings, &plan->warnings);
     lines_extend(&job->warnings, &plan->warnings);
-    lines_extend(&job->pruned, &plan->pruned);
-    bool written = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
-                   write_somewhere(job, plan, missed_seconds, error) && non_finite_check(plan, error);
-    if (report(job, plan, written, error) && commit(job, plan, policy_of(&job->recipe.settings), error))
-        return true;
-    for (size_t i = 0; i < plan->stream.sink_count; i++) {
-        output_close(&plan->stream.sinks[i].output);
-        analysis_free(plan->stream.sinks[i].analysis); /* which may have a file in the folder */
-    }
-    if (plan->folders_made)
+    lines_extend(&job->pruned, &plan_main_step(plan)->pruned);
+    bool ok = (!plan->new_folder || path_make_folders(plan->new_folder, &plan->folders_made, error)) &&
+              (plan->recipe_count ? write_recipes(job, plan, error)
+                                  : write_models(job, plan, missed_seconds, error));
+    if (!ok && plan->folders_made)
         path_remove_folders(plan->new_folder, plan->folders_made);
-    return false;
+    return ok;
 }
 
 void job_run(Job *job, double *missed_seconds)
 {
     double started = clock_seconds();
+    out_of_memory_note(NULL);
     job->started_at = unix_time();
     Plan plan = {0};
     Error *error = &job->error;
     bool ok = progress_check(&job->progress, error) && job_prepare(&job->recipe, &plan, error) &&
-              run_plan(job, &plan, missed_seconds, error);
+              check_all_replaced(job, &plan, error) && run_plan(job, &plan, missed_seconds, error);
     plan_free(&plan);
     job->seconds = clock_seconds() - started;
     ok = ok && run_commands(job, error);

@@ -1,10 +1,10 @@
 /* One run of a recipe: plan, write, commit, and the user's command. */
 #pragma once
 
+#include "graph/write.h"
 #include "job/command.h"
 #include "job/placement.h"
-#include "job/recipe.h"
-#include "stream/write.h"
+#include "recipe/recipe.h"
 
 typedef enum {
     JOB_QUEUED,
@@ -48,7 +48,7 @@ typedef struct Job {
     /* Readable once the state is final. */
     Lines outputs; /* the paths that were written */
     unsigned threads;
-    Tally tally;
+    NonFiniteCounts non_finite;
     Lines warnings, summary, pruned;
     Placement placement;
     cJSON *report; /* of the plan; NULL if there was none */
@@ -56,7 +56,7 @@ typedef struct Job {
 } Job;
 
 /* Copies the recipe. */
-Job *job_new(const Recipe *recipe, Error *error);
+Job *job_new(const Recipe *recipe);
 void job_free(Job *job);
 
 /* Runs on the calling thread, and ends in a final state. For `missed_seconds`, see placement_choose_gpu(). */

@@ -1,4 +1,6 @@
+/* Estimates a job on each device for `auto`, and reports what ran where. */
 #include "job/placement.h"
+#include "base/memory.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -16,23 +18,25 @@ enum {
 
 bool placement_estimate(Placement *placement, const Plan *plan, const Settings *settings, Error *error)
 {
+    if (!device_parse(settings_text(settings, "device"), &placement->choice, error))
+        return false;
     const char *text = getenv(COST_VARIABLE);
     double cost = 1;
-    placement->is_automatic = strcasecmp(settings_text(settings, "device"), "auto") == 0;
+    placement->is_automatic = placement->choice.kind == DEVICE_AUTO;
     bool valid = !text || !*text || (parse_number(text, &cost) && cost >= 0);
     cost = valid ? cost : 1;
     if (!valid && placement->is_automatic)
         return fail_usage(error, COST_VARIABLE " is \"%.40s\", but must be a number of 0 or more", text);
     Work work = {0};
     stream_estimate(&plan->stream, &work);
-    for (size_t i = 0; i <= plan->stream.sink_count; i++) {
+    for (size_t i = 0; i < plan->step_count; i++) {
         const Analysis *analysis = plan_analysis_at(plan, i);
         if (analysis && analysis->estimate)
             analysis->estimate(analysis, &work);
     }
     placement->has_arithmetic = work.values > 0 || work.seconds > 0;
     placement->threads = (unsigned)settings_integer(settings, "threads");
-    placement->estimate = work_seconds(&work, plan->needs, placement->threads);
+    placement->estimate = work_seconds(&work, plan->graph.needs, placement->threads);
     placement->estimate.gpu *= cost;
     placement->estimate.start_up *= cost;
     return true;
@@ -54,9 +58,8 @@ static bool check_memory(const Placement *placement, Plan *plan, Device *gpu, Er
 {
     unsigned lanes = placement->threads;
     Work left = {0};
-    gpu->needs = plan->needs;
-    if (!stream_fit(&plan->stream, gpu, &lanes, &left, error))
-        return false;
+    gpu->needs = plan->graph.needs;
+    stream_fit(&plan->stream, gpu, &lanes, &left);
     return work_seconds(&left, 0, lanes).cpu < seconds_saved(&placement->estimate) ||
            fail(error, "%s has only %s free, which is too little to be faster", gpu->id,
                 format_size(gpu->info.memory_free).text);
@@ -74,54 +77,28 @@ bool placement_choose_gpu(Placement *placement, Plan *plan, double *missed_secon
     if (device_open(gpu, (DeviceChoice){DEVICE_CUDA, 0}, &error) &&
         check_memory(placement, plan, gpu, &error))
         return true;
-    placement->why_not_gpu = strdup(error.message);
+    placement->why_not_gpu = xstrdup(error.message);
     return false;
 }
 
-typedef enum {
-    SITE_NO_KERNEL,
-    SITE_GPU,
-    SITE_CPU
-} Site;
-
-/* A tensor can have several flows, and a flow several tensors. */
-static void find_sites(const Stream *stream, Site *const *sites)
+void placement_note_write(Placement *placement, const Stream *stream, Lines *warnings)
 {
-    for (const Flow *flow = stream->flows; flow < stream->flows + stream->flow_count; flow++) {
-        for (const Route *route = flow->routes; route < flow->routes + flow->route_count; route++) {
-            Site *site = &sites[route->sink][route->tensor];
-            if (route->stage_count && *site != SITE_CPU)
-                *site = flow->moved_to_cpu ? SITE_CPU : SITE_GPU;
-        }
-    }
-}
-
-bool placement_note_write(Placement *placement, const Stream *stream, Lines *warnings, Error *error)
-{
-    Arena arena = {0};
-    Site **sites = arena_alloc(&arena, stream->sink_count, sizeof *sites);
-    bool ok = sites;
-    for (size_t sink = 0; ok && sink < stream->sink_count; sink++)
-        ok = (sites[sink] = arena_alloc(&arena, stream->sinks[sink].count, sizeof(Site))) != NULL;
-    if (ok)
-        find_sites(stream, sites);
-    for (size_t sink = 0; ok && sink < stream->sink_count; sink++) {
+    for (const Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++) {
         Lines names = {0};
-        for (size_t i = 0; i < stream->sinks[sink].count; i++) {
-            placement->gpu_tensors += sites[sink][i] == SITE_GPU;
-            if (sites[sink][i] == SITE_CPU)
-                lines_add(&names, "%s", stream->sinks[sink].tensors[i].name);
+        for (size_t i = 0; i < sink->count; i++) {
+            const Node *value = sink->tensors[i].value;
+            placement->gpu_tensors += value->type->run && value->count && !sink->written[i].moved_to_cpu;
+            if (value->type->run && sink->written[i].moved_to_cpu)
+                lines_add(&names, "%s", sink->tensors[i].name);
         }
-        placement->tensors += stream->sinks[sink].count;
+        placement->tensors += sink->count;
         lines_extend_unique(&placement->cpu_tensors, &names);
         lines_free(&names);
     }
     placement->outputs = stream->sink_count;
-    if (placement->cpu_tensors.count > placement->gpu_tensors / GREATER(stream->sink_count, 1))
+    if (placement->cpu_tensors.count > placement->gpu_tensors / MAX(stream->sink_count, 1))
         lines_add(warnings, "most tensors ran on the CPU, since so little of the GPU's memory was free");
-    arena_free(&arena);
     placement->written_on_gpu = true;
-    return ok || fail_memory(error);
 }
 
 static Label rough_seconds(double seconds)
@@ -146,7 +123,7 @@ void placement_explain(const Placement *placement, Lines *lines)
 static void describe_cpu_tensors(const Lines *names, Lines *lines)
 {
     char list[NAMES_SHOWN * sizeof(Excerpt)] = "";
-    for (size_t i = 0; i < LESSER(names->count, NAMES_SHOWN); i++)
+    for (size_t i = 0; i < MIN(names->count, NAMES_SHOWN); i++)
         append(list, sizeof list, "%s%s", i ? ", " : "", text_excerpt(names->items[i], 120).text);
     lines_add(lines, "%-8s %zu tensor%s that the GPU had no room for: %s%s", "on CPU", names->count,
               PLURAL(names->count), list, names->count > NAMES_SHOWN ? ", ..." : "");
@@ -173,40 +150,27 @@ void placement_describe(const Placement *placement, Lines *lines)
         describe_cpu_tensors(&placement->cpu_tensors, lines);
 }
 
-static bool put_number(cJSON *object, const char *key, double value)
+void placement_put_json(const Placement *placement, cJSON *report)
 {
-    return json_put(object, key, json_exact_number(value));
-}
+    const Seconds *seconds = &placement->estimate;
+    cJSON *estimate = cJSON_AddObjectToObject(report, "estimate");
+    json_add_number(estimate, "cpu", round(seconds->cpu * 1e4) / 1e4);
+    json_add_number(estimate, "gpu", round(seconds->gpu * 1e4) / 1e4);
+    json_add_number(estimate, "start_up", round(seconds->start_up * 1e4) / 1e4);
+    cJSON_AddStringToObject(estimate, "choice", is_worth_a_gpu(seconds, 0) ? "gpu" : "cpu");
+    if (!placement->written_on_gpu && !placement->analysed_on_gpu)
+        return;
 
-static cJSON *gpu_json(const Placement *placement)
-{
     const DeviceUsage *usage = &placement->usage;
-    cJSON *json = cJSON_CreateObject();
-    return json_finish(json, json_put(json, "analysis", cJSON_CreateBool(placement->analysed_on_gpu)) &&
-                                 put_number(json, "tensors", (double)placement->gpu_tensors) &&
-                                 json_put(json, "cpu_tensors", json_from_lines(&placement->cpu_tensors)) &&
-                                 put_number(json, "launches", (double)usage->launches) &&
-                                 put_number(json, "waits", (double)usage->waits) &&
-                                 put_number(json, "uploaded", (double)usage->uploaded) &&
-                                 put_number(json, "downloaded", (double)usage->downloaded) &&
-                                 put_number(json, "pinned", (double)usage->pinned));
-}
-
-static cJSON *estimate_json(const Seconds *estimate)
-{
-    const char *faster = is_worth_a_gpu(estimate, 0) ? "gpu" : "cpu";
-    cJSON *json = cJSON_CreateObject();
-    return json_finish(json, put_number(json, "cpu", round(estimate->cpu * 1e4) / 1e4) &&
-                                 put_number(json, "gpu", round(estimate->gpu * 1e4) / 1e4) &&
-                                 put_number(json, "start_up", round(estimate->start_up * 1e4) / 1e4) &&
-                                 json_put(json, "choice", cJSON_CreateString(faster)));
-}
-
-bool placement_put_json(const Placement *placement, cJSON *report)
-{
-    return json_put(report, "estimate", estimate_json(&placement->estimate)) &&
-           (!(placement->written_on_gpu || placement->analysed_on_gpu) ||
-            json_put(report, "gpu", gpu_json(placement)));
+    cJSON *gpu = cJSON_AddObjectToObject(report, "gpu");
+    cJSON_AddBoolToObject(gpu, "analysis", placement->analysed_on_gpu);
+    json_add_number(gpu, "tensors", (double)placement->gpu_tensors);
+    cJSON_AddItemToObject(gpu, "cpu_tensors", json_from_lines(&placement->cpu_tensors));
+    json_add_number(gpu, "launches", (double)usage->launches);
+    json_add_number(gpu, "waits", (double)usage->waits);
+    json_add_number(gpu, "uploaded", (double)usage->uploaded);
+    json_add_number(gpu, "downloaded", (double)usage->downloaded);
+    json_add_number(gpu, "pinned", (double)usage->pinned);
 }
 
 void placement_free(Placement *placement)

@@ -5,7 +5,8 @@
 
 /* A zeroed Placement is empty. */
 typedef struct {
-    unsigned threads; /* that were asked for */
+    DeviceChoice choice; /* what was asked for */
+    unsigned threads;    /* likewise */
     Seconds estimate;
     bool is_automatic, has_arithmetic;
     char *why_not_gpu; /* where `auto` looked for one, and found none to use */
@@ -25,11 +26,11 @@ bool placement_estimate(Placement *placement, const Plan *plan, const Settings *
 bool placement_choose_gpu(Placement *placement, Plan *plan, double *missed_seconds, Device *gpu);
 
 /* After a write on a GPU. */
-bool placement_note_write(Placement *placement, const Stream *stream, Lines *warnings, Error *error);
+void placement_note_write(Placement *placement, const Stream *stream, Lines *warnings);
 
 /* Labelled lines: what `auto` went by; and what a GPU did, if one did anything. */
 void placement_explain(const Placement *placement, Lines *lines);
 void placement_describe(const Placement *placement, Lines *lines);
 
-bool placement_put_json(const Placement *placement, cJSON *report);
+void placement_put_json(const Placement *placement, cJSON *report);
 void placement_free(Placement *placement);

@@ -1,15 +1,18 @@
 /* A plan in words and as JSON, for --dry-run and the workbench. */
 #pragma once
 
-#include "job/recipe.h"
+#include "recipe/recipe.h"
 
 /* Everything but the warnings. */
 void plan_report_lines(const Recipe *recipe, const Plan *plan, Lines *lines);
 
-/* Just the inputs, the tensors' fates and the outputs. */
+/* Just the inputs, what happens to the tensors, and the outputs. */
 void plan_report_brief(const Plan *plan, Lines *lines);
 
 /* Appends "1130 merged, 1 kept as in A". */
 void plan_report_counts(const Plan *plan, char *text, size_t size);
 
-cJSON *plan_report_json(const Recipe *recipe, const Plan *plan);
+cJSON *plan_report_json(const Plan *plan);
+
+/* After the write: adds how each output was rounded, to that JSON too. */
+void plan_report_rounding(const Plan *plan, cJSON *json, Lines *lines, Lines *warnings);

@@ -1,3 +1,5 @@
+/* Two threads: one runs the jobs, and one records them in the history and hears other processes' requests to
+ * cancel. */
 #include "job/queue.h"
 
 #include "base/thread.h"
@@ -10,6 +12,7 @@ enum {
     MAX_UNFINISHED = 200 /* each holds a descriptor, of which the running job must not go short */
 };
 
+/* Waits for the next job that was not cancelled. NULL once the queue closes and none is left. */
 static Job *take_job(Queue *queue)
 {
     pthread_mutex_lock(&queue->lock);
@@ -109,11 +112,11 @@ bool queue_open(Queue *queue, Error *error)
 
 Job *queue_add(Queue *queue, const Recipe *recipe, Error *error)
 {
-    bool room = queue_count_unfinished(queue) < MAX_UNFINISHED ||
+    bool fits = queue_count_unfinished(queue) < MAX_UNFINISHED ||
                 fail(error, "the queue is full at %d jobs; try again when some are done", MAX_UNFINISHED);
-    Job *job = room ? job_new(recipe, error) : NULL;
-    if (!job)
+    if (!fits)
         return NULL;
+    Job *job = job_new(recipe);
     history_begin(job, queue->last ? queue->last->id + 1 : 1);
     queue->count++;
     pthread_mutex_lock(&queue->lock);

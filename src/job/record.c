@@ -1,5 +1,7 @@
+/* A snapshot of a job, and its form in the history. */
 #include "job/record.h"
 
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 
@@ -54,6 +56,8 @@ static void describe(Job *job, JobStatus status, Lines *lines)
     }
     if (over && job->summary.count)
         lines_extend(lines, &job->summary);
+    else if (job->recipe.step_count)
+        recipe_summarise(&job->recipe, lines);
     else
         for (size_t i = 0; i < settings->operands.count; i++)
             lines_add(lines, "%-8s %s",
@@ -79,8 +83,8 @@ void record_of_job(Job *job, bool details, JobRecord *record)
     *record = (JobRecord){.id = job->id,
                           .state = status.state,
                           .warned = status.state == JOB_DONE && job->warnings.count,
-                          .output = absolute || !output ? absolute : strdup(output),
-                          .error = status.state > JOB_DONE ? strdup(job->error.message) : NULL,
+                          .output = absolute || !output ? absolute : xstrdup(output),
+                          .error = status.state > JOB_DONE ? xstrdup(job->error.message) : NULL,
                           .queued_at = floor(job->queued_at),
                           .fraction = status.fraction,
                           .bytes_per_second = status.bytes_per_second,
@@ -107,20 +111,21 @@ static cJSON *text_or_null(const char *text)
 cJSON *record_to_json(const JobRecord *record, bool whole)
 {
     cJSON *json = cJSON_CreateObject();
-    bool ok = json_put(json, "state", cJSON_CreateString(state_words[record->state])) &&
-              json_put(json, "fraction", json_exact_number(round(record->fraction * 1e4) / 1e4)) &&
-              json_put(json, "bytes_per_second", json_exact_number(round(record->bytes_per_second))) &&
-              json_put(json, "seconds",
-                       json_exact_number(record->seconds < 0 ? NAN : round(record->seconds * 1e3) / 1e3));
-    return json_finish(json,
-                       ok && (!whole || (json_put(json, "id", json_exact_number(record->id)) &&
-                                         json_put(json, "operation", cJSON_CreateString(record->operation)) &&
-                                         json_put(json, "output", text_or_null(record->output)) &&
-                                         json_put(json, "queued_at", json_exact_number(record->queued_at)) &&
-                                         json_put(json, "device", text_or_null(record->device)) &&
-                                         json_put(json, "error", text_or_null(record->error)) &&
-                                         json_put(json, "warned", cJSON_CreateBool(record->warned)) &&
-                                         json_put(json, "details", json_from_lines(&record->details)))));
+    cJSON_AddStringToObject(json, "state", state_words[record->state]);
+    json_add_number(json, "fraction", round(record->fraction * 1e4) / 1e4);
+    json_add_number(json, "bytes_per_second", round(record->bytes_per_second));
+    json_add_number(json, "seconds", record->seconds < 0 ? NAN : round(record->seconds * 1e3) / 1e3);
+    if (!whole)
+        return json;
+    json_add_number(json, "id", record->id);
+    cJSON_AddStringToObject(json, "operation", record->operation);
+    cJSON_AddItemToObject(json, "output", text_or_null(record->output));
+    json_add_number(json, "queued_at", record->queued_at);
+    cJSON_AddItemToObject(json, "device", text_or_null(record->device));
+    cJSON_AddItemToObject(json, "error", text_or_null(record->error));
+    cJSON_AddBoolToObject(json, "warned", record->warned);
+    cJSON_AddItemToObject(json, "details", json_from_lines(&record->details));
+    return json;
 }
 
 static void update_number(const cJSON *json, const char *key, double low, double high, double *value)
@@ -135,7 +140,7 @@ static void update_text(const cJSON *json, const char *key, char **text)
     const char *value = cJSON_GetStringValue(json_get(json, key));
     if (value) {
         free(*text);
-        *text = strdup(value);
+        *text = xstrdup(value);
     }
 }
 

@@ -1,18 +1,31 @@
+/* Opens a model: gives each tensor its canonical key and its part, and links FP8 weights to their scales. */
 #include "model/model.h"
 
+#include "base/array.h"
+#include "base/file.h"
 #include "base/path.h"
+#include "base/random.h"
 #include "base/text.h"
-#include "model/quantised.h"
+#include "format/layout.h"
+#include "graph/leaves.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+
+#define PROJECTION_ENDING ".model.text_projection"
+
+enum {
+    MAX_CONFIG_BYTES = 4 << 20
+};
 
 static int compare_keys(const void *a, const void *b)
 {
-    return strcmp(((const Entry *)a)->key, ((const Entry *)b)->key);
+    return strcmp(((const ModelTensor *)a)->key, ((const ModelTensor *)b)->key);
 }
 
-static bool is_bare(const Model *model)
+static bool is_unprefixed(const Model *model)
 {
     bool found = false;
     for (size_t i = 0; i < model->file.count; i++) {
@@ -27,47 +40,213 @@ static bool is_bare(const Model *model)
 static const char *choose_key(Model *model, const char *name)
 {
     const char *text_model = name_after_missing_text_model(name);
-    bool bare = model->bare && family_has_denoiser_name(model->families, name);
-    if (!text_model && !bare)
+    bool unprefixed = model->unprefixed && family_has_denoiser_name(model->families, name);
+    if (!text_model && !unprefixed)
         return name;
-    const char *key = arena_printf(&model->file.arena, "%s%s", bare ? DENOISER_PREFIX : TEXT_MODEL_PREFIX,
-                                   bare ? name : text_model);
-    if (key && tensor_file_find(&model->file, key))
+    const char *key =
+        arena_printf(&model->file.arena, "%s%s", unprefixed ? DENOISER_PREFIX : TEXT_MODEL_PREFIX,
+                     unprefixed ? name : text_model);
+    if (tensor_file_find(&model->file, key))
         return name; /* the file holds both spellings, and neither may be lost */
     return key;
 }
 
-static bool index_entries(Model *model)
+/* A matrix that OpenCLIP multiplies from the right, and that some tools store as a linear layer. */
+static void respell_projection(Model *model, const ModelTensor *entry)
+{
+    const Tensor *stored = entry->tensor;
+    bool plain = ends_with(entry->key, PROJECTION_ENDING);
+    if (stored->rank != 2 || !dtype_is_computable(stored->dtype) ||
+        !(plain || ends_with(entry->key, PROJECTION_ENDING ".weight")))
+        return;
+    Arena *arena = &model->file.arena;
+    Tensor transposed = *stored;
+    transposed.shape[0] = stored->shape[1];
+    transposed.shape[1] = stored->shape[0];
+    transposed.value = node_transposed(&model->graph, stored->value, stored->shape[0]);
+    int stem = (int)(strlen(entry->key) - (plain ? 0 : strlen(".weight")));
+    model->projection = (ModelTensor){arena_printf(arena, "%.*s%s", stem, entry->key, plain ? ".weight" : ""),
+                                      arena_copy(arena, &transposed, sizeof transposed), entry->part};
+}
+
+/* FP8 with a scale for each tensor, row or run of a row is multiplied out on reading. These other kinds of
+ * quantisation are only named, by the last part of a tensor's name. */
+static const struct {
+    const char *mark, *format;
+} unsupported_encodings[] = {
+    {"absmax", "bitsandbytes NF4 or FP4"},
+    {"quant_map", "bitsandbytes NF4 or FP4"},
+    {"SCB", "bitsandbytes INT8"},
+    {"wscales", "SVDQuant (Nunchaku)"},
+    {"qzeros", "GPTQ or AWQ"},
+    {"weight_scale_2", "NVFP4"},
+    {"weight_scale_inv", "FP8 scaled in tiles"},
+    {"_scale", "quanto"},
+    {"W_q", "HQQ"},
+    {"weight_packed", "compressed-tensors"},
+    {"qweight", "GPTQ, AWQ or SVDQuant"},
+};
+
+static const char *last_part(const char *name)
+{
+    const char *dot = strrchr(name, '.');
+    return dot ? dot + 1 : name;
+}
+
+static bool scale_fits(const Tensor *scale, const Tensor *weight)
+{
+    if (!dtype_is_computable(scale->dtype) || DTYPE_IS_FP8(scale->dtype) || scale->elements == 0)
+        return false;
+    return scale->elements == 1 ||
+           (weight->rank && scale->shape[0] == weight->shape[0] && weight->elements % scale->elements == 0);
+}
+
+static void link_scale(Model *model, const Tensor *scale)
+{
+    Arena *arena = &model->file.arena;
+    const char *name =
+        arena_printf(arena, "%.*sweight", (int)(last_part(scale->name) - scale->name), scale->name);
+    Tensor *weight = (Tensor *)tensor_file_find(&model->file, name);
+    if (weight && dtype_is_computable(weight->dtype) && !weight->scale && scale_fits(scale, weight))
+        weight->scale = scale;
+    else if (weight && !model->unsupported_encoding)
+        model->unsupported_encoding =
+            arena_printf(arena, "%s with %s scales of shape %s", dtype_name(weight->dtype),
+                         dtype_name(scale->dtype), tensor_shape_label(scale).text);
+}
+
+static bool has_narrow_weights(const Model *model)
+{
+    for (size_t i = 0; i < model->count; i++) {
+        Dtype dtype = model->file.tensors[i].dtype;
+        if (dtype != DTYPE_BOOL && (dtype_bits(dtype) <= 8 || dtype == DTYPE_I32 || dtype == DTYPE_U32))
+            return true;
+    }
+    return false;
+}
+
+/* Gives scaled tensors their scales, marks the scales' entries, and sets `unscaled` and
+ * `unsupported_encoding`. */
+static void link_scales(Model *model)
+{
+    if (!has_narrow_weights(model) && !model_find(model, DENOISER_PREFIX "scaled_fp8") &&
+        !model_find(model, "scaled_fp8"))
+        return;
+    for (size_t kind = 0; !model->unsupported_encoding && kind < COUNT_OF(unsupported_encodings); kind++)
+        for (size_t i = 0; i < model->count; i++)
+            if (strcmp(last_part(model->entries[i].key), unsupported_encodings[kind].mark) == 0)
+                model->unsupported_encoding = unsupported_encodings[kind].format;
+    uint64_t bytes[DTYPE_COUNT] = {0};
+    for (ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
+        const char *part = last_part(entry->key);
+        bytes[entry->tensor->dtype] +=
+            entry->part == PART_DENOISER || model->families == FITS_UNKNOWN ? entry->tensor->bytes : 0;
+        bool is_scale = equals_any(part, LIST("scale_weight", "weight_scale"));
+        if (is_scale)
+            link_scale(model, entry->tensor);
+        if (is_scale || equals_any(part, LIST("scaled_fp8", "scale_input", "input_scale", "comfy_quant")))
+            entry->part = PART_SCALE;
+    }
+    model->unscaled = bytes[DTYPE_F16] > bytes[DTYPE_BF16] ? DTYPE_F16 : DTYPE_BF16;
+}
+
+static size_t hint_of(const Model *model, const char *key)
+{
+    uint64_t hash = 0, word;
+    size_t length = strlen(key);
+    for (; length >= sizeof word; length -= sizeof word, key += sizeof word) {
+        memcpy(&word, key, sizeof word);
+        hash = (hash ^ hash >> 32 ^ word) * 0x9E3779B97F4A7C15U;
+    }
+    for (word = 0; length; length--)
+        word = word << 8 | (unsigned char)*key++;
+    return random_bits(hash, word) & (model->hint_count - 1);
+}
+
+/* Keys share long prefixes, which makes a binary search slow. One whose place is taken is left to that. */
+static void add_hints(Model *model)
+{
+    for (model->hint_count = 1; model->hint_count < 4 * model->count;)
+        model->hint_count *= 2;
+    uint32_t *hints = arena_alloc(&model->file.arena, model->hint_count, sizeof *hints);
+    for (size_t i = 0; i < model->count; i++)
+        hints[hint_of(model, model->entries[i].key)] = (uint32_t)i;
+    model->hints = model->count ? hints : NULL;
+}
+
+static void index_checkpoint(Model *model)
 {
     model->count = model->file.count;
     model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
-    if (!model->entries)
-        return false;
-    model->bare = is_bare(model);
+    model->unprefixed = is_unprefixed(model);
     for (size_t i = 0; i < model->count; i++) {
         const Tensor *tensor = &model->file.tensors[i];
         const char *key = choose_key(model, tensor->name);
-        if (!key)
-            return false;
-        model->entries[i] = (Entry){key, tensor, name_part(key)};
+        model->entries[i] = (ModelTensor){key, tensor, name_part(key)};
     }
-    qsort(model->entries, model->count, sizeof *model->entries, compare_keys);
-    return quantised_link(model);
+    sort_unless_sorted(model->entries, model->count, sizeof *model->entries, compare_keys);
+    add_hints(model);
+    link_scales(model);
 }
 
-static bool index_lora(Model *model)
+/* A LoRA's entries keep the file's names and order, so that they line up with its `members`. */
+static void index_lora(Model *model)
 {
     model->count = model->file.count;
     model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
-    for (size_t i = 0; model->entries && i < model->count; i++) {
+    for (size_t i = 0; i < model->count; i++) {
         const LoraModule *module = model->lora->members[i].module;
         const Tensor *tensor = &model->file.tensors[i];
         Part part = module                                      ? module->part
                     : name_part(tensor->name) == PART_OPTIMIZER ? PART_OPTIMIZER
                                                                 : PART_OTHER;
-        model->entries[i] = (Entry){tensor->name, tensor, part};
+        model->entries[i] = (ModelTensor){tensor->name, tensor, part};
     }
-    return model->entries != NULL;
+}
+
+void model_respell_projection(Model *model)
+{
+    for (size_t i = 0; !model->lora && i < model->count; i++)
+        respell_projection(model, &model->entries[i]);
+}
+
+void model_index(Model *model)
+{
+    TensorFile *file = &model->file;
+    model->lora = lora_read(file);
+    model->families =
+        model->lora ? FAMILY_BIT(model->lora->family) : family_detect(file->tensors, file->count);
+    if (model->lora)
+        index_lora(model);
+    else
+        index_checkpoint(model);
+    for (Tensor *tensor = file->tensors; !file->compute && tensor < file->tensors + file->count; tensor++)
+        tensor->value = node_of_file(&file->arena, file, tensor);
+    model_respell_projection(model);
+    model->kind = model->lora                              ? KIND_LORA
+                  : model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT
+                                                           : KIND_OTHER;
+}
+
+bool model_index_like(Model *model, const Model *like)
+{
+    const Tensor *tensors = model->file.tensors;
+    bool alike = !like->lora && model->file.count == like->count;
+    for (size_t i = 0; alike && i < like->count; i++)
+        alike = tensors[i].name == like->entries[i].key &&
+                tensor_same_shape(&tensors[i], like->entries[i].tensor);
+    if (!alike)
+        return false;
+    model->kind = like->kind;
+    model->families = like->families;
+    model->count = like->count;
+    model->hints = like->hints;
+    model->hint_count = like->hint_count;
+    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
+    for (size_t i = 0; i < model->count; i++)
+        model->entries[i] = (ModelTensor){tensors[i].name, &tensors[i], like->entries[i].part};
+    model_respell_projection(model);
+    return true;
 }
 
 bool model_open(Model *model, const char *path, Error *error)
@@ -75,27 +254,91 @@ bool model_open(Model *model, const char *path, Error *error)
     *model = (Model){0};
     if (!tensor_file_open(&model->file, path, error))
         return false;
-    bool ok = lora_read(&model->file, &model->lora, error);
-    model->families =
-        model->lora ? FAMILY_BIT(model->lora->family) : family_detect(model->file.tensors, model->file.count);
-    if (!ok || !(model->lora ? index_lora(model) : index_entries(model))) {
-        model_close(model);
-        return fail_memory(error);
-    }
-    model->kind = model->lora                              ? KIND_LORA
-                  : model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT
-                                                           : KIND_OTHER;
+    model->config_path =
+        arena_printf(&model->file.arena, "%.*s" CONFIG_EXTENSION, (int)(path_extension(path) - path), path);
+    model_index(model);
     return true;
 }
 
 void model_close(Model *model)
 {
+    graph_free(&model->graph);
     tensor_file_close(&model->file);
 }
 
-const Entry *model_find(const Model *model, const char *key)
+bool model_read_config(const Model *model, char **text, size_t *size, Error *error)
 {
-    return bsearch(&(Entry){.key = key}, model->entries, model->count, sizeof *model->entries, compare_keys);
+    *text = NULL;
+    *size = 0;
+    return !model->config_path || access(model->config_path, F_OK) != 0 ||
+           (*text = file_read_all(model->config_path, MAX_CONFIG_BYTES, size, error)) ||
+           fail_within(error, "the config of %s", path_name(model->file.path));
+}
+
+const ModelTensor *model_find(const Model *model, const char *key)
+{
+    const ModelTensor *hinted = model->hints ? &model->entries[model->hints[hint_of(model, key)]] : NULL;
+    if (hinted && strcmp(hinted->key, key) == 0)
+        return hinted;
+    return bsearch(&(ModelTensor){.key = key}, model->entries, model->count, sizeof *model->entries,
+                   compare_keys);
+}
+
+static const ModelTensor *find_spelt(const Model *model, const char *prefix, const char *stem, size_t length,
+                                     const char *ending)
+{
+    char key[512];
+    return snprintf(key, sizeof key, "%s%.*s%s", prefix, (int)length, stem, ending) < (int)sizeof key
+               ? model_find(model, key)
+               : NULL;
+}
+
+const ModelTensor *model_find_twin(const Model *model, const char *key)
+{
+    const ModelTensor *twin = model_find(model, key);
+    if (twin || (model->projection.key && strcmp(model->projection.key, key) == 0))
+        return twin ? twin : &model->projection;
+    if (name_part(key) != PART_DENOISER && name_part(key) != PART_OTHER)
+        return NULL;
+    const char *const *prefixes = LIST(DENOISER_PREFIX, "net.", ""), *bare = NULL;
+    for (const char *const *prefix = prefixes; !bare; prefix++)
+        bare = after_prefix(key, *prefix);
+    const char *other = ends_with(bare, "_norm.scale")    ? ".weight"
+                        : ends_with(bare, "_norm.weight") ? ".scale"
+                                                          : NULL;
+    for (; !twin && *prefixes; prefixes++) {
+        twin = find_spelt(model, *prefixes, bare, strlen(bare), "");
+        if (!twin && other)
+            twin = find_spelt(model, *prefixes, bare, (size_t)(strrchr(bare, '.') - bare), other);
+    }
+    return twin && (twin->part == PART_DENOISER || twin->part == PART_OTHER) ? twin : NULL;
+}
+
+size_t model_first_from(const Model *model, const char *prefix, size_t length)
+{
+    size_t low = 0, high = model->count;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (strncmp(model->entries[middle].key, prefix, length) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+size_t model_count_from(const Model *model, const char *prefix, size_t length, size_t most)
+{
+    size_t first = model_first_from(model, prefix, length), i = first;
+    while (i < model->count && i - first < most && strncmp(model->entries[i].key, prefix, length) == 0)
+        i++;
+    return i - first;
+}
+
+bool model_is_in_denoiser(const Model *model, const ModelTensor *entry)
+{
+    return entry->part == PART_DENOISER ||
+           (entry->part == PART_OTHER && model->kind == KIND_OTHER && model->families & FITS_UNKNOWN);
 }
 
 size_t model_count_part(const Model *model, Part part)
@@ -128,9 +371,9 @@ bool model_check_readable(const Model *model, Error *error)
 {
     if (model->count == 0)
         return fail(error, "%s holds no tensors", model->file.path);
-    return !model->unreadable ||
+    return !model->unsupported_encoding ||
            fail(error, "%s is quantised as %s, which cannot be read; use its F16, BF16 or FP8 version",
-                model->file.path, model->unreadable);
+                model->file.path, model->unsupported_encoding);
 }
 
 bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error)
@@ -149,15 +392,15 @@ bool model_shared_family(const Model *const *models, size_t count, Family *famil
     return false;
 }
 
-bool model_blocks(const Model *model, Family family, Blocks *blocks, int *assigned, Error *error)
+void model_blocks(const Model *model, Family family, Blocks *blocks, int *assigned)
 {
-    if (!model->lora)
-        return blocks_of_entries(blocks, family, model->entries, model->count, assigned) ||
-               fail_memory(error);
+    if (!model->lora) {
+        blocks_of_entries(blocks, family, model->entries, model->count, assigned);
+        return;
+    }
     *blocks = model->lora->blocks;
     for (size_t i = 0; assigned && i < model->count; i++)
         assigned[i] = model->lora->members[i].module ? model->lora->members[i].module->block : NO_BLOCK;
-    return true;
 }
 
 const char *model_kind_id(ModelKind kind)

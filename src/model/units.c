@@ -1,7 +1,9 @@
+/* Finds the groups of hidden units that re-basin permutes, from a table of layers. */
 #include "model/units.h"
 
 #include "base/text.h"
 
+#include <assert.h>
 #include <string.h>
 
 enum {
@@ -20,13 +22,13 @@ typedef enum {
 
 typedef struct {
     const char *name, *orders;
-} Layer;
+} UnitLayer;
 
 /* The first layer reads the units, by its weight's columns. The others make them, by the rows of their weight
  * and of their bias, if any. */
 static const struct {
     Bundling bundling;
-    Layer layers[4];
+    UnitLayer layers[4];
 } kinds[] = {
     {BUNDLE_NONE, {{".ff.net.2.", "0"}, {".ff.net.0.proj.", "00"}}},
     {BUNDLE_HEADS, {{".to_out.0.", "1"}, {".to_q.", "0"}, {".to_k.", "0"}, {".to_v.", "1"}}},
@@ -44,28 +46,29 @@ static const struct {
     {BUNDLE_HEADS, {{".attn.out_proj.", "1"}, {".attn.in_proj_", "001"}}},
 };
 
-static void add_member(UnitGroup *group, const Model *model, const Layer *layer, const char *role,
+static void add_member(UnitGroup *group, const Model *model, const UnitLayer *layer, const char *role,
                        unsigned axis)
 {
     char key[512] = "";
     append(key, sizeof key, "%.*s%s%s", group->stem_length, group->stem, layer->name, role);
-    const Entry *entry = model_find(model, key);
+    const ModelTensor *entry = model_find(model, key);
     if (!entry) {
         group->misfit = strcmp(role, "bias") == 0 ? group->misfit : "a tensor is missing";
         return;
     }
     const Tensor *tensor = entry->tensor;
-    if (!dtype_is_computed(tensor->dtype) || tensor->rank <= axis || tensor->elements == 0 ||
+    if (!dtype_is_computable(tensor->dtype) || tensor->rank <= axis || tensor->elements == 0 ||
         tensor->shape[axis] != strlen(layer->orders) * group->units ||
         (axis && tensor->elements / tensor->shape[0] / group->units > MAX_KERNEL))
         group->misfit = "its sizes do not fit together";
+    assert(group->member_count < MAX_MEMBERS);
     group->members[group->member_count++] = (UnitMember){entry, axis, layer->orders};
 }
 
 /* An SD2 UNet without its text encoder can pass for SD1's, but for the width of the text that it reads. */
 static bool has_eight_heads(const Model *model, Family family)
 {
-    const Entry *keys =
+    const ModelTensor *keys =
         model_find(model, DENOISER_PREFIX "middle_block.1.transformer_blocks.0.attn2.to_k.weight");
     return family == FAMILY_SD1 && !(keys && keys->tensor->shape[1] == SD2_CONTEXT_WIDTH);
 }
@@ -84,19 +87,19 @@ static void count_bundles(UnitGroup *group, Bundling bundling, bool eight_heads)
         group->misfit = "it is over the limit of 8,192 units";
 }
 
-bool units_find(const Model *model, Family family, const Entry *entry, UnitGroup *group)
+bool units_find(const Model *model, Family family, const ModelTensor *entry, UnitGroup *group)
 {
     if ((entry->part != PART_DENOISER && entry->part != PART_TEXT_ENCODER) ||
         !ends_with(entry->key, ".weight"))
         return false;
     for (size_t kind = 0; kind < COUNT_OF(kinds); kind++) {
-        const Layer *layers = kinds[kind].layers;
+        const UnitLayer *layers = kinds[kind].layers;
         const char *found = strstr(entry->key, layers->name);
         if (!found || strcmp(found + strlen(layers->name), "weight") != 0)
             continue;
         *group = (UnitGroup){entry->key, (int)(found - entry->key), .units = entry->tensor->shape[1]};
         add_member(group, model, layers, "weight", 1);
-        for (const Layer *layer = layers + 1; layer < layers + COUNT_OF(kinds->layers) && layer->name;
+        for (const UnitLayer *layer = layers + 1; layer < layers + COUNT_OF(kinds->layers) && layer->name;
              layer++) {
             add_member(group, model, layer, "weight", 0);
             add_member(group, model, layer, "bias", 0);

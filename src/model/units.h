@@ -11,7 +11,7 @@ enum {
 };
 
 typedef struct {
-    const Entry *entry;
+    const ModelTensor *entry;
     unsigned axis;
     const char *orders; /* a digit for each equal section of the axis: the order that it follows */
 } UnitMember;
@@ -27,7 +27,7 @@ typedef struct {
 } UnitGroup;
 
 /* Whether the entry is a group's last layer, which stands for the group. */
-bool units_find(const Model *model, Family family, const Entry *entry, UnitGroup *group);
+bool units_find(const Model *model, Family family, const ModelTensor *entry, UnitGroup *group);
 
 /* Whether two models' groups have the same tensors in the same shapes. */
 bool units_agree(const UnitGroup *a, const UnitGroup *b);

@@ -1,7 +1,7 @@
 #include "ops/analysis.h"
 
 #include "base/thread.h"
-#include "compute/crew.h"
+#include "compute/worker_pool.h"
 
 enum {
     DEFAULT_MAX_THREADS = 16,
@@ -19,22 +19,22 @@ void analysis_free(Analysis *analysis)
 }
 
 typedef struct {
-    const Pieces *pieces;
+    const ParallelFor *loop;
     Progress *progress;
     atomic_size_t next;
-} Sharing;
+} LoopState;
 
-static bool work(void *context, Crew *crew, Lane *lane, Error *error)
+static bool work(void *context, WorkerPool *pool, Lane *lane, Error *error)
 {
-    Sharing *sharing = context;
+    LoopState *state = context;
     Algebra algebra;
-    algebra_init(&algebra, crew->device->backend, lane);
-    for (size_t i; !algebra.failed && !crew->failed && (i = sharing->next++) < sharing->pieces->count;) {
+    algebra_init(&algebra, pool->device->backend, lane);
+    for (size_t i; !algebra.failed && !pool->failed && (i = state->next++) < state->loop->count;) {
         algebra_reset(&algebra);
-        algebra.failed = algebra.failed || !progress_check(sharing->progress, &algebra.error);
+        algebra.failed = algebra.failed || !progress_check(state->progress, &algebra.error);
         if (!algebra.failed)
-            sharing->pieces->run(sharing->pieces->context, &algebra, i);
-        sharing->progress->done++;
+            state->loop->run(state->loop->context, &algebra, i);
+        state->progress->done++;
     }
     algebra_free(&algebra);
     if (algebra.failed)
@@ -42,14 +42,14 @@ static bool work(void *context, Crew *crew, Lane *lane, Error *error)
     return !algebra.failed;
 }
 
-bool analysis_share(const Workplace *place, const Pieces *pieces, Error *error)
+bool analysis_share(const RunContext *context, const ParallelFor *loop, Error *error)
 {
-    size_t workers = place->threads ? place->threads : LESSER(thread_processors(), DEFAULT_MAX_THREADS);
-    if (device_is_gpu(place->device))
-        workers = device_fit_lanes(place->device, (unsigned)LESSER(workers, MAX_GPU_LANES), pieces->largest);
-    workers = LESSER(workers, LESSER(pieces->count, WHOLE_FLOWS_BUDGET / (pieces->largest + 1)));
-    place->progress->done = 0;
-    place->progress->total = pieces->count;
-    return crew_run(place->device, (unsigned)GREATER(workers, 1), work,
-                    &(Sharing){pieces, place->progress, 0}, error);
+    size_t workers = context->threads ? context->threads : MIN(thread_processors(), DEFAULT_MAX_THREADS);
+    if (device_is_gpu(context->device))
+        workers = device_fit_lanes(context->device, (unsigned)MIN(workers, MAX_GPU_LANES), loop->largest);
+    workers = MIN(workers, MIN(loop->count, WHOLE_TENSORS_BUDGET / (loop->largest + 1)));
+    context->progress->done = 0;
+    context->progress->total = loop->count;
+    return worker_pool_run(context->device, (unsigned)MAX(workers, 1), work,
+                           &(LoopState){loop, context->progress, 0}, error);
 }

@@ -1,19 +1,20 @@
+/* The list of operations, and the options that they share. */
 #include "ops/operation.h"
 
 #include "base/text.h"
 #include "base/unicode.h"
 #include "compute/device.h"
+#include "format/layout.h"
+#include "format/model_files.h"
 #include "ops/shell_line.h"
 
 #include <string.h>
 
-const Operation *const operations[] = {&merge_operation,      &convert_operation,
-                                       &rescale_operation,    &apply_operation,
-                                       &lora_merge_operation, &resize_operation,
-                                       &extract_operation,    &lora_convert_operation,
-                                       &normalize_operation,  &prune_operation,
-                                       &sample_operation,     &sparsify_operation,
-                                       &demo_operation,       NULL};
+const Operation *const operations[] = {&merge_operation,     &mix_operation,     &convert_operation,
+                                       &rescale_operation,   &apply_operation,   &lora_merge_operation,
+                                       &resize_operation,    &extract_operation, &lora_convert_operation,
+                                       &normalize_operation, &prune_operation,   &sample_operation,
+                                       &sparsify_operation,  &demo_operation,    NULL};
 
 const Operation *operation_find(const char *name)
 {
@@ -33,6 +34,9 @@ static const Choice dtypes[] = {
     {0},
 };
 
+#define ALLOW_CHOICE(value, name, help, effect) {name, NULL, help},
+static const Choice allow_kinds[] = {ALLOW_KINDS(ALLOW_CHOICE){0}};
+
 static bool check_device(const char *text, Error *error)
 {
     return device_parse(text, &(DeviceChoice){0}, error);
@@ -47,8 +51,10 @@ static bool check_key_and_value(const char *text, Error *error)
 
 static bool check_format(const char *path, Error *error)
 {
-    return format_of_output(path) != FORMAT_NONE ||
-           fail_usage(error, "%s: the extension picks the format: " SAFETENSORS_EXTENSION ", .ckpt or .pt",
+    return format_of_output(path) || is_recipe_file_name(path) ||
+           fail_usage(error,
+                      "%s: the extension picks the format: " SAFETENSORS_EXTENSION
+                      ", .ckpt or .pt, or .json for the recipe",
                       path);
 }
 
@@ -65,7 +71,7 @@ const Option output_options[] = {
      .type = OPTION_TEXT,
      .flags = OPTION_REQUIRED,
      .value_name = "OUT",
-     .help = "the .safetensors, .ckpt or .pt file to write",
+     .help = "a .safetensors, .ckpt or .pt file, or a .json recipe",
      .check = check_format},
 
     {.name = "parents",
@@ -78,24 +84,48 @@ const Option output_options[] = {
 const Option sweep_options[] = {
     {.name = "sweep",
      .type = OPTION_TEXT,
-     .flags = OPTION_ONCE,
+     .flags = OPTION_REPEATED,
      .value_name = "NAME=VALUES",
-     .help = "an output per value; {} in its name is the value",
+     .help = "an output per value, at {} in its name",
      .check = check_sweep},
     {0},
 };
+
+/* In the order of RoundingMode. */
+static const Choice roundings[] = {
+    {"auto", NULL, "stochastic where the nearest values would lose the change"},
+    {"nearest", NULL, "to the nearest value, even if that undoes a small change"},
+    {"stochastic", NULL, "up or down by chance, which keeps any change on average"},
+    {0},
+};
+
+const Option rounding_options[] = {
+    {.name = "rounding",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED,
+     .value_name = "HOW",
+     .default_value = "auto",
+     .help = "how results are rounded to 16 or 8 bits",
+     .choices = roundings},
+    {0},
+};
+
+RoundingMode output_rounding(const Settings *settings)
+{
+    return (RoundingMode)(settings_choice(settings, "rounding") - roundings);
+}
 
 const Option device_options[] = {
     {.name = "device",
      .type = OPTION_TEXT,
      .value_name = "NAME",
-     .fallback = "auto",
+     .default_value = "auto",
      .help = "auto, cpu, portable, cuda or cuda:N",
      .check = check_device},
     {.name = "threads",
      .type = OPTION_INTEGER,
      .value_name = "N",
-     .fallback = "0",
+     .default_value = "0",
      .help = "worker threads; 0 chooses",
      .highest = 1024},
     {0},
@@ -106,27 +136,33 @@ const Option common_options[] = {
      .type = OPTION_CHOICE,
      .flags = OPTION_STORED,
      .value_name = "TYPE",
-     .fallback = "keep",
+     .default_value = "keep",
      .help = "type of the output's float tensors",
      .choices = dtypes},
     {.name = "force", .type = OPTION_FLAG, .help = "replace an existing output"},
+    {.name = "allow",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_REPEATED | OPTION_SCRIPTS_ONLY,
+     .value_name = "KIND",
+     .help = "go on, although",
+     .choices = allow_kinds},
     {.name = "no-sync", .type = OPTION_FLAG, .help = "do not wait for the disk; for scratch output"},
     {.name = "set-meta",
      .type = OPTION_TEXT,
-     .flags = OPTION_STORED | OPTION_REPEATED,
+     .flags = OPTION_STORED | OPTION_REPEATED | OPTION_METADATA,
      .value_name = "KEY=VALUE",
      .help = "set a metadata entry",
      .check = check_key_and_value},
     {.name = "drop-meta",
      .type = OPTION_TEXT,
-     .flags = OPTION_STORED | OPTION_REPEATED,
+     .flags = OPTION_STORED | OPTION_REPEATED | OPTION_METADATA,
      .value_name = "GLOB",
      .help = "drop the metadata keys that match"},
     {.name = "seed",
      .type = OPTION_INTEGER,
      .flags = OPTION_STORED,
      .value_name = "N",
-     .fallback = "0",
+     .default_value = "0",
      .help = "seed for anything random",
      .highest = (INT64_C(1) << 53) - 1},
     {.name = "exec",
@@ -146,12 +182,26 @@ const Option common_options[] = {
     {0},
 };
 
+unsigned allowed_kinds(const Settings *settings)
+{
+    unsigned kinds = 0;
+    const char *name;
+    for (size_t i = 0; (name = settings_nth(settings, "allow", i)); i++)
+        for (Allow kind = ALLOW_NONE + 1; kind < ALLOW_COUNT; kind++)
+            kinds |= (unsigned)(strcmp(name, allow_name(kind)) == 0) << kind;
+    return kinds;
+}
+
 Dtype output_dtype(const Settings *settings, Dtype kept)
 {
     static const Dtype chosen[] = {DTYPE_F32, DTYPE_F16, DTYPE_BF16, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
     _Static_assert(COUNT_OF(chosen) + 2 == COUNT_OF(dtypes), "one for each choice but the first");
-    const Choice *choice = settings_choice(settings, "dtype");
-    return dtype_is_computed(kept) && choice != dtypes ? chosen[choice - dtypes - 1] : kept;
+    /* This is asked for each tensor, and a setting has its standard spelling. */
+    const char *name = dtype_is_computable(kept) ? settings_nth(settings, "dtype", 0) : NULL;
+    for (size_t i = 0; name && i < COUNT_OF(chosen); i++)
+        if (strcmp(name, dtypes[i + 1].name) == 0)
+            return chosen[i];
+    return kept;
 }
 
 Dtype output_dtype_of_setting(const Settings *settings, Dtype kept)

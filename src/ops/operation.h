@@ -1,21 +1,22 @@
-/* An operation is an option table and a function that turns settings into a plan. The job layer does the
- * rest, the same way for all. */
+/* An operation is an option table and a function that builds a lazy model from its inputs. The plan and the
+ * job layer do the rest, the same way for all. */
 #pragma once
 
-#include "ops/plan.h"
+#include "ops/step.h"
 
-typedef struct {
+typedef struct Operation {
     const char *name, *summary;
     const char *operands; /* as the usage line shows them */
     size_t min_operands, max_operands;
     size_t first_lora; /* the operand, counted from 1, with which a stack of LoRAs starts; or 0 */
     const Option *const *tables;
 
-    /* Reads headers only, writes nothing, and makes every refusal that it can. */
-    bool (*plan)(const Settings *settings, Plan *plan, Error *error);
+    /* Gives the step its result. Reads headers only, and makes every refusal that it can. */
+    bool (*build)(Step *step, Error *error);
+    bool must_be_written; /* only its analysis finds the result's shapes, so no later step can read that */
 } Operation;
 
-extern const Operation merge_operation, convert_operation, rescale_operation, apply_operation,
+extern const Operation merge_operation, mix_operation, convert_operation, rescale_operation, apply_operation,
     lora_merge_operation, resize_operation, extract_operation, lora_convert_operation, normalize_operation,
     prune_operation, sample_operation, sparsify_operation, demo_operation;
 
@@ -31,6 +32,13 @@ extern const Option common_options[];
 
 /* For operations with one output that the user names. */
 extern const Option output_options[], sweep_options[];
+
+/* For operations that change stored weights by little. */
+extern const Option rounding_options[];
+RoundingMode output_rounding(const Settings *settings);
+
+/* What --allow names, as Allowed.kinds. */
+unsigned allowed_kinds(const Settings *settings);
 
 /* The dtype that --dtype asks for in place of `kept`. */
 Dtype output_dtype(const Settings *settings, Dtype kept);

@@ -1,6 +1,8 @@
+/* Looking options up in their tables, and checking their values. */
 #include "ops/option.h"
 
 #include "base/file.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <errno.h>
@@ -96,11 +98,11 @@ bool option_tables_include(const Option *const *tables, const Option *table)
 
 const Option *option_find(const Option *const *tables, const char *name)
 {
-    const Option *option;
-    for (size_t i = 0; (option = option_at(tables, i)); i++)
-        if (strcmp(option->name, name) == 0)
-            break;
-    return option;
+    for (; *tables; tables++)
+        for (const Option *option = *tables; option->name; option++)
+            if (strcmp(option->name, name) == 0)
+                return option;
+    return NULL;
 }
 
 bool option_check_positive(const char *text, Error *error)
@@ -118,12 +120,11 @@ bool option_check_share(const char *text, Error *error)
 
 char *option_read_text(const char *value, Error *error)
 {
-    bool inlined = ends_with(value, "\n");
-    char *text = inlined ? NULL : file_read_text(value, MAX_INLINED_BYTES, error), *lines = NULL;
-    if ((inlined || text) && asprintf(&lines, "%s%s", inlined ? value : text, inlined ? "" : "\n") < 0) {
-        error_set_memory(error);
-        lines = NULL;
-    }
+    /* The final newline is what tells inlined lines from a path. */
+    if (ends_with(value, "\n"))
+        return xstrdup(value);
+    char *text = file_read_text(value, MAX_INLINED_BYTES, error);
+    char *lines = text ? xasprintf("%s\n", text) : NULL;
     free(text);
     return lines;
 }

@@ -14,7 +14,7 @@ typedef enum {
     OPTION_NUMBER,
     OPTION_TEXT,
     OPTION_MODEL,   /* one of the choices, or else a model file */
-    OPTION_WEIGHTS, /* checked by the plan, which knows the blocks */
+    OPTION_WEIGHTS, /* checked by the step, which knows the blocks */
 } OptionType;
 
 enum {
@@ -22,8 +22,8 @@ enum {
     OPTION_REPEATED = 1 << 1,
     OPTION_REQUIRED = 1 << 2,
     OPTION_SCRIPTS_ONLY = 1 << 3, /* the workbench has no use for it */
-    OPTION_ONCE = 1 << 4,         /* a second one would be meant to add to the first, not to overrule it */
-    OPTION_LADDER = 1 << 5,       /* a list or range of values means a sweep over them */
+    OPTION_METADATA = 1 << 4,     /* it shapes only the metadata, so ancestors do not carry it */
+    OPTION_LIST_SWEEPS = 1 << 5,  /* a list or range of values means a sweep over them */
     OPTION_INLINED = 1 << 6,      /* it names a text file, whose lines a recipe holds in its place */
 };
 
@@ -39,7 +39,7 @@ typedef struct {
     const char *brief; /* in place of a letter: several after one dash, as sd-meh has them */
     OptionType type;
     unsigned flags;
-    const char *value_name, *fallback, *help;
+    const char *value_name, *default_value, *help;
     const Choice *choices; /* ends with a NULL name */
     size_t choice_stride;  /* where the choices are the first members of larger structs */
     int64_t lowest, highest;

@@ -1,102 +1,108 @@
-/* Everything that an operation decided from the headers: what to write, and what to tell the user. */
+/* Everything that a job decides from headers: the files that it opens, the steps that build models from them,
+ * and the outputs. All steps share one graph, so that each file is read once. */
 #pragma once
 
-#include "base/text.h"
-#include "model/model.h"
-#include "model/weight_list.h"
-#include "ops/analysis.h"
-#include "ops/settings.h"
-#include "stream/write.h"
-
-/* What happens to a tensor. */
-typedef enum {
-    FATE_MERGED,
-    FATE_KEPT,   /* all inputs have it, but it is not one to blend */
-    FATE_ONLY_A, /* some input lacks it */
-    FATE_ONLY_B,
-    FATE_REPLACED,
-    FATE_SCALED,
-    FATE_ADDED,
-    FATE_UNCHANGED,
-    FATE_LEFT_OUT,
-    FATE_PRUNED,
-    FATE_COPIED,
-    FATE_PATCHED,
-    FATE_COMPUTED,
-    FATE_THINNED,
-    FATE_FOLDED,
-    FATE_SAMPLED,
-    FATE_COUNT,
-} Fate;
-
-typedef struct {
-    Model *model;
-    const char *option; /* the option that names it, or NULL for an operand */
-} Input;
-
-typedef struct {
-    const char *option;
-    const double *values; /* one per block */
-    size_t index;         /* among those of a repeated option */
-} PlanWeights;
+#include "graph/write.h"
+#include "ops/operation.h"
+#include "weights/presets.h"
 
 /* A small file that is written beside an output. */
 typedef struct {
     char *path, *data;
     size_t size;
-} Companion;
+    bool foreign;  /* a file of that name is another model's, and is to be renamed; `data` may then be NULL */
+    Output output; /* open while the job runs */
+} Sidecar;
 
-/* A zeroed Plan is empty. */
+/* An output that is a recipe. A job has either these or sinks. */
+typedef struct {
+    const char *path, *text;
+    const char *label; /* its value in a sweep; NULL outside one */
+    Step *step;
+} RecipeOutput;
+
+#define FOREIGN_CONFIG_ENDING ".old"
+
+typedef struct {
+    Model model;
+    Fingerprint fingerprint; /* empty until plan_fingerprint() */
+} PlanFile;
+
+/* Start from `(Plan){.allowed = ...}`. It must not be moved once it is used. */
 typedef struct Plan {
-    struct Plan *lender; /* if not NULL, it opens and owns the inputs, so that several plans share them */
-    Input *inputs;
-    size_t input_count;
-    Blocks blocks;
-    PlanWeights *weights;
-    size_t weights_count;
-    size_t fates[FATE_COUNT][PART_COUNT];
-    Lines pruned, warnings;
-    Lines notes;        /* more lines for the report, each after its label */
-    cJSON *details;     /* more fields for its JSON; may be NULL */
-    Analysis *analysis; /* that all outputs share; may be NULL. A lender holds it for its plans */
-    unsigned needs;     /* libraries */
-    Companion *companions;
-    size_t companion_count;
+    unsigned allowed; /* the kinds that --allow names */
+    Graph graph;
+    PlanFile **files;
+    size_t file_count;
+    Step **steps; /* each after those that it uses */
+    size_t step_count;
+    Presets *presets; /* NULL until weights are resolved */
+    Lines warnings;
+    Stream stream; /* each of whose sinks knows its step */
+    Sidecar *sidecars;
+    size_t sidecar_count;
+    RecipeOutput *recipes;
+    size_t recipe_count;
     const char *new_folder; /* to be created for the outputs, if not NULL */
     int folders_made;
-    bool refuses_overflow; /* a value that its dtype cannot hold fails the job, rather than drawing a warning
-                            */
-    Stream stream;
 } Plan;
 
-/* Opens a model for as long as the plan lives, and takes over its warnings. */
-const Model *plan_open_input(Plan *plan, const char *path, const char *option, Error *error);
+/* Opens a file once for as long as the plan lives, and takes over its warnings. */
+const Model *plan_open(Plan *plan, const char *path, Error *error);
 
-/* Resolves a weights option against the plan's blocks. */
-const double *plan_resolve_weights(Plan *plan, const Settings *settings, const char *option, WeightUse use,
-                                   Error *error);
+/* Of a model that plan_open() gave. */
+const Fingerprint *plan_fingerprint(Plan *plan, const Model *file, Error *error);
 
-/* The same for the nth of a repeated option. `blocks` are the plan's, but may
- * count other tensors. */
-const double *plan_resolve_nth_weights(Plan *plan, const Settings *settings, const char *option, size_t index,
-                                       const Blocks *blocks, WeightUse use, Error *error);
+/* In an operand or an option's value, "step 1" names the first of the earlier steps. */
+Label step_reference(size_t index);
 
-/* "blocks", then "blocks2". */
-Label plan_weights_name(const PlanWeights *weights);
+/* Whether the text names one of `count` steps, and which. Anything else is a path. */
+bool step_is_referenced(const char *text, size_t count, size_t *index);
 
-/* Takes over the item, which may be NULL from a failed allocation. */
-bool plan_add_detail(Plan *plan, const char *key, cJSON *item, Error *error);
+typedef struct {
+    const Operation *operation;
+    const Settings *settings; /* with its tags expanded, and without a sweep */
+    const char *name;         /* in messages; NULL for a job's last step, whose messages need none */
+    Step *const *earlier;
+    size_t earlier_count;
+    bool written; /* its result will go to plan_write() */
+    /* If not NULL, the step computes a file again that is gone. Its result is rounded as that file was, and
+     * the job checks it against the `sample`. */
+    const Fingerprint *stands_for;
+} StepRequest;
 
-/* Takes over its path and data. One that lacks either, or is there already, is dropped. */
-void plan_add_companion(Plan *plan, Companion companion);
+/* Opens the step's inputs, and has its operation build its model. Asked again for the same step on the same
+ * inputs, it gives the first, unless that is to be written. */
+Step *plan_add_step(Plan *plan, const StepRequest *request, Error *error);
 
-/* Copies the .yaml config that lies beside a model, if any, beside the first output. */
-bool plan_copy_config(Plan *plan, const Model *model, Error *error);
+/* Frees all but the first few steps, with their nodes. None of them may be an output yet. */
+void plan_drop_steps(Plan *plan, size_t kept);
 
-/* For an index up to the number of outputs: the analysis that they share, then each one's own. May be NULL.
- */
+/* The one that reports describe: the first that is an output, or else the last. */
+Step *plan_main_step(const Plan *plan);
+
+/* The analysis of the nth step. NULL if it has none, or shares an earlier step's. */
 Analysis *plan_analysis_at(const Plan *plan, size_t index);
 
+/* A step's result as an input. Fails for one that has to be written first. */
+const Model *plan_result(Step *step, Error *error);
+
+/* output.c: adds a written step's results to the outputs, with their metadata, layout and sidecars. `recipe`
+ * is the text that they carry, and `label` their value in a sweep or NULL. */
+bool plan_write(Plan *plan, Step *step, const char *recipe, const char *label, Error *error);
+
+/* For an output whose tensors and metadata an analysis has changed. */
+bool plan_write_again(Plan *plan, Sink *sink, Error *error);
+
+/* Applies --drop-meta and --set-meta, and adds what must be there. `recipe` may be NULL. */
+void output_edit_metadata(cJSON *metadata, const cJSON *essential, const Settings *settings,
+                          const char *recipe);
+
+/* Reads weights: runs the steps' analyses in order, chooses each one's rounding, and checks those that stand
+ * for files. Results that depend on an analysis hold no true values before this. What is done is kept if it
+ * is called again. `analysing` may be NULL; it is told before each analysis. */
+bool plan_analyse(Plan *plan, const RunContext *context, void (*analysing)(void *data), void *data,
+                  Error *error);
+
 bool plan_reads(const Plan *plan, const char *path);
-size_t plan_count(const Plan *plan, Fate fate);
 void plan_free(Plan *plan);

@@ -1,3 +1,4 @@
+/* Reading --rule, and reporting what each rule decided. */
 #include "ops/rule_option.h"
 
 bool rule_option_check(const char *text, Error *error)
@@ -15,14 +16,26 @@ bool rules_from_settings(Rules *rules, const Settings *settings, const Blocks *b
     return true;
 }
 
-void rules_report(const Rules *rules, const size_t *uses, const char *thing, Plan *plan)
+bool rules_report(const Rules *rules, const RuleUses *uses, const char *thing, Step *step, Error *error)
 {
     for (int i = 0; i < rules->count; i++) {
-        if (uses[i])
-            lines_add(&plan->notes, "%-8s %zu %s%s by %.200s", "ruled", uses[i], thing, PLURAL(uses[i]),
-                      rule_text(rules, i));
-        else
-            lines_add(&plan->warnings, "--rule %.200s matches no %s, or a later rule takes them all",
-                      rule_text(rules, i), thing);
+        const char *text = rule_text(rules, i);
+        if (!step_check_weight(step, "rule", text, rules->items[i].value, error))
+            return false;
+        const char *unseen = uses->matched[i] ? rule_unseen_word(rules, i, uses) : NULL;
+        if (unseen && !step_refuse(step, ALLOW_UNUSED, error,
+                                   "--rule %.200s: no %s has \"%.80s\" in its name; check its spelling", text,
+                                   thing, unseen))
+            return false;
+        if (uses->decided[i])
+            lines_add(&step->notes, "%-8s %zu %s%s by %.200s", "ruled", uses->decided[i], thing,
+                      PLURAL(uses->decided[i]), text);
+        else if (uses->matched[i])
+            lines_add(&step->warnings, "--rule %.200s decides nothing: later rules take all its %ss", text,
+                      thing);
+        else if (!step_refuse(step, ALLOW_UNUSED, error,
+                              "--rule %.200s matches no %s; check its blocks and spelling", text, thing))
+            return false;
     }
+    return true;
 }

@@ -1,8 +1,8 @@
 /* --rule, for the operations that have it. */
 #pragma once
 
-#include "model/rules.h"
-#include "ops/plan.h"
+#include "ops/step.h"
+#include "weights/rules.h"
 
 bool rule_option_check(const char *text, Error *error);
 
@@ -15,5 +15,5 @@ bool rule_option_check(const char *text, Error *error);
 /* `rules` starts empty. */
 bool rules_from_settings(Rules *rules, const Settings *settings, const Blocks *blocks, Error *error);
 
-/* Says for how many `things` each rule decided, and warns of one that decided nothing. */
-void rules_report(const Rules *rules, const size_t *uses, const char *thing, Plan *plan);
+/* Says for how many `things` each rule decided, and refuses one that matches none. */
+bool rules_report(const Rules *rules, const RuleUses *uses, const char *thing, Step *step, Error *error);

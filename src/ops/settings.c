@@ -1,6 +1,8 @@
+/* Storing and reading the values that were given for options. */
 #include "ops/settings.h"
 
 #include "base/array.h"
+#include "base/memory.h"
 #include "base/text.h"
 
 #include <stdlib.h>
@@ -18,51 +20,49 @@ void settings_unset(Settings *settings, const char *name)
     settings->count = kept;
 }
 
+/* It takes the place of any sweep of the same option. */
+/* NOLINTBEGIN(misc-no-recursion): a sweep is no list that sweeps */
+static bool set_sweep(Settings *settings, const char *name, const char *values, Error *error)
+{
+    char *sweep = xasprintf("%s=%s", name, values);
+    size_t index = 0;
+    for (const char *other;
+         (other = settings_nth(settings, "sweep", index)) && strncmp(other, sweep, strlen(name) + 1) != 0;)
+        index++;
+    bool ok = settings_set_nth(settings, "sweep", index, sweep, error);
+    free(sweep);
+    return ok;
+}
+
 bool settings_set(Settings *settings, const char *name, const char *text, Error *error)
 {
     const Option *option = option_find(settings->tables, name);
     if (!option)
         return fail_usage(error, "unknown option --%s", name);
-    char sweep[4096] = "";
-    if (option->flags & OPTION_LADDER && strpbrk(text, ",:")) {
-        append(sweep, sizeof sweep, "%s=%s", name, text);
-        const char *other = settings_nth(settings, "sweep", 0);
-        if (other && strncmp(other, sweep, strlen(name) + 1) != 0)
-            return fail_usage(error, "a list for --%s is a sweep, and there is one already", name);
-        option = option_find(settings->tables, name = "sweep");
-        text = sweep;
-    }
+    if (option->flags & OPTION_LIST_SWEEPS && strpbrk(text, ",:"))
+        return set_sweep(settings, name, text, error);
     if (!(text = option_validate(option, text, error)))
         return false;
-    char *copy = strdup(text);
-    if (copy && !(option->flags & OPTION_REPEATED))
+    char *copy = xstrdup(text); /* first, since `text` may be the value that is replaced */
+    if (!(option->flags & OPTION_REPEATED))
         settings_unset(settings, name);
-    if (!copy || !ARRAY_GROW(settings->items, settings->count)) {
-        free(copy);
-        return fail_memory(error);
-    }
+    ARRAY_GROW(settings->items, settings->count);
     settings->items[settings->count++] = (Setting){option, copy};
     return true;
 }
 
-bool settings_add_operand(Settings *settings, const char *text, Error *error)
+void settings_add_operand(Settings *settings, const char *text)
 {
-    size_t before = settings->operands.count;
     lines_add(&settings->operands, "%s", text);
-    return settings->operands.count > before || fail_memory(error);
 }
 
-bool settings_set_operand(Settings *settings, size_t index, const char *text, Error *error)
+void settings_set_operand(Settings *settings, size_t index, const char *text)
 {
     while (settings->operands.count <= index)
-        if (!settings_add_operand(settings, "", error))
-            return false;
-    char *copy = strdup(text);
-    if (!copy)
-        return fail_memory(error);
+        lines_add(&settings->operands, "%s", "");
+    char *copy = xstrdup(text);
     free(settings->operands.items[index]);
     settings->operands.items[index] = copy;
-    return true;
 }
 
 const char *settings_nth(const Settings *settings, const char *name, size_t index)
@@ -78,10 +78,10 @@ bool settings_given(const Settings *settings, const char *name)
     return settings_nth(settings, name, 0) != NULL;
 }
 
-const char *settings_nth_or_fallback(const Settings *settings, const char *name, size_t index)
+const char *settings_nth_or_default(const Settings *settings, const char *name, size_t index)
 {
     const char *text = settings_nth(settings, name, index);
-    return text ? text : option_find(settings->tables, name)->fallback;
+    return text ? text : option_find(settings->tables, name)->default_value;
 }
 
 size_t settings_count(const Settings *settings, const char *name)
@@ -97,7 +97,7 @@ bool settings_set_nth(Settings *settings, const char *name, size_t index, const 
     const Option *option = option_find(settings->tables, name);
     bool repeated = option && option->flags & OPTION_REPEATED;
     while (repeated && settings_count(settings, name) < index)
-        if (!settings_set(settings, name, option->fallback, error))
+        if (!settings_set(settings, name, option->default_value, error))
             return false;
     if (!settings_set(settings, name, text, error))
         return false;
@@ -110,10 +110,11 @@ bool settings_set_nth(Settings *settings, const char *name, size_t index, const 
     }
     return true;
 }
+/* NOLINTEND(misc-no-recursion) */
 
 const char *settings_text(const Settings *settings, const char *name)
 {
-    return settings_nth_or_fallback(settings, name, 0);
+    return settings_nth_or_default(settings, name, 0);
 }
 
 int64_t settings_integer(const Settings *settings, const char *name)
@@ -134,15 +135,14 @@ const Choice *settings_choice(const Settings *settings, const char *name)
     return option_find_choice(option_find(settings->tables, name), settings_text(settings, name));
 }
 
-bool settings_copy(Settings *copy, const Settings *settings, Error *error)
+void settings_copy(Settings *copy, const Settings *settings)
 {
     *copy = (Settings){.tables = settings->tables};
-    bool ok = true;
-    for (size_t i = 0; ok && i < settings->count; i++)
-        ok = settings_set(copy, settings->items[i].option->name, settings->items[i].text, error);
-    for (size_t i = 0; ok && i < settings->operands.count; i++)
-        ok = settings_add_operand(copy, settings->operands.items[i], error);
-    return ok;
+    for (const Setting *item = settings->items; copy->count < settings->count; item++) {
+        ARRAY_GROW(copy->items, copy->count);
+        copy->items[copy->count++] = (Setting){item->option, xstrdup(item->text)};
+    }
+    lines_extend(&copy->operands, &settings->operands);
 }
 
 void settings_free(Settings *settings)

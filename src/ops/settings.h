@@ -21,14 +21,14 @@ typedef struct {
 /* Replaces the value, or adds one to a repeated option. A flag takes "". */
 bool settings_set(Settings *settings, const char *name, const char *text, Error *error);
 void settings_unset(Settings *settings, const char *name);
-bool settings_add_operand(Settings *settings, const char *text, Error *error);
+void settings_add_operand(Settings *settings, const char *text);
 
 /* Any that are missing before it become empty. */
-bool settings_set_operand(Settings *settings, size_t index, const char *text, Error *error);
+void settings_set_operand(Settings *settings, size_t index, const char *text);
 
 bool settings_given(const Settings *settings, const char *name);
 
-/* The value, or else the option's fallback, which may be NULL. */
+/* The value, or else the option's default, which may be NULL. */
 const char *settings_text(const Settings *settings, const char *name);
 int64_t settings_integer(const Settings *settings, const char *name);
 double settings_number(const Settings *settings, const char *name);
@@ -36,12 +36,11 @@ const Choice *settings_choice(const Settings *settings, const char *name);
 
 /* The nth value of a repeated option; NULL past the last. */
 const char *settings_nth(const Settings *settings, const char *name, size_t index);
-const char *settings_nth_or_fallback(const Settings *settings, const char *name, size_t index);
+const char *settings_nth_or_default(const Settings *settings, const char *name, size_t index);
 size_t settings_count(const Settings *settings, const char *name);
 
-/* Any that are missing before it get the option's fallback. */
+/* Any that are missing before it get the option's default. */
 bool settings_set_nth(Settings *settings, const char *name, size_t index, const char *text, Error *error);
 
-/* Call settings_free() on the copy whether or not this succeeds. */
-bool settings_copy(Settings *copy, const Settings *settings, Error *error);
+void settings_copy(Settings *copy, const Settings *settings);
 void settings_free(Settings *settings);

@@ -1,3 +1,4 @@
+/* Reads just enough of the shell's syntax to tell where an appended argument would land. */
 #include "ops/shell_line.h"
 
 #include "base/text.h"
@@ -8,7 +9,7 @@
 
 typedef struct {
     bool places_path, unfinished, ambiguous, has_program;
-} Shape;
+} ShellSyntax;
 
 static bool is_assignment(const char *word)
 {
@@ -23,44 +24,44 @@ static bool is_path(const char *text)
 }
 
 /* For a character outside quotes, in a line that begins with `previous` as a blank. */
-static void note_bare(Shape *shape, const char *at, char previous)
+static void note_bare(ShellSyntax *syntax, const char *at, char previous)
 {
     bool starts_word = strchr(BLANKS, previous) && !strchr(BLANKS, *at);
     bool ends_line = !at[1 + strspn(at + 1, BLANKS)];
-    shape->has_program |= starts_word && !is_assignment(at);
-    shape->ambiguous |= strchr("|;", *at) || (*at == '\n' && !ends_line && shape->has_program) ||
-                        (*at == '&' && !strchr("<>", previous)) || (starts_word && *at == '#') ||
-                        starts_with(at, "{}");
-    shape->unfinished |= ends_line && strchr("<>(\\", *at);
+    syntax->has_program |= starts_word && !is_assignment(at);
+    syntax->ambiguous |= strchr("|;", *at) || (*at == '\n' && !ends_line && syntax->has_program) ||
+                         (*at == '&' && !strchr("<>", previous)) || (starts_word && *at == '#') ||
+                         starts_with(at, "{}");
+    syntax->unfinished |= ends_line && strchr("<>(\\", *at);
 }
 
-static Shape shape_of(const char *text)
+static ShellSyntax syntax_of(const char *text)
 {
-    Shape shape = {0};
+    ShellSyntax syntax = {0};
     char quote = '\0', previous = ' ';
     for (; *text; previous = *text++) {
-        shape.places_path |= quote != '\'' && is_path(text);
+        syntax.places_path |= quote != '\'' && is_path(text);
         if (!quote)
-            note_bare(&shape, text, previous);
+            note_bare(&syntax, text, previous);
         if (*text == '\\' && quote != '\'' && text[1])
             text++;
         else if (quote ? *text == quote : strchr("'\"", *text) != NULL)
             quote = (char)(quote ? '\0' : *text);
     }
-    shape.unfinished |= quote != '\0';
-    return shape;
+    syntax.unfinished |= quote != '\0';
+    return syntax;
 }
 
 bool shell_line_places_path(const char *text)
 {
-    return shape_of(text).places_path;
+    return syntax_of(text).places_path;
 }
 
 bool shell_line_check(const char *text, Error *error)
 {
-    Shape shape = shape_of(text);
-    if (shape.unfinished || !shape.has_program)
+    ShellSyntax syntax = syntax_of(text);
+    if (syntax.unfinished || !syntax.has_program)
         return fail_usage(error, "the command is not complete");
-    return shape.places_path || !shape.ambiguous ||
+    return syntax.places_path || !syntax.ambiguous ||
            fail_usage(error, "write \"$1\" where the output's path goes, as in 'render \"$1\" | tee log'");
 }

@@ -82,3 +82,30 @@ def bench_algebra(program, _, folder, options):
     )
     extract = "`lora extract --rank 64`", f"lora extract {tuned} {base} --rank 64"
     race("Extract", contenders(program, options, TORCH_EXTRACT, [tuned, base], *extract), rounds, folder)
+
+
+def bench_chain_job(program, _, folder, options):
+    """Merge, add a difference and bake the LoRA: as one job, and through files."""
+    base, a, lora = make_inputs(program, folder)
+    b, tune, sdbench = next(folder.glob("*-photo.safetensors")).name, "tune.safetensors", shlex.quote(program)
+    subprocess.run(f"cp {b} {tune} && sync && cat {b} {tune} > /dev/null", shell=True, cwd=folder, check=True)
+
+    def steps(first, second, last):
+        return [
+            f"{sdbench} merge {a} {b} -o {first}",
+            f"{sdbench} merge {first} {tune} {base} -m add_difference -o {second}",
+            f"{sdbench} lora apply {second} {lora} -o {last}",
+        ]
+
+    subprocess.run(
+        " && ".join(steps("1.json", "2.json", "3.json")), shell=True, cwd=folder, check=True, capture_output=True
+    )
+    flags = " --no-sync --device cpu"
+    contenders = {
+        "`cat A > out`": f"cat {a} > {OUT}",
+        "The three steps as one job": f"{sdbench} run 3.json -o {OUT}{flags}",
+        "The same through files": " && ".join(
+            step + flags for step in steps("out.1.safetensors", "out.2.safetensors", OUT)
+        ),
+    }
+    race("Merge, difference and LoRA", contenders, max(options.rounds // 2, 1), folder)

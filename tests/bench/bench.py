@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from algebra import bench_algebra
-from methods import bench_methods
-from preview import bench_workbench
+from algebra import bench_algebra, bench_chain_job
+from methods import bench_methods, bench_mix, bench_rounding
+from preview import bench_chain, bench_workbench, write_chain
 from race import OUT, demo, measure, race, succeeds
 from scale import bench_cold, bench_flux, bench_headers
 from thinning import bench_thinning
@@ -99,7 +99,7 @@ def make_lora_folder(lora, folder):
     for i in range(1000):
         with (folder / f"{i}.safetensors").open("wb", buffering=0) as file:
             file.write(len(text).to_bytes(8, "little") + text)
-            file.truncate(8 + len(text) + len(raw) - start)
+            os.pwrite(file.fileno(), raw[-64:], 8 + len(text) + len(raw) - start - 64)
             for begin, end in alphas:
                 os.pwrite(file.fileno(), raw[start + begin : start + end], 8 + len(text) + begin)
 
@@ -147,6 +147,14 @@ def bench_preview(program, _, folder, options):
     race("Compare", contenders, max(options.rounds // 5, 1), folder)
 
 
+def bench_preview_of_chain(program, _, folder, options):
+    write_chain(program, folder, *demo(program, folder))
+    bench_chain(program, folder, options.rounds)
+    compare = f"{shlex.quote(program)} compare chain-1.json chain-4.json"
+    contenders = {"`cat` of the models and LoRAs": "cat *.safetensors", "`sdbench compare`, steps 1 and 4": compare}
+    race("Compare with recipes", contenders, max(options.rounds // 5, 1), folder)
+
+
 def bench_gpu(program, _, folder, options):
     if problem := json.loads(subprocess.check_output([program, "doctor", "--json"])).get("gpu_problem"):
         print(f"\nNo GPU is measured: {problem}")
@@ -159,10 +167,14 @@ SUITES = {
     "sd1": bench_family,
     "sdxl": bench_family,
     "methods": bench_methods,
+    "mix": bench_mix,
+    "chain": bench_chain_job,
+    "rounding": bench_rounding,
     "lora": bench_lora,
     "algebra": bench_algebra,
     "thinning": bench_thinning,
     "preview": bench_preview,
+    "steps": bench_preview_of_chain,
     "cold": bench_cold,
     "flux": bench_flux,
     "headers": bench_headers,
@@ -177,7 +189,7 @@ def main():
     parser.add_argument("--dir", default=".", help="a folder on the disk to measure, with 28 GB free")
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--suite", "--family", action="append", choices=SUITES)
-    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch, sd-meh and sd-mecha")
+    parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and the other tools")
     options = parser.parse_args()
     program = str(Path(options.program).resolve())
     subprocess.run([program, "doctor"], check=True)

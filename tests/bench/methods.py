@@ -1,4 +1,4 @@
-"""The methods that are not linear, re-basin and convert, beside cat, sd-meh and sd-mecha."""
+"""The methods that are not linear, mixes, re-basin and convert, beside cat, sd-meh, sd-mecha and mergekit."""
 
 import shlex
 import subprocess
@@ -31,6 +31,18 @@ sd_mecha.merge(recipe, output="out.safetensors", merge_dtype=torch.float32, outp
 """
 IN_SD_MECHA = ("weighted_sum", "add_difference", "slerp", "top_k_tensor_sum")
 
+# Its command takes only the architectures that it knows, so this calls its function for whole models in memory.
+MERGEKIT = """
+import sys, torch
+from mergekit.merge_methods import merge_state_dicts
+from safetensors.torch import load_file, save_file
+method, *paths = sys.argv[1:]
+options = {"model_stock": {}, "ties": {"weight": 1.0, "density": 0.2}}.get(method, {"weight": 1.0})
+mixed = merge_state_dicts([load_file(path) for path in paths], method, parameters=options,
+                          base=None if method == "linear" else 0, dtype=torch.float32, out_dtype=torch.float16)
+save_file(mixed, "out.safetensors")
+"""
+
 
 def peers(options, folder, method, inputs):
     """Those that are installed and have the method."""
@@ -41,6 +53,43 @@ def peers(options, folder, method, inputs):
         paths = [str(folder / path) for path in inputs]
         found["sd-mecha"] = shlex.join([options.peer_python, "-c", SD_MECHA, method, *paths])
     return found
+
+
+def bench_rounding(program, _, folder, options):
+    """What it costs to keep a small change, and to check an archive's checksums."""
+    _, a, b = demo(program, folder, "--only", "checkpoints")
+    sdbench = shlex.quote(program)
+    for source, name, dtype in ((a, "a8.safetensors", "f8e4m3"), (b, "b8.safetensors", "f8e4m3"), (a, "a.ckpt", "f16")):
+        subprocess.run(
+            [program, "convert", source, "-o", name, "--dtype", dtype, "--no-sync"],
+            cwd=folder,
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+    contenders = {"`cat A > out`": f"cat {a} > {OUT}"}
+    for dtype, pair in (("F16", f"{a} {b}"), ("FP8", "a8.safetensors b8.safetensors")):
+        for rounding in ("nearest", "auto"):
+            job = f"{sdbench} merge {pair} --alpha 0.001 --rounding {rounding} -o {OUT} --no-sync --device cpu"
+            contenders[f"{dtype}, α = 0.001, `--rounding {rounding}`"] = job
+    for label, path in ((".safetensors", a), (".ckpt", "a.ckpt")):
+        contenders[f"`convert` from `{label}`"] = f"{sdbench} convert {path} -o {OUT} --no-sync"
+    race("Rounding and checksums", contenders, max(options.rounds // 2, 1), folder)
+
+
+def bench_mix(program, _, folder, options):
+    c, a, b = demo(program, folder, "--only", "checkpoints")
+    subprocess.run(["cat", a, b, c], cwd=folder, stdout=subprocess.DEVNULL, check=True)
+    mix = f"{shlex.quote(program)} mix -o {OUT} --no-sync --device cpu {a} {b}"
+    jobs = {"linear": f"{mix} {c}"}
+    jobs |= {method: f"{mix} -m {method} --base {c}" for method in ("task_arithmetic", "ties", "model_stock")}
+    ours = {f"`mix -m {method}`": job for method, job in jobs.items()}
+    race("Mixes of three files", {"`cat A > out`": f"cat {a} > {OUT}"} | ours, max(options.rounds // 2, 1), folder)
+    if not succeeds(options.peer_python, "-c", "import mergekit"):
+        print("\nmergekit cannot be imported; --peer-python names a Python that has it.")
+        return
+    for method, job in jobs.items():
+        peer = {"mergekit": shlex.join([options.peer_python, "-c", MERGEKIT, method, c, a, b])}
+        race("Beside mergekit", {f"`mix -m {method}`": job} | peer, 1, folder)
 
 
 def bench_methods(program, _, folder, options):

@@ -85,6 +85,46 @@ def steps_during_jobs(program, folder, a, b):
     return idle, steps
 
 
+def write_chain(program, folder, base, a, b):
+    """Five steps on five checkpoints and a LoRA of rank 128, as chain-5.json."""
+    (lora,) = (path.name for path in folder.glob("*-lora.safetensors"))
+    plain = ["--no-sync", "--drop-meta", "sdbench_recipe"]  # or they would bring their steps along
+    commands = [
+        ["merge", a, b, "--alpha", "GRAD_V", *plain, "-o", "c.safetensors"],
+        ["merge", b, base, "--alpha", "GRAD_A", *plain, "-o", "d.safetensors"],
+        ["merge", a, b, "-o", "chain-1.json"],
+        ["merge", "chain-1.json", "c.safetensors", "--alpha", "0.3", "-o", "chain-2.json"],
+        ["merge", "chain-2.json", "d.safetensors", base, "-m", "add_difference", "-o", "chain-3.json"],
+        ["lora", "apply", "chain-3.json", lora, "--strength", "0.7", "-o", "chain-4.json"],
+        ["convert", "chain-4.json", "--dtype", "bf16", "-o", "chain-5.json"],
+    ]
+    for command in commands:
+        subprocess.run([program, *command], cwd=folder, capture_output=True, check=True)
+
+
+def steps_to_figures(bench, count):
+    """Seconds from each key until the last change on the screen, which is that of the figures."""
+    times = []
+    for step in range(count):
+        started = time.perf_counter()
+        os.write(bench.terminal, b"lh"[step // 5 % 2 :][:1])
+        times.append(max(time.perf_counter() for _ in iter(lambda: bench.read(0.2), b"")) - started)
+    return times
+
+
+def bench_chain(program, folder, rounds):
+    bench = Workbench(program, folder, "chain-5.json")
+    bench.until(b"from ")
+    os.write(bench.terminal, b"[" * 4)
+    bench.until(b"differs")
+    print("\n| A chain of five, from a slider's key to the new figures | Median | Least | Most |\n|---|--:|--:|--:|")
+    for name, keys in (("One block of the first step", b"jjjjj"), ("All its blocks", b"A")):
+        os.write(bench.terminal, keys)
+        bench.drain(0.5)
+        row(name, steps_to_figures(bench, 4 * rounds), 1000, "ms")
+    bench.close()
+
+
 def row(name, values, scale, unit):
     figures = " | ".join(
         f"{scale * x:.{3 if scale * x < 1000 else 4}g} {unit}"

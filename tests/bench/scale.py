@@ -44,7 +44,9 @@ def save_hollow_flux(path, share):
             end += 2 * math.prod(shape)
     text = json.dumps(header).encode()
     path.write_bytes(len(text).to_bytes(8, "little") + text)
-    os.truncate(path, 8 + len(text) + end)
+    os.truncate(path, 8 + len(text) + end - 2)
+    with path.open("ab") as file:
+        file.write(b"\x80\x3f")  # a last 1, or it would be refused as an unfinished download
     return end
 
 

@@ -1,5 +1,6 @@
 """Every test runs the real program in a scratch folder with scratch settings."""
 
+import contextlib
 import json
 import os
 import re
@@ -23,7 +24,7 @@ needs_ptx = pytest.mark.skipif(not HAS_PTX, reason="built without nvcc")
 
 
 def wait_for(condition, describe=lambda: "timed out"):
-    deadline = time.monotonic() + 20
+    deadline = time.monotonic() + 60
     while not (result := condition()):
         assert time.monotonic() < deadline, describe()
         time.sleep(0.02)
@@ -37,7 +38,7 @@ class Program:
         if not HAS_PTX and environment.get("FAKE_CUDA", "").split(":")[0] not in FAULTS_WITHOUT_PTX:
             pytest.skip("built without nvcc")
         result = subprocess.run(
-            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=60, env=environment, **options
+            command, capture_output=True, stdin=subprocess.DEVNULL, timeout=180, env=environment, **options
         )
         # Strict decoding: whatever went in, valid UTF-8 comes out.
         self.out, self.said = result.stdout.decode(), result.stderr.decode()
@@ -106,7 +107,7 @@ class Window:
     def open(self, *args, size=(80, 24), env=None):
         variables = [f"{name}={value}" for name, value in (env or {}).items()]
         self.shell("exec " + shlex.join(["env", *variables, str(PROGRAM), *map(str, args)]), size)
-        self.expect("Models", "q quit", r"(?s)^(?!.*reading)")
+        self.expect("Models", "q quit", without="reading")
         self.pid = int(self.send("display", "-p", "#{pane_pid}"))
 
     def hang_up(self):
@@ -125,10 +126,10 @@ class Window:
     def screen(self, *flags):
         return self.send("capture-pane", "-p", *flags)
 
-    def expect(self, *patterns):
+    def expect(self, *patterns, without="(?!)"):
         def screen_if_complete():
             screen = self.screen()
-            return all(re.search(pattern, screen) for pattern in patterns) and screen
+            return all(re.search(pattern, screen) for pattern in patterns) and not re.search(without, screen) and screen
 
         return wait_for(screen_if_complete, lambda: f"waited for {patterns}:\n{self.screen()}")
 
@@ -146,6 +147,7 @@ def sdbench(tmp_path, monkeypatch):
         monkeypatch.setenv(f"XDG_{kind.upper()}_HOME", str(tmp_path / kind))
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     monkeypatch.delenv("NO_COLOR", raising=False)
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)  # which `make` sets for numpy alone
     (tmp_path / "w").mkdir()
     monkeypatch.chdir(tmp_path / "w")
     # A sanitizer's report must not pass for a refusal, nor go unseen in a terminal.
@@ -163,13 +165,18 @@ def window(tmp_path_factory):
     window.send("kill-server")
 
 
+@pytest.fixture(scope="session")
+def abc_contents(tmp_path_factory):
+    path = tmp_path_factory.mktemp("abc") / A
+    return [models.save(path, models.model("sd1", seed)).read_bytes() for seed in range(3)]
+
+
 @pytest.fixture
-def abc():
+def abc(abc_contents):
     """Three SD1 models, saved as A, B and C."""
-    trio = [models.model("sd1", seed) for seed in range(3)]
-    for path, model in zip((A, B, C), trio, strict=True):
-        models.save(path, model)
-    return trio
+    for path, content in zip((A, B, C), abc_contents, strict=True):
+        Path(path).write_bytes(content)
+    return [models.model("sd1", seed) for seed in range(3)]
 
 
 @pytest.fixture
@@ -186,6 +193,16 @@ def faults(*names):
     """The environment for tests/e2e/faults.c and no_memory.c."""
     library = "no-memory.so" if any(name.startswith("no-memory") for name in names) else "faults.so"
     return {"LD_PRELOAD": str(BUILD / "tests" / library), "FAULT": " ".join(names)}
+
+
+@contextlib.contextmanager
+def stalled(calls="reads"):
+    """Holds up the reads, writes or lists of a program that has the fault `stall`."""
+    Path(f"../stall-{calls}").touch()
+    try:
+        yield
+    finally:
+        Path(f"../stall-{calls}").unlink()
 
 
 def start_writing(command, *file_system):

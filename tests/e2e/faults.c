@@ -1,13 +1,12 @@
 /* Preloaded into sdbench to make the file system misbehave. FAULT holds any of:
  *   slow        each write takes 5 ms, so that a job can be caught in the act
  *   far-disk    each read takes 300 ms
- *   no-tmpfile  no unnamed files and no renameat2 flags, as on NFS
- *   no-links    no hard links, as on mounted cloud drives
- *   lost-reply  a link or a rename works but reports failure, as when NFS repeats it
- *   disk-full   writes past the first 256 KiB fail
- *   no-room     every write fails
- *   bad-read    reads past the first 128 KiB fail
- *   bad-sync    fsync fails */
+ *   stall       threads but the first wait to read while ../stall-reads exists, and to list while
+ * ../stall-lists does no-tmpfile  no unnamed files and no renameat2 flags, as on NFS no-links    no hard
+ * links, as on mounted cloud drives lost-reply  a link or a rename works but reports failure, as when NFS
+ * repeats it disk-full   writes past the first 256 KiB fail no-room     every write fails bad-read    reads
+ * past the first 128 KiB fail bad-sync    fsync fails */
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -30,16 +29,32 @@ static int refuse(int number)
     return -1;
 }
 
+static void stall(const char *flag)
+{
+    while (fault("stall") && gettid() != getpid() && access(flag, F_OK) == 0)
+        usleep(5000);
+}
+
 ssize_t pwrite(int fd, const void *data, size_t size, off_t offset)
 {
+    if (offset > 0) /* which spares the session */
+        stall("../stall-writes");
     if (fault("slow"))
         usleep(5000);
     bool full = fault("no-room") || (fault("disk-full") && offset > 256 << 10);
     return full ? refuse(ENOSPC) : syscall(SYS_pwrite64, fd, data, size, offset);
 }
 
+DIR *opendir(const char *path)
+{
+    stall("../stall-lists");
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_NONBLOCK | O_CLOEXEC);
+    return fd < 0 ? NULL : fdopendir(fd);
+}
+
 ssize_t pread(int fd, void *data, size_t size, off_t offset)
 {
+    stall("../stall-reads");
     if (fault("far-disk"))
         usleep(300000);
     return fault("bad-read") && offset > 128 << 10 && size > 4096

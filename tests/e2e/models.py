@@ -19,6 +19,7 @@ UNET = "model.diffusion_model."
 FIRST_CONV = UNET + "input_blocks.0.0.weight"
 POSITION_IDS = "cond_stage_model.transformer.text_model.embeddings.position_ids"
 NUMPY_TYPES = {"F16": "f2", "F32": "f4", "F64": "f8", "I64": "i8", "I32": "i4", "U8": "u1", "BOOL": "?"}
+TYPE_NAMES = {np.dtype(code): name for name, code in NUMPY_TYPES.items()}
 
 FORMULAS = {
     "weighted_sum": lambda x, y, a, b: (1 - x) * a + x * b,
@@ -51,8 +52,7 @@ class Raw:
         if isinstance(tensor, Raw):
             return tensor
         tensor = np.asarray(tensor)
-        name = next(name for name, code in NUMPY_TYPES.items() if np.dtype(code) == tensor.dtype)
-        return Raw(name, tensor.shape, tensor.tobytes())
+        return Raw(TYPE_NAMES[tensor.dtype], tensor.shape, tensor.tobytes())
 
 
 def bfloat(values):
@@ -141,6 +141,7 @@ def _model(family, seed):
         sizes = [size if size <= 9 else 3 + size % 7 for size in shape]
         is_ids = name.endswith("position_ids")
         tensors[name] = np.arange(77)[None] if is_ids else np.asarray(rng.normal(size=sizes), np.float16)
+        tensors[name].flags.writeable = False  # since every test gets the same ones
     return tensors
 
 

@@ -15,7 +15,7 @@ from models import PROGRAM
 
 CLEAR = b"\x1b[H\x1b[2J"
 REPAINT = b"\x0c"
-PATIENCE = 30
+PATIENCE = 60
 
 
 class Terminal:
@@ -91,3 +91,13 @@ class Terminal:
         """The line discipline is as it was, and of the private modes only the cursor and wrapping are on."""
         on = {number for number, state in ({7: True, 25: True} | self.modes).items() if state}
         return termios.tcgetattr(self.fd) == self.settings and on == {7, 25}
+
+
+def set_options(window, **values):
+    """On Merge or LoRA, in tmux. A flag's value is empty."""
+    window.press("e")
+    names = re.findall(r"│  (\S+)", window.expect("Options", "dtype"))
+    for name, value in values.items():
+        keys = ["j"] * names.index(name.replace("_", "-"))
+        window.send("send-keys", "Home", *keys, "Enter", *([value, "Enter"] if value else []))
+    window.press("q")

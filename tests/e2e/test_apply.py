@@ -189,10 +189,11 @@ def test_strength_sweeps(sdbench, pair):
 
 def test_the_plan_names_what_does_not_match(sdbench, pair):
     save(X, loras.module(NAME) | loras.module(loras.MIDDLE))
-    plan = sdbench.json("lora", "apply", MODEL, X, "-o", OUT, "--dry-run")
+    arguments = "lora", "apply", MODEL, X, "-o", OUT, "--dry-run", "--allow", "partial"
+    plan = sdbench.json(*arguments)
     assert plan["loras"] == [{"path": X, "strength": 1, "matched": 1, "unmatched": [loras.MIDDLE]}]
-    assert f"no match {loras.MIDDLE}" in sdbench.ok("lora", "apply", MODEL, X, "-o", OUT, "--dry-run")
-    assert "1 of its 2 modules matches no layer" in sdbench.said
+    assert f"no match {loras.MIDDLE}" in sdbench.ok(*arguments)
+    assert f"{loras.MIDDLE} matches no layer" in sdbench.said
 
 
 @pytest.mark.parametrize(
@@ -214,7 +215,7 @@ def test_it_says_what_survived_rounding(sdbench, strength):
     lora, change = plain(NAME, 100, 200)
     got = sdbench.lora("apply", save(MODEL, model), save(X, lora), "--strength", strength)
     loss = np.linalg.norm(got[KEY] - (model[KEY] + strength * change)) / np.linalg.norm(strength * change)
-    assert sdbench.findings["survived"] == pytest.approx(1 - loss, abs=2e-3)
+    assert sdbench.findings["survived"] == pytest.approx(max(1 - loss, 0), abs=2e-3)
     assert ("wider --dtype" in sdbench.said) == (loss > 0.1)
 
 
@@ -223,7 +224,7 @@ def test_overflow_and_nan_are_counted(sdbench):
     weight[0, 0] = np.nan
     model = stacks.model_for(loras.module(NAME)) | {KEY: weight}
     change = np.where(np.arange(1600).reshape(40, 40) < 1500, 32, 10000).astype(np.float32)
-    got = sdbench.lora("apply", save(MODEL, model), save(X, {NAME + ".diff": change}))
+    got = sdbench.lora("apply", save(MODEL, model), save(X, {NAME + ".diff": change}), "--allow", "non-finite")
     assert (sdbench.report["nan"], sdbench.report["overflow"], got[KEY][0, 1]) == (1, 100, 60032)
 
 
@@ -241,8 +242,33 @@ def test_the_merge_screen_takes_tags(window, sdbench, pair):
 
 def test_what_is_meant_as_a_lora_is_not_passed_over(sdbench, pair):
     sdbench.fails("lora", "apply", MODEL, f"{Y} <lora:x>", "-o", OUT, saying=f"<lora:{Y}>", status=2)
-    sdbench.lora("apply", MODEL, "<lora:x> <lroa:y:1>")
-    assert '"<lroa:y:1>" is no' in sdbench.said
+    sdbench.fails("lora", "apply", MODEL, f"{'word, ' * 99}{Y} <lora:x>", "-o", OUT, saying=Y, status=2)
+
+
+BROKEN_TAGS = (
+    "<lroa:y:0.5>|<loar:z>|<lor:z:1>|<loraa:z:1>|<1ora:z:1>|<lycoris:z:1>|< lora:z:1>|<lora :z:1>|<lora z>|<loraz:0.5>|"
+    "<lora;z;0.5>|lora:z:0.5>|lora:z:0.5|lora:z|(LoRA: z:1)|[lora:z:0.5]|lroa:z>|z:0.5>|<:z:0.5>|<y:0.5>|<net:y:0.5>|"
+    "\uff1clora\uff1az\uff1a0.5\uff1e|<lora\uff1az\uff1a0.5>|<\uff4c\uff4f\uff52\uff41:z:1>|&lt;lora:z:1&gt;|<lroa:z:1"
+)
+
+
+@pytest.mark.parametrize("tag", BROKEN_TAGS.split("|"))
+def test_a_broken_tag_is_refused(sdbench, pair, tag):
+    for text in (f"a cat, <lora:x> {tag}, 8k", f"{tag} <lora:x>", tag):
+        sdbench.fails("lora", "apply", MODEL, text, "-o", OUT, saying="broken tag.*<lora:NAME", status=2)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "(lora:1.2), (flora:0.8), [flora:fauna:0.5], (dora the explorer:1.1), Lora, lord: a king",
+        ":<, >_<, <3, >:(, <o>_<o>, 16:9, a > b, \u732b\uff1a\u767d\uff0c\u300a\u6625\u300b",
+        "<hypernet:y:0.6> <cat-toy> <flora> <embed:y> <segment:face,0.5> <random:a,b> <clip:skip:2>",
+        'Steps: 20, Size: 512x768, Lora hashes: "x: 0123abcd", LoRA: none',
+    ],
+)
+def test_a_prompts_other_words_and_tags_are_passed_over(sdbench, pair, words):
+    assert_near(sdbench.lora("apply", MODEL, f"{words} <lora:x:0.5>\n{words}"), baked(*pair[:2], 0.5))
 
 
 def test_a_lone_strength_goes_to_the_first_tag(sdbench, pair):

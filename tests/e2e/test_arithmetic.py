@@ -78,10 +78,10 @@ def test_a_lone_weight_of_one_copies_bits(sdbench):
 
 def test_non_finite_results_are_counted_and_named(sdbench):
     save(A, {"huge": np.float32([1e5, 1, 2e5]), "odd": np.float32([np.nan, np.inf]), "fine": np.float32([1])})
-    report = sdbench.json("merge", A, A, "-o", OUT, "--dtype", "fp16")
+    report = sdbench.json("merge", A, A, "-o", OUT, "--dtype", "fp16", "--allow", "non-finite")
     assert (report["nan"], report["inf"], report["overflow"]) == (1, 1, 2)
     assert "2 overflowed to Inf in huge" in sdbench.said and "1 NaN, 1 Inf in odd" in sdbench.said
-    assert "bf16" in sdbench.said and "fine" not in sdbench.said
+    assert "fine" not in sdbench.said
 
 
 def test_other_dtypes_are_carried_from_a(sdbench):
@@ -89,8 +89,8 @@ def test_other_dtypes_are_carried_from_a(sdbench):
         sizes = {"F8_E8M0": 4, "F8_E5M2FNUZ": 4, "F4": 2, "I32": 16, "U8": 4, "C64": 32, "U16": 8, "I64": 32}
         return {dtype: Raw(dtype, [4], [byte] * size) for dtype, size in sizes.items()}
 
-    assert_same(sdbench.merge(save(A, tensors(1)), save(B, tensors(2)), "--alpha", 1, "--dtype", "f32"), tensors(1))
-    assert "4 tensors are copied from A, not merged" in sdbench.said
+    sdbench.refuses(save(A, tensors(1)), save(B, tensors(2)), saying="4 tensors would stay A's")
+    assert_same(sdbench.merge(A, B, "--alpha", 1, "--dtype", "f32", "--allow", "partial"), tensors(1))
 
 
 @pytest.mark.parametrize("alpha, beta", [(1, 1), ("0.5,M00=0.8", 1.25)])
@@ -99,4 +99,4 @@ def test_subtraction_refuses_to_divide_by_zero(sdbench, abc, alpha, beta):
 
 
 def test_weights_beyond_float32_are_refused(sdbench, abc):
-    sdbench.refuses(A, B, "--alpha", "1e39", saying="too large")
+    sdbench.refuses(A, B, "--alpha", "1e39", "--allow", "large-weight", saying="too large")

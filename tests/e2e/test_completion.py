@@ -31,7 +31,7 @@ def offers(sdbench, line):
         ("merge a --clip b c ", []),
         ("merge a --alpha -1 b ", FILES),
         ("merge -- --al", FILES),
-        ("merge --al", ["--alpha"]),
+        ("merge --al", ["--alpha", "--allow"]),
         ("merge -m we", ["weighted_sum", "weighted_subtraction"]),
         ("merge a --method=sl", ["slerp"]),
         ("merge --dtype f8", ["f8e4m3", "f8e5m2"]),

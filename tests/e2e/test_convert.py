@@ -53,9 +53,15 @@ def test_fp8_is_read_exactly_and_rounded_to_even(sdbench, dtype, device):
 def test_fp8_overflows_are_told_and_settings_are_spared(sdbench):
     settings = {"alphas_cumprod": np.float32([0.99915, 0.0047]), "edm_vpred.sigma_max": np.float32(500)}
     save(A, {"w": np.float32([464, 465, -1e9, np.nan])} | settings)
-    assert_same(sdbench.convert(A, "--dtype", "f8e4m3"), {"w": Raw("F8_E4M3", [4], b"\x7e\x7e\xfe\x7f")} | settings)
+    assert_same(
+        sdbench.convert(A, "--dtype", "f8e4m3", "--allow", "non-finite"),
+        {"w": Raw("F8_E4M3", [4], b"\x7e\x7e\xfe\x7f")} | settings,
+    )
     assert "1 NaN, 2 overflows cut down to 448 in w" in sdbench.said
-    assert wide(sdbench.convert(A, "--dtype", "f8e5m2")["w"])[2] == -np.inf and "1 overflowed to Inf" in sdbench.said
+    assert (
+        wide(sdbench.convert(A, "--dtype", "f8e5m2", "--allow", "non-finite")["w"])[2] == -np.inf
+        and "1 overflowed to Inf" in sdbench.said
+    )
 
 
 def test_fp8_models_are_merged(sdbench):
@@ -63,7 +69,6 @@ def test_fp8_models_are_merged(sdbench):
     exact = 0.75 * wide(a["w"]) + 0.25 * wide(b["w"])
     assert_same(sdbench.merge(save(A, a), save(B, b), "--alpha", 0.25, "--dtype", "f32"), {"w": np.float32(exact)})
     assert (abs(wide(sdbench.merge(A, B, "--alpha", 0.25)["w"]) - exact) <= abs(exact) / 16 + 2**-10).all()
-    assert "--dtype bf16" in sdbench.said
 
 
 @pytest.mark.parametrize("shape", [(), (1,), (300,), (300, 1), (300, 4, 1), (300, 256)])
@@ -123,8 +128,8 @@ def test_shards_are_one_model(sdbench, abc):
     report = sdbench.json("inspect", index)
     assert (report["family"], report["size"]) == ("sd1", sum(path.stat().st_size for path in Path("parts").iterdir()))
     sdbench.fails("convert", index, "-o", "parts/model-00002-of-00003.safetensors", "--force", saying="is a shard")
-    sdbench.convert("parts/model-00002-of-00003.safetensors")
-    assert f"one shard of several; {INDEX}" in sdbench.said
+    sdbench.refuses(A, "parts/model-00002-of-00003.safetensors", "--force", saying=f"one shard of several; {INDEX}")
+    assert 0 < len(sdbench.convert("parts/model-00002-of-00003.safetensors", "--allow", "partial")) < len(abc[1])
 
 
 def test_a_changed_shard_is_noticed(sdbench, abc):
@@ -136,8 +141,7 @@ def test_a_changed_shard_is_noticed(sdbench, abc):
         save(path, {name: abc[2][name] for name in models.load(path)}, {"by": "me"})
     assert (Path(index).read_text(), os.stat(index).st_ctime_ns) == (text, stamp.st_ctime_ns)
     assert sdbench.json("compare", A, index)["total"] != before["total"]
-    sdbench.ok("run", OUT, "-o", "again.safetensors")
-    assert INDEX in sdbench.said
+    sdbench.fails("run", OUT, "-o", "again.safetensors", saying=f"{INDEX} has changed")
 
 
 @pytest.mark.parametrize(

@@ -13,13 +13,23 @@ from models import BUILD, OUT, PROGRAM, A, B, C, save
 
 RECIPES = [
     [A, B, "--alpha", "0.3"],
+    [A, B, "--alpha", "0.0001", "--rounding", "stochastic"],
     [A, B, "-m", "weighted_subtraction", "--alpha", "1.5", "--dtype", "f16"],
     [A, B, C, "-m", "add_difference", "--alpha", "0.7", "--clip", "--dtype", "bf16"],
     [A, B, C, "-m", "triple_sum", "--alpha", "0.2", "--dtype", "f32"],
 ]
 
 
-@pytest.mark.parametrize("where", ["cpu", "one thread", "many threads", "simulated GPU", "GPU"])
+# Each is a device, its options and its environment. They share one reference, which is the slow part.
+WITHOUT_A_CARD = [
+    ("cpu", [], None),
+    ("cpu", ["--threads", 1], None),
+    ("cpu", ["--threads", 500], None),
+    ("cuda", [], simulated_gpu()),
+]
+
+
+@pytest.mark.parametrize("where", ["CPU and simulated GPU", "GPU"])
 def test_same_bytes_and_warnings_everywhere(sdbench, where):
     if where == "GPU":
         sdbench.need_gpu()
@@ -32,13 +42,12 @@ def test_same_bytes_and_warnings_everywhere(sdbench, where):
             tame | {"wild": wild.view(np.float16), "bf": models.Raw("BF16", wild.shape, wild.tobytes())},
             padding=3,
         )
-    options = {"one thread": ["--threads", 1], "many threads": ["--threads", 500]}.get(where, [])
-    device = "cuda" if "GPU" in where else "cpu"
-    for recipe in RECIPES:
+    for recipe in ([*recipe, "--allow", "non-finite"] for recipe in RECIPES):
         sdbench.merge(*recipe, "--device", "portable")
         wanted = Path(OUT).read_bytes(), sdbench.said
-        sdbench.merge(*recipe, "--device", device, *options, env=simulated_gpu() if "simulated" in where else None)
-        assert (Path(OUT).read_bytes(), sdbench.said) == wanted and f"on {device}" in sdbench.out
+        for device, options, env in [("cuda", [], None)] if where == "GPU" else WITHOUT_A_CARD:
+            sdbench.merge(*recipe, "--device", device, *options, env=env)
+            assert (Path(OUT).read_bytes(), sdbench.said) == wanted and f"on {device}" in sdbench.out, (device, options)
 
 
 @pytest.mark.parametrize(

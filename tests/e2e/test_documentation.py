@@ -42,7 +42,7 @@ def test_the_manual_has_every_command_option_and_choice_and_no_others(sdbench):
 
 
 def test_the_examples_of_formats_are_accepted(sdbench, abc):
-    recipe, presets, settings, job = re.findall(r"^\.EX\n(.*?)^\.EE", manual(5), re.M | re.S)
+    recipe, chain, presets, settings, job = re.findall(r"^\.EX\n(.*?)^\.EE", manual(5), re.M | re.S)
     config = Path(os.environ["XDG_CONFIG_HOME"]) / "sdbench"
     config.mkdir(parents=True)
     (config / "presets.json").write_text(presets)
@@ -52,6 +52,8 @@ def test_the_examples_of_formats_are_accepted(sdbench, abc):
     assert sdbench.json("presets", "show", "quarter")["weights"]["M00"] == 0.25
     assert sdbench.json("settings")["defaults"] == {"dtype": "f16", "threads": "4"}
     assert sdbench.json("run", "recipe.json", "-o", OUT)["alpha"]["BASE"] == 0.2
+    Path("chain.json").write_text(chain)
+    assert sdbench.json("run", "chain.json", "-o", OUT, "--force")["steps"][0]["operation"] == "merge"
     sdbench.ok("demo", ".", "--only", "loras")
     os.rename("demo-sd1-watercolor-lora.safetensors", "ink.safetensors")
     assert sdbench.json("run", "job.yaml")["outputs"][0]["path"] == "out/soft.safetensors"
@@ -65,9 +67,13 @@ def test_the_manual_has_every_stored_field(sdbench, abc):
         return set().union(*map(fields, value)) if isinstance(value, list) else set()
 
     sdbench.merge(models.A, models.B)
+    sdbench.ok("convert", OUT, "-o", "chain.json")
+    chain = json.loads(Path("chain.json").read_text())
     metadata = models.metadata(OUT)
     stored = [json.loads(path.read_text()) for path in Path(__file__).parent.glob("*-v1.json")]
+    stored.append(json.loads(Path(__file__).with_name("session-v2.json").read_text()))
     stored += [metadata, json.loads(metadata["sdbench_recipe"]), *sdbench.json("jobs")["jobs"]]
+    stored.append(chain | {"inputs": list(chain["inputs"].values())})
     in_bold = set(re.findall(r"\w+", " ".join(re.findall(r"^\.BR? .*", manual(5), re.M))))
     assert {"curves", "fingerprint", "queued_at"} <= fields(stored) and fields(stored) - in_bold == set()
 

@@ -43,7 +43,7 @@ def test_a_bare_unet_merges_with_a_checkpoint_into_a_checkpoint(sdbench, abc, ba
 def test_stray_tensors_do_not_change_the_family(sdbench):
     leftovers = {name: tensor for name, tensor in model("sd1", 0).items() if name.startswith("cond_stage")}
     save(A, model("sdxl", 0) | leftovers | {UNET + "input_blocks.11.0.w": np.ones(1, np.float16)})
-    assert sdbench.plan(A, save(B, model("sdxl", 1)))["family"] == "sdxl"
+    assert sdbench.plan(A, save(B, model("sdxl", 1)), "--allow", "partial")["family"] == "sdxl"
     assert "follow BASE: 1" in sdbench.said
 
 
@@ -51,7 +51,7 @@ def test_names_that_fit_several_families_fit_any(sdbench):
     sdxl = model("sdxl", 0)
     save(A, {models.FIRST_CONV: sdxl[models.FIRST_CONV]})
     assert sdbench.plan(A, A)["family"] == "sd1"
-    assert sdbench.plan(A, save(B, sdxl))["family"] == "sdxl"
+    assert sdbench.plan(A, save(B, sdxl), "--allow", "partial")["family"] == "sdxl"
 
 
 @pytest.mark.parametrize("other, label", [("sd2", "SD2"), ("sdxl", "SDXL"), ("sd3", "SD3"), ("flux", "Flux")])

@@ -23,6 +23,7 @@ RECIPE = "recipe.safetensors"
 COMMANDS = {
     "merge": f"merge {A} {B} --lora {X} -o {OUT} --force",
     "sorting merge": f"merge {A} {B} -m top_k_tensor_sum --rule BASE:fc1:0.2 -o {OUT} --force",
+    "mix": f"mix {A} {B} -m ties --base {B} -o {OUT} --force",
     "sweep": f"merge {A} {B} --sweep alpha=0.2,GRAD_V -o swept-{{}}.safetensors",
     "meh": f"meh -a {A} -b {B} -m weighted_sum -ba 0.5 -o new",
     "run": f"run {RECIPE} -o {OUT} --force",
@@ -134,15 +135,16 @@ def test_an_input_that_shrinks_or_is_replaced(scene):
 @each(*COMMANDS, *SMALL_WRITES, "demo")
 @pytest.mark.skipif(is_sanitised(), reason="sanitizers replace the allocator")
 def test_a_failed_allocation(sdbench, scene):
-    """It either fails the job, or costs no more than a remark."""
+    """It ends the program with a message. Any file that is written by then is whole, and a job says so."""
     command = scene.command + ["--threads", "1", "--no-sync"] * (scene.command[0] not in ("presets", "settings"))
     sdbench.ok(*command, env=faults("no-memory:0"))
     places, wanted, statuses, problems = int(sdbench.said.split()[-3]), scene.changes(), set(), []
     for place in range(places % STRIDE or STRIDE, places + 1, STRIDE):
         status = sdbench.run(*command, env=faults(f"no-memory:{place}") | {"FAULT_TRACE": "1"})
         explained = status == 1 and re.search("(out of|allocate) memory|cannot start a thread", sdbench.said)
-        allowed = [{} if status else wanted] + [wanted] * (command[0] == "settings")  # which lists them after saving
-        if scene.changes() not in allowed or status and not explained:
+        changes = scene.changes()
+        told = not changes or "written already" in sdbench.said or command[0] in ("presets", "settings")
+        if not (explained and told and changes.items() <= wanted.items() if status else changes == wanted):
             problems.append(f"place {place}, status {status}\n{sdbench.said}")
         statuses.add(status)
     assert not problems, "\n".join(problems)

@@ -118,7 +118,10 @@ def test_any_bytes_in_paths_and_names(sdbench, locale):
     path, name = b"-\xff\x1b[2J\n$(x) \xe5\x86\x99.safetensors", "w\x1b]0;x\x07\x9b\u202e\0z"
     tensors = {name: np.float32([np.inf])}
     save(os.fsdecode(path), tensors)
-    assert_same(sdbench.merge("--", path, path, env={"LC_ALL": locale}), tensors)
+    assert_same(sdbench.merge("--allow", "non-finite", "--", path, path, env={"LC_ALL": locale}), tensors)
     assert "\\x1b[2J\\x0a" in sdbench.out and "\\x1b]0" in sdbench.said
     assert models.recipe(OUT)["inputs"][0]["name"].startswith("-\ufffd\x1b")
-    assert sdbench.json("merge", OUT, OUT, "-o", b"\xfe.safetensors")["outputs"][0]["path"] == "\ufffd.safetensors"
+    assert (
+        sdbench.json("merge", OUT, OUT, "--allow", "non-finite", "-o", b"\xfe.safetensors")["outputs"][0]["path"]
+        == "\ufffd.safetensors"
+    )

@@ -68,10 +68,10 @@ def test_a_long_seed_is_replayed(sdbench, abc, seed):
 
 def test_a_recipes_stray_keys_are_named(sdbench, abc):
     recipe = {"operation": "merge", "inputs": [A, B], "option": {"alpha": 1}, "alpha": 1}
-    sdbench.ok("run", write("r.json", recipe), "-o", OUT, "--dry-run")
-    assert '"option" is ignored' in sdbench.said and '"alpha" is ignored' in sdbench.said
+    sdbench.ok("run", write("r.json", recipe), "-o", OUT, "--dry-run", "--allow", "unknown-key")
+    assert '"option" is misspelt' in sdbench.said and '"alpha" is misspelt' in sdbench.said
     twice = json.dumps(recipe).replace('"option"', '"options": {}, "options"')
-    sdbench.fails("run", write("r.json", twice), "-o", OUT, saying='"options" is given twice')
+    sdbench.fails("run", write("r.json", twice), "-o", OUT, "--allow", "unknown-key", saying='"options" is given twice')
 
 
 def test_a_bad_unicode_escape_does_not_end_the_text(sdbench, lora):
@@ -135,7 +135,7 @@ def test_odd_yaml(sdbench, lora, case):
 def test_names_and_processes_do_not_multiply_a_jobs_text_without_end(sdbench, lora):
     process = json.dumps(PROCESS | {"replace_meta": True})
     start = f"job: mod\np: &p {process}\nconfig: {{name: {'n' * 255}, process: [{'*p,' * 100}]}}\n"
-    for rest in f"meta: {{a: {'x' * 400_000}}}", f"x: '{'[name]' * 150_000}'":
+    for rest in f"meta: {{a: {'x' * 400_000}}}", f"meta: {{x: '{'[name]' * 150_000}'}}":
         sdbench.fails("run", write("job.yaml", start + rest), "--dry-run", saying="limit of 32 MiB of text")
 
 

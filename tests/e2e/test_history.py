@@ -113,3 +113,61 @@ def test_bad_settings_are_refused(sdbench):
     sdbench.fails("settings", "set", "dtype", "f17", saying="f17", status=2)
     sdbench.fails("settings", "set", "force", "yes", saying="force", status=2)
     assert sdbench.json("settings")["defaults"] == {}
+
+
+def runs(pid_file):
+    return Path("/proc", Path(pid_file).read_text().strip(), "cwd").exists()
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_the_command_and_its_grandchildren_end_with_a_killed_job(sdbench, abc, kill):
+    command = """trap '' TERM HUP; echo $$ >shell; sh -c 'sleep 60 & echo $! >grandchild; touch up; wait'; : "$1" """
+    job = subprocess.Popen([PROGRAM, "merge", A, B, "-o", OUT, "--exec", command], start_new_session=True)
+    wait_for(Path("up").exists)
+    assert runs("shell") and runs("grandchild")
+    kill(job.pid, signal.SIGKILL)
+    job.wait()
+    wait_for(lambda: not runs("shell") and not runs("grandchild"))
+
+
+def test_what_a_finished_command_leaves_in_the_background_stays(sdbench, abc):
+    daemon = "for i in $(seq 400); do test -e ping && exec touch pong; sleep 0.05; done"
+    sdbench.ok("merge", A, B, "-o", OUT, "--exec", f'({daemon}) & : "$1"')
+    Path("ping").touch()
+    wait_for(Path("pong").exists)
+
+
+def modes_of_the_state():
+    folder = Path(os.environ["XDG_STATE_HOME"], "sdbench")
+    return {path.name: path.stat().st_mode & 0o777 for path in (folder, *folder.rglob("*"))}
+
+
+def test_the_history_is_private(sdbench, abc):
+    sdbench.ok("merge", A, B, "-o", OUT, "--exec", "true --token secret", umask=0)
+    assert modes_of_the_state() == {"sdbench": 0o700, "jobs": 0o700, "1.jsonl": 0o600}
+
+
+@pytest.mark.parametrize("command", [["jobs"], ["convert", A, "-o", OUT]])
+def test_an_earlier_history_and_session_become_private(sdbench, abc, command):
+    job = install("job-v1.jsonl", "XDG_STATE_HOME", "jobs/1.jsonl")
+    session = install("session-v1.json", "XDG_STATE_HOME", "session.json")
+    for path in (job, session):
+        path.chmod(0o644)
+        path.parent.chmod(0o755)
+    sdbench.ok(*command)
+    assert set(modes_of_the_state().values()) == {0o700, 0o600}
+
+
+@pytest.mark.parametrize("obstacle", ["file", "link", "rights"])
+def test_a_history_that_cannot_be_written_is_not_called_empty(sdbench, window, abc, obstacle):
+    assert "No jobs yet" in sdbench.ok("jobs")
+    state = Path(os.environ["XDG_STATE_HOME"])
+    if obstacle == "rights" and os.geteuid() == 0:
+        pytest.skip("root writes anywhere")
+    {"file": state.touch, "link": lambda: state.symlink_to("gone"), "rights": lambda: state.mkdir(0o500)}[obstacle]()
+    sdbench.ok("merge", A, B, "-o", OUT)
+    assert sdbench.said.count("not kept in the history") == 1
+    sdbench.fails("jobs", saying="history cannot be written.*state")
+    window.open(".")
+    window.press("5")
+    assert "No jobs yet" not in window.expect("history cannot be written")

@@ -48,7 +48,8 @@ def json_job(*processes, **rest):
     [
         (JOB, "utf-8"),
         (JOB.replace("\n", "\r\n"), "utf-8-sig"),
-        (JOB, "utf-16"),
+        (JOB.replace("  process:", "  device: cpu\n  process:") + "      name: first\n      device: cuda:0\n", "utf-8"),
+        (JOB.replace("job:", "shared:\n  weight: &weight 6\njob:").replace("6.0", "*weight"), "utf-8"),
         (JOB.replace("6.0", "'6'").replace("1.5", "15e-1") + "...\n---\n", "utf-8"),
         (JOB.replace("6.0", "+6.").replace("1.5", "1,5") + "      save_dtype:\n      replace_meta: no\n", "utf-8"),
         (
@@ -98,12 +99,12 @@ def test_processes_run_in_order_into_new_folders(sdbench, lora):
     assert_scaled(models.load(OUT), lora, 16, 2e-3)
 
 
-def test_only_its_own_input_is_replaced_unasked(sdbench, lora):
+def test_nothing_is_replaced_without_force(sdbench, lora):
     Path(OUT).write_text("mine")
     sdbench.fails("run", job(JOB), saying="exists; use --force")
     in_place = job(JOB.replace(OUT, "./" + IN))
-    sdbench.fails("run", in_place, "-o", OUT, saying="exists; use --force")
-    sdbench.ok("run", in_place)
+    sdbench.fails("run", in_place, saying="exists; use --force")
+    sdbench.ok("run", in_place, "--force")
     assert_scaled(models.load(IN), lora, 4, 2e-3)
 
 
@@ -114,9 +115,20 @@ def test_the_command_line_overrules_the_job(sdbench, lora):
     sdbench.fails("run", "job.yaml", "job.yaml", "-o", OUT, saying="2 jobs", status=2)
 
 
-def test_a_misspelt_key_is_named(sdbench):
-    sdbench.ok("run", job(JOB + "      scale_taget: alpha\n"))
-    assert "scale_taget" in sdbench.said
+@pytest.mark.parametrize(
+    "line", ["      scale_taget: alpha", "  save_dtype: float", "save_dtype: float", "  meta: {}", "      force: true"]
+)
+def test_a_misspelt_or_misplaced_key_is_refused(sdbench, lora, line):
+    key = line.split(":")[0].strip()
+    sdbench.fails("run", job(JOB + line), saying=f'"{key}" is misspelt or misplaced.*--allow unknown-key')
+    sdbench.ok("run", "job.yaml", "--allow", "unknown-key")
+    assert key in sdbench.said
+    assert_scaled(models.load(OUT), lora, 4, 2e-3)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_is_named(sdbench, encoding):
+    sdbench.fails("run", job(JOB + "# café", encoding=encoding), saying="job.yaml: line .* save the file as UTF-8")
 
 
 LAUGHS = "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else 'x'] * 9)}]\n" for i in range(12))
@@ -131,7 +143,8 @@ LAUGHS = "".join(f"a{i}: &a{i} [{', '.join([f'*a{i - 1}' if i else 'x'] * 9)}]\n
         (JOB.replace("rescale_lora", "sd_trainer"), 'process 1: its type is "sd_trainer"'),
         (JOB.replace("  name: soft_v2\n", ""), "config: name is missing"),
         (JOB.replace("- type", "  type"), "process list"),
-        (JOB.replace("current_weight", "curent_weight"), "current_weight is missing"),
+        (JOB.replace("current_weight", "curent_weight"), "curent_weight.*takes.*current_weight"),
+        (JOB.replace("current_weight", "# current_weight"), "current_weight is missing"),
         (JOB.replace("1.5", "0"), "target_weight: a target of 0"),
         (JOB.replace("6.0", ".nan"), "current_weight.*not a finite number"),
         (JOB + "      current_weight: 7\n", "current_weight is given twice"),

@@ -5,7 +5,7 @@ import signal
 
 import models
 import pytest
-from conftest import faults, simulated_gpu, wait_for
+from conftest import faults, simulated_gpu, stalled, wait_for
 from models import A, B, C, assert_rounded
 
 MIX = "mix.safetensors"
@@ -51,27 +51,31 @@ def test_auto_takes_the_gpu_or_says_why_not(window, abc, fault, patterns):
 
 @pytest.mark.parametrize("choice, finishes", [("f", True), ("c", False)])
 def test_quitting_asks_while_jobs_run(window, abc, choice, finishes):
-    window.open(A, B, env=faults("slow") | simulated_gpu("no-driver"))
-    window.press("e", *["j"] * 7, "Enter", "2", "Enter", "Escape", "r", "q")
-    window.expect("1 job is still running")
-    window.press(choice, "Enter")
+    window.open(A, B, env=faults("stall", *["slow"] * (not finishes)) | simulated_gpu("no-driver"))
+    with stalled("writes"):
+        window.press("r", "q")
+        window.expect("1 job is still running")
+        window.press(choice, "Enter")
+        window.expect(without="still running")
     wait_for(window.has_ended)
     assert os.path.exists(MIX) == finishes
 
 
 def test_jobs_outlive_the_terminal_and_then_it_exits(window, abc):
-    window.open(A, B, env=faults("slow") | simulated_gpu())
-    window.press("r", "r")
-    window.expect(r"Jobs \(2\)")
-    window.send("kill-server")
+    window.open(A, B, env=faults("stall") | simulated_gpu())
+    with stalled("writes"):
+        window.press("r", "r")
+        window.expect(r"Jobs \(2\)")
+        window.send("kill-server")
     wait_for(window.has_ended)
     assert_rounded(models.load("mix-2.safetensors"), models.merged("weighted_sum", abc[:2], 0.5))
 
 
 def test_sigterm_cancels(window, abc):
-    window.open(A, B, env=faults("slow"))
-    window.press("r")
-    window.expect("job 1")
-    os.kill(window.pid, signal.SIGTERM)
+    window.open(A, B, env=faults("slow", "stall"))
+    with stalled("writes"):
+        window.press("r")
+        window.expect("job 1")
+        os.kill(window.pid, signal.SIGTERM)
     wait_for(window.has_ended)
     assert sorted(os.listdir()) == [A, B, C]

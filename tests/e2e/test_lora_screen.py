@@ -10,6 +10,7 @@ import pytest
 from conftest import wait_for
 from loras import IN, MIDDLE, assert_scaled
 from models import OUT, save
+from terminals import set_options
 
 TAGS = {"ss_tag_frequency": '{"a": {"inkline": 40, "sky": 3}, "b": {"inkline": 2}}'}
 
@@ -32,6 +33,7 @@ def test_the_bar_follows_the_slider(window, lora):
     norm = next(np.linalg.norm(change) for name, change in loras.deltas(tensors).items() if blocks[name] == "BASE")
     window.open(IN)
     window.expect("SD1 LoRA · rank 3 · alpha 1.5", r"inkline \(42\), sky \(3\)", "strength", *models.block_names("sd1"))
+    window.expect(r"BASE +[━●─]+ +\S+ +\d\S* [█-▏]")
     value, strength, bar = gauge(window, "BASE")
     assert (value, strength) == (1, pytest.approx(norm, rel=0.01))
     window.press("=", "0.5", "Enter")
@@ -52,6 +54,23 @@ def test_rescaling_writes_what_the_command_would(sdbench, window, lora):
     wait_for(lambda: os.path.exists("in-rescaled-2.safetensors"))
     wanted = sdbench.rescale(IN, "--current", 0.6, "--blocks", "MIDD,BASE=0.95")
     models.assert_same(models.load("in-rescaled.safetensors"), wanted)
+
+
+def test_a_recipe_can_be_the_lora(sdbench, window, lora):
+    tensors, blocks = lora
+    norm = next(np.linalg.norm(change) for name, change in loras.deltas(tensors).items() if blocks[name] == "BASE")
+    sdbench.ok("lora", "rescale", IN, "--current", 0.5, "-o", "soft.json")
+    window.open(".")
+    window.press("/", "soft", "Enter", "End")
+    window.expect("step 1 +lora rescale of in.safetensors; current 0.5")
+    window.press("L")
+    window.expect("soft.json +SD1 LoRA", r"inkline \(42\)", r"BASE +[━●─]+ +\S+ +\d\S* [█-▏]")
+    assert gauge(window, "BASE")[:2] == (1, pytest.approx(norm / 2, rel=0.01))
+    window.press("c", "3", "Enter", "r")
+    wait_for(lambda: os.path.exists("soft-rescaled.safetensors"))
+    got = loras.deltas(models.load("soft-rescaled.safetensors"))
+    for name, change in loras.deltas(tensors).items():
+        np.testing.assert_allclose(got[name], 1.5 * change, atol=1e-5)
 
 
 def test_a_saved_curve_is_offered_again(window, lora):
@@ -138,9 +157,9 @@ def test_without_a_lora(window):
 def test_the_rank_plot_foretells_the_resize(window, sdbench, lora):
     window.open(IN)
     window.press("z")
-    window.expect("rank 1")
+    window.expect("r writes .*in-rank1")
     window.press("Up", "Up")
-    window.expect("rank 3", "error 0.0%")
+    window.expect("in-rank3", "error 0.0%")
     window.press("Left")
     foretold = float(re.search(r"error (\S+)%", window.expect("rank 2", "in-rank2"))[1])
     window.press("r")
@@ -148,3 +167,70 @@ def test_the_rank_plot_foretells_the_resize(window, sdbench, lora):
     before, after = loras.deltas(lora[0]), loras.deltas(models.load("in-rank2.safetensors"))
     lost, whole = (sum(((before[name] - k * after[name]) ** 2).sum() for name in before) for k in (1, 0))
     assert foretold == pytest.approx(100 * np.sqrt(lost / whole), abs=0.06)
+
+
+def best_fit(change, rank):
+    left, values, right = np.linalg.svd(change.reshape(len(change), -1), full_matrices=False)
+    return ((left[:, :rank] * values[:rank]) @ right[:rank]).reshape(change.shape)
+
+
+def assert_resized(path, tensors, factors, rank):
+    """Returns the error of the best fit."""
+    exact = {name: factors[name] * change for name, change in loras.deltas(tensors).items() if factors[name]}
+    got = loras.deltas(models.load(path))
+    assert got.keys() == exact.keys()
+    for name, change in exact.items():
+        np.testing.assert_allclose(got[name], best_fit(change, rank), atol=1e-4 * np.abs(change).max())
+    lost, whole = (sum(((exact[name] - k * got[name]) ** 2).sum() for name in exact) for k in (1, 0))
+    return np.sqrt(lost / whole)
+
+
+def test_a_resize_applies_what_the_screen_shows(window, lora):
+    tensors, blocks = lora
+    os.mkdir("sub")
+    window.open(IN)
+    window.press("c", "3", "Enter", "t", "2", "Enter", "=", "0.1,M00=0,IN04=-4", "Enter", "o", "C-u", "sub", "Enter")
+    set_options(window, replace_meta="", set_meta="author=me")
+    window.press("z", "Up", "Up")
+    window.expect("sub/in-rank3")
+    window.press("Left")
+    screen = window.expect("rank 2", "strength 1.5", "M00=0", "author=me", "sub/in-rank2")
+    window.press("r")
+    window.expect("done: in-rank2")
+    factors = {name: 1.5 * {"M00": 0, "IN04": -4}.get(block, 0.1) for name, block in blocks.items()}
+    error = assert_resized("sub/in-rank2.safetensors", tensors, factors, 2)
+    assert float(re.search(r"error (\S+)%", screen)[1]) == pytest.approx(100 * error, abs=0.06)
+    metadata = models.metadata("sub/in-rank2.safetensors")
+    assert metadata["author"] == "me" and not {"key0", *TAGS} & metadata.keys()
+
+
+def test_a_resize_applies_rules(window, lora):
+    tensors, blocks = lora
+    window.open(IN)
+    window.press("c", "2", "Enter", ":", "C-u", "M00::0.25, IN04::0", "Enter", "z")
+    window.expect("rank 1", "rule M00::0.25")
+    window.press("r")
+    window.expect("done: in-rank1")
+    factors = {name: 2 * {"M00": 0.25, "IN04": 0}.get(block, 1) for name, block in blocks.items()}
+    assert_resized("in-rank1.safetensors", tensors, factors, 1)
+
+
+def test_a_resize_takes_the_sweep_and_the_typed_name(window, lora):
+    tensors, blocks = lora
+    window.open(IN)
+    window.press("x", "C-u", "current=0.5,2", "Enter", "o", "C-u", "small-{}", "Enter", "z")
+    window.press("Down", "Down", "r")
+    window.expect("done: small-")
+    for strength in (0.5, 2):
+        assert_resized(f"small-{strength}.safetensors", tensors, dict.fromkeys(blocks, strength), 1)
+    assert models.metadata("small-2.safetensors")["key0"] == "x"
+    window.press("t", "2", "Enter", "z")
+    window.expect("with a target of 1")
+
+
+def test_a_recipe_whose_lora_is_gone_is_not_applied_to_another(sdbench, window, lora):
+    sdbench.rescale(save("gone.safetensors", loras.every_type()), "--current", 0.5)
+    os.remove("gone.safetensors")
+    window.open(IN)
+    window.press("1", "/", "out", "Enter", "r")
+    window.expect("current 0.5", "a none")

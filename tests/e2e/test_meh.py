@@ -12,16 +12,23 @@ LIST = [round(i / 30, 3) for i in range(25)]
 
 
 def options_of(sdbench, *flags):
-    sdbench.ok("meh", "-a", A, "-b", B, "-f", "safetensors", *flags)
+    sdbench.ok("meh", "-a", A, "-b", B, "-f", "safetensors", "--force", *flags)
     return models.recipe("model_out.safetensors")["options"]
 
 
-def test_defaults_write_a_half_checkpoint_over_any_other(sdbench, abc):
+def test_defaults_write_a_half_checkpoint(sdbench, abc):
     save(A, {name: t if name == models.POSITION_IDS else t.astype(np.float32) for name, t in abc[0].items()})
     sdbench.ok("settings", "set", "dtype", "bf16")
-    for _ in range(2):
-        sdbench.ok("meh", "-a", A, "-b", B, "-m", "WEIGHTED_SUM")
-        assert_same(pickles.load("model_out.ckpt")["state_dict"], abc[0])
+    sdbench.ok("meh", "-a", A, "-b", B, "-m", "WEIGHTED_SUM")
+    assert_same(pickles.load("model_out.ckpt")["state_dict"], abc[0])
+
+
+@pytest.mark.parametrize("stem", ["a", "c"])
+def test_a_model_is_replaced_only_with_force(sdbench, abc, stem):
+    command = "meh", "-a", A, "-b", B, "-m", "weighted_sum", "-ba", 0.5, "-f", "safetensors", "-o", stem
+    sdbench.fails(*command, saying="exists; use --force")
+    sdbench.ok(*command, "--force")
+    models.assert_rounded(models.load(f"{stem}.safetensors"), models.merged("weighted_sum", abc[:2], 0.5))
 
 
 def test_short_and_long_flags_mean_the_same(sdbench, abc):
@@ -71,8 +78,8 @@ def test_a_base_alone_is_every_blocks_weight_and_prune_copies_the_rest(sdbench, 
 
 def test_logging_levels_and_sdbenchs_own_options(sdbench, abc):
     for level, warned in (("WARNING", True), ("ERROR", False)):
-        options_of(sdbench, "-m", "weighted_sum", "-c", C, "-ba", 50, "-ll", level)
-        assert sdbench.out == "" and ("-c is ignored" in sdbench.said, "percentage" in sdbench.said) == (warned, warned)
+        options_of(sdbench, "-m", "weighted_sum", "-c", C, "-ba", 0.5, "-ll", level)
+        assert sdbench.out == "" and ("-c is ignored" in sdbench.said) == warned
     plan = sdbench.json("meh", "-a", A, "-b", B, "-m", "slerp", "-o", "v1.5", "--dry-run")
     assert plan["outputs"][0]["path"] == "v1.5.ckpt" and not os.path.exists("v1.5.ckpt")
 

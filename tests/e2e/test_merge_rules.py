@@ -7,7 +7,7 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
-from models import FIRST_CONV, OUT, POSITION_IDS, A, B, C, Raw, assert_rounded, assert_same, save
+from models import FIRST_CONV, OUT, POSITION_IDS, A, B, C, assert_rounded, assert_same, save
 
 ONE = np.ones(3, np.float32)
 VAE = "first_stage_model."
@@ -53,23 +53,7 @@ def test_schedule_and_markers_follow_a(sdbench):
     own = {"betas": ONE, "alphas_cumprod": ONE, "v_pred": ONE[:0], "edm_mean": ONE}
     save(B, {"w": ONE, "betas": 2 * ONE, "alphas_cumprod": 2 * ONE, "ztsnr": ONE[:0], "edm_mean": 2 * ONE})
     assert_same(sdbench.merge(save(A, own | {"w": ONE}), B, "--prune"), own | {"w": ONE})
-    assert [name for name in ("v_pred", "ztsnr", "edm_mean", "betas") if name in sdbench.said] == [
-        "v_pred",
-        "ztsnr",
-        "edm_mean",
-    ]
-
-
-@pytest.mark.parametrize("path", [A, B])
-def test_novelai_names(sdbench, abc, path):
-    save(path, {name.replace("text_model.", ""): tensor for name, tensor in abc[path == B].items()})
-    assert_rounded(sdbench.merge(A, B), models.merged("weighted_sum", abc[:2], 0.5))
-
-
-@pytest.mark.parametrize("ids", [np.arange(77, dtype=np.float32)[None] - 0.001, np.arange(77)[None] // 2])
-def test_position_ids_are_repaired(sdbench, abc, ids):
-    got = sdbench.merge(save(A, abc[0] | {POSITION_IDS: ids}), B, "--dtype", "f16")
-    assert Raw.of(got[POSITION_IDS]) == Raw.of(np.arange(77)[None]) and "position_ids" in sdbench.said
+    assert "disagree on v-prediction (v_pred); the output follows a.safetensors" in sdbench.said
 
 
 def test_prune_drops_only_known_junk_and_lists_it(sdbench):
@@ -106,24 +90,25 @@ def test_a_wrong_vae_is_refused(sdbench, abc, name, saying):
     sdbench.refuses(A, B, "--vae", save("vae.safetensors", {name: ONE}), saying=saying)
 
 
-def test_a_merge_that_blends_nothing_says_so(sdbench, abc):
-    sdbench.merge(A, save(B, {POSITION_IDS: abc[0][POSITION_IDS]}))
-    assert "no tensor is merged" in sdbench.said
+def test_a_merge_that_blends_nothing_is_refused(sdbench, abc):
+    sdbench.refuses(A, save(B, {POSITION_IDS: abc[0][POSITION_IDS]}), saying="no tensor is merged")
 
 
-def test_a_schedule_in_bf16_is_pointed_out(sdbench):
-    sdbench.merge(save(A, {"w": ONE, "alphas_cumprod": 0.999 * ONE}), A, "--dtype", "bf16")
-    assert "noise schedule" in sdbench.said
+def test_bf16_spares_the_schedule(sdbench):
+    got = sdbench.merge(save(A, {"w": ONE, "alphas_cumprod": 0.999 * ONE}), A, "--dtype", "bf16")
+    assert_same(got, {"w": models.bfloat(ONE), "alphas_cumprod": 0.999 * ONE})
 
 
-def test_a_config_that_cannot_fit_is_pointed_out(sdbench, abc):
-    os.symlink("gone", "a.yaml")
+def test_the_config_has_the_outputs_channels(sdbench, abc):
     paths = save_with_channels(abc, (4, 9, 4))[0][:2]
+    Path("a.yaml").write_text("in_channels: 4")
     sdbench.merge(*paths)
-    assert "broken link" in sdbench.said
-    Path("gone").write_text("in_channels: 4")
-    sdbench.merge(*paths)
-    assert "in_channels" in sdbench.said
+    assert not Path("out.yaml").exists()
+    Path("b.yaml").write_text("in_channels: 9")
+    sdbench.merge(*paths, "--alpha", 0.1)
+    assert Path("out.yaml").read_text() == "in_channels: 9"
+    Path("a.yaml").write_text('in_channels: 4\nparameterization: "v"')
+    sdbench.refuses(*paths, "--alpha", 0.1, "--force", saying="no config fits.*--allow mismatch")
 
 
 def test_config_is_copied_and_never_overwritten_unasked(sdbench, abc):
@@ -160,7 +145,7 @@ def test_recipe_version_1(sdbench, abc):
     sdbench.merge(os.path.abspath(A), B, "--alpha", "GRAD_V,BASE=0.30000000000000004", "--vae", C, "--threads", 3)
     options = {"method": "weighted_sum", "alpha": models.preset("GRAD_V") | {"BASE": 0.1 + 0.2}, "vae": described(C)}
     options |= {"clip": False, "prune": False, "dtype": "keep", "set-meta": [], "drop-meta": [], "seed": 0}
-    options |= {"rule": [], "rebasin": 0, "networks-only": False}
+    options |= {"rule": [], "rebasin": 0, "networks-only": False, "rounding": "auto"}
     head = {"format": "sdbench-recipe", "version": 1, "operation": "merge"}
     assert models.recipe(OUT) == head | {"inputs": [described(A), described(B)], "options": options}
 

@@ -4,8 +4,10 @@ import re
 
 import models
 import pytest
+import stacks
 from conftest import wait_for
 from models import A, B, C, as_text, assert_rounded, block_names, preset, save
+from terminals import set_options
 
 MIX = "mix.safetensors"
 HALF = dict.fromkeys(block_names("sd1"), 0.5)
@@ -149,7 +151,37 @@ def test_mouse_clicks_and_drags(window, abc):
     assert wait_for(lambda: "family" in window.screen())
 
 
-def test_force_says_what_it_would_replace(window, abc):
+def test_a_recipe_s_loras_keep_their_strengths_and_blocks(sdbench, window, abc):
+    first, second = (
+        save(f"{name}.safetensors", fitting_lora(abc[0], seed)) for seed, name in enumerate(["ink", "wash"])
+    )
+    sdbench.merge(A, B, "--lora", f"<lora:{first}:0.5:lbw=1,M00=0.25> <lora:{second}:1>")
+    window.open(models.OUT)
+    window.expect("lora ink.safetensors strength 0.5 blocks 1,M00=0.25, lora wash.safetensors", "ready")
+    run(window)
+    models.assert_same(models.load(MIX), models.load(models.OUT))
+
+
+def fitting_lora(model, seed):
+    """For one matrix of the middle block."""
+    name = next(name for name in model if "middle_block" in name and name.endswith("attn1.to_q.weight"))
+    module = "lora_unet_" + name.removeprefix(models.UNET).removesuffix(".weight").replace(".", "_")
+    return stacks.plain(module, *model[name].shape, seed=seed)[0]
+
+
+def test_all_that_shapes_the_output_is_on_a_small_screen(sdbench, window, abc):
+    sdbench.ok("settings", "set", "exec", "true --steps 20 --sampler euler")
+    sdbench.ok("settings", "set", "dtype", "bf16")
+    for seed, name in enumerate(["watercolor-style", "extra-detail"]):
+        save(f"{name}.safetensors", fitting_lora(abc[0], seed))
     window.open(A, B)
-    window.press("e", *["j"] * 9, "Enter", "Escape", "o", "C-u", "b", "Enter")
-    window.expect("replaces the input b.safetensors")
+    window.press(":", "C-u", "M00:attn1:0.9", "Enter", "x", "C-u", "IN04=0,1", "Enter")
+    set_options(window, vae=C)
+    window.press("<", "<lora:watercolor-style:0.7> <lora:extra-detail:-0.3>", "Enter")
+    shown = " ".join(window.expect("ready", "extra-detail", r"~\S+ from A", slider("IN00", "0.50")).split())
+    for text in ("<lora:watercolor-style:0.7>", "<lora:extra-detail:-0.3>", "dtype bf16", f"vae {C}"):
+        assert text in shown
+    for text in ("exec true --steps 20 --sampler euler", "rule M00:attn1:0.9", "sweep IN04=0,1", "mix-IN04-{}"):
+        assert text in shown
+    window.press("4")
+    window.expect("also .*dtype bf16", "exec true --steps")

@@ -84,7 +84,19 @@ def test_every_device_agrees(sdbench, method, where):
         for seed, path in enumerate(() if summed else (A, B, C)):
             wild = np.random.default_rng(seed).bytes(70_000 * np.dtype(maker).itemsize)
             save(path, trio[seed] | {"wild": np.frombuffer(wild, maker)})
-        recipe = [*paths_for(method), "-m", method, "--alpha", 0.375, "--beta", 0.25, "--dtype", "f32"]
+        recipe = [
+            *paths_for(method),
+            "-m",
+            method,
+            "--alpha",
+            0.375,
+            "--beta",
+            0.25,
+            "--dtype",
+            "f32",
+            "--allow",
+            "non-finite",
+        ]
         wanted, said = sdbench.merge(*recipe, "--device", "portable", "--threads", 1), sdbench.said
         got = sdbench.merge(*recipe, *device, env=simulated_gpu() if "simulated" in where else None)
         assert sdbench.said == said
@@ -139,7 +151,8 @@ def test_one_nan_stays_one(sdbench, method):
     trio[1]["long"][1, 7] = np.nan
     save(B, trio[1])
     assert (
-        np.isnan(sdbench.merge(*paths_for(method), "-m", method)["long"]).sum() == 1 and "1 NaN in long" in sdbench.said
+        np.isnan(sdbench.merge(*paths_for(method), "-m", method, "--allow", "non-finite")["long"]).sum() == 1
+        and "1 NaN in long" in sdbench.said
     )
 
 
@@ -149,7 +162,7 @@ def test_one_nan_stays_one(sdbench, method):
         (["-m", "dare", "--beta", "0.5,M00=1"], "undefined in M00.*dropped"),
         (["-m", "euclidean_add_difference", "--alpha", 1.5], "outside 0 to 1"),
         (["-m", "euclidean_add_difference", "--rule", "IN04::2"], "--rule.*IN04"),
-        (["-m", "train_difference", "--alpha", "1e39"], "too large"),
+        (["-m", "train_difference", "--alpha", "1e39", "--allow", "large-weight"], "too large"),
     ],
 )
 def test_undefined_weights_are_refused(sdbench, abc, options, saying):
@@ -238,9 +251,11 @@ def test_a_bad_rule_is_refused(sdbench, abc, rule, saying, status):
     sdbench.refuses(A, B, "--rule", rule, saying=saying, status=status)
 
 
-def test_a_rule_that_matches_nothing_warns(sdbench, abc):
-    sdbench.merge(A, B, "--rule", "IN00:attn2:1")
-    assert "IN00:attn2:1 matches no tensor" in sdbench.said
+def test_a_rule_that_matches_nothing_is_refused(sdbench, abc):
+    sdbench.refuses(A, B, "--rule", "IN00:attn2:1", saying="IN00:attn2:1 matches no tensor.*--allow unused")
+    assert_same(sdbench.merge(A, B, "--rule", "IN00:attn2:1", "--allow", "unused"), sdbench.merge(A, B))
+    sdbench.merge(A, B, "--rule", "IN04:attn2:1", "--rule", "IN04::0.2")
+    assert "later rules take all its tensors" in sdbench.said
 
 
 def test_rules_rescale_a_loras_modules_by_either_name(sdbench):

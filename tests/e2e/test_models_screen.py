@@ -32,7 +32,9 @@ def test_browse_filter_and_pick(window, abc):
     window.expect(r"(?s)paint.*photo v2.*photo v10.*写真.safetensors +SD1")
     window.press("/", "V1 pho")
     assert "photo v2" not in window.expect(r"1/1\b")
-    window.press("Enter", "a", "Escape", "h")
+    window.press("Enter", "a")
+    window.expect("A photo v10")  # on a slow disk, an earlier Esc would give up on it
+    window.press("Escape", "h")
     window.expect("A photo v10", A + " +SD1")
     window.press("j", "b", "2")
     window.expect("B a ", "ready", "OUT11")

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(
 
 ENTER, ESCAPE, UP, DOWN, RIGHT, LEFT, CLEAR_LINE = "\r", "\x1b", "\x1bOA", "\x1bOB", "\x1bOC", "\x1bOD", "\x15"
 KEYS = [
-    *"12345223344aabbcdefgijklmmopprrrstuvwxzACFGHLMRSX[]]=+*/.:<? \t\x7f\x01\x05\x0b\x12\x17",
+    *"12345223344aabbcdefgijklmmopprrrstuvwxzACDFGHLMORSWX![[]]{}-nnn=+*/.:<? \t\x7f\x01\x05\x0b\x12\x17",
     *[ENTER, ESCAPE, DOWN] * 8,
     *[UP, RIGHT, RIGHT, LEFT, CLEAR_LINE] * 2,
     *(f"\x1b{end}" for end in ("[5~", "[6~", "OH", "OF", "[3~", "[Z", "OP", "[1;2C", "[1;2D", "[24~")),
@@ -32,7 +32,19 @@ KEYS = [
 LORA_TAG = "<lora:demo-sd1-watercolor-lora:0.7>"
 WORDS = [
     *("0", "1", "0.3", "-2", "8", "1e308", "-1e-320", "nan", "0 1", "1e9 -1e9", "0.2,0.4", "2:4", "%s%n", "{}"),
-    *("GRAD_V", "MIDD", "IN04-IN08=1", "each=1", "IN04=0:1:0.5", "alpha=0,1", ":attn2:0.5", "sd1", "attn", "mix"),
+    *(
+        "GRAD_V",
+        "MIDD",
+        "IN04-IN08=1",
+        "each=1",
+        "IN04=0:1:0.5",
+        "alpha=0,1 x M00=0,1",
+        "r.json",
+        ":attn2:0.5",
+        "sd1",
+        "attn",
+        "mix",
+    ),
     *(LORA_TAG, "写真", "e\u0301\u0301\u200b\u202e😀", "\udcff\udcc3", "w" * 300, "cuda", "sub"),
 ]
 

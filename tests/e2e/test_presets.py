@@ -71,7 +71,11 @@ def test_bad_saves_are_refused(sdbench, name, text):
         MBW.encode(),
         MBW.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
         MBW.replace("\n", "\r").encode(),
-        MBW.encode("utf-16"),
+        f"my ramp\uff1a0,{LIST}\n".encode(),
+        f"my ramp\uff1a0\uff0c{LIST}\n".replace(",", "\uff0c", 9).encode(),
+        f"my ramp:{LIST},\n@EACH:17\n@ONE:17,12,1\nAB:A,{','.join('B' * 16)}\n".encode(),
+        f'name,weights,note\nmy ramp,"{LIST}","two\nlines; 5"" wide"\n'.encode(),
+        f"name,{as_text(range(25))},\nmy ramp,{LIST},\nTotal,1,\n".encode(),
         f'"preset_name"\t"preset_weights"\t\n"my ramp"\t"{LIST}"\t\n\t\t\n'.encode(),
         f'preset_name,preset_weights\nmy ramp,"{LIST}"\n,\n'.encode(),
         f"name,{','.join(SD1[1:])}\nmy ramp,{LIST},,\n".encode(),
@@ -81,8 +85,10 @@ def test_bad_saves_are_refused(sdbench, name, text):
         f'"my ramp:0,{LIST}"\n'.encode(),
         f"My presets\nPreset Name\tWeights\tNote\nmy ramp\t{LIST}\tfor faces\n".encode(),
         f"my ramp:{LIST}\nXYZ:X,{as_text([1] * 16)}\n".encode(),
+        f"preset_weights\tpreset_name\n{LIST}\tmy\u00a0ramp\n".encode(),
+        f"id,{','.join(SD1[1:])},Name\n7,{LIST},my ramp\n".encode(),
     ],
-    ids=range(13),
+    ids=range(19),
 )
 def test_import_however_it_was_saved(sdbench, data):
     Path("presets.txt").write_bytes(data)
@@ -103,7 +109,9 @@ def test_import_of_lora_lists_and_known_presets(sdbench):
     [
         (b"bad\t1,2,3", "line 3.*3 values"),
         (b"stray words", "line 3"),
-        (b'"two\nlines"\t1', "line 3.*quote"),
+        (b'"two\nlines"\t1', "line 3.*printable"),
+        (b'"open\t1\nnext\t1', "line 3.*quote"),
+        (b"Rows: 38", "line 3.*count"),
         (b"0.5\tname", "name must come first"),
         (b"caf\xe9\t1", "line 3.*UTF-8"),
     ],
@@ -112,6 +120,11 @@ def test_a_bad_line_imports_nothing(sdbench, line, saying):
     Path("p.tsv").write_bytes(MBW.encode() + line)
     sdbench.fails("presets", "import", "p.tsv", saying="p.tsv.*" + saying)
     assert own(sdbench) == []
+
+
+def test_a_damaged_first_line_is_not_taken_for_a_title(sdbench):
+    Path("p.csv").write_text(f"soft;ish,{LIST}\nmine,{LIST}\n")
+    sdbench.fails("presets", "import", "p.csv", saying="line 1")
 
 
 def test_skip_bad(sdbench):
@@ -185,3 +198,52 @@ def test_a_heading_that_fits_no_list_is_refused(sdbench):
     names = [name for name in SD1 if name != "M00"]
     Path("sheet.csv").write_text(f"name,{','.join(names)}\nmine,{LIST}\n")
     sdbench.fails("presets", "import", "sheet.csv", "--skip-bad", saying="line 1: the heading names other blocks")
+
+
+ROWS = {"first": models.random_weights("sd1", 1), "second": models.random_weights("sd1", 2)}
+SUMS = [round(sum(row[block] for row in ROWS.values()), 3) for block in SD1]
+
+
+def sheet(*more, heading=False, separator=","):
+    rows = [["name", *SD1]] * heading + [[name, *row.values()] for name, row in ROWS.items()] + list(more)
+    Path("sheet.csv").write_text("".join(separator.join(map(str, row)) + "\n" for row in rows))
+    return "sheet.csv"
+
+
+@pytest.mark.parametrize("heading", [False, True])
+@pytest.mark.parametrize("separator", [",", ";", "\t"])
+def test_an_empty_last_cell_does_not_shift_the_list(sdbench, heading, separator):
+    path = sheet(["third", *RAMP, ""], heading=heading, separator=separator)
+    sdbench.fails("presets", "import", path, saying=f"line {3 + heading}: third: .*column 27.* is empty")
+    assert own(sdbench) == []
+
+
+@pytest.mark.parametrize(
+    "line, saying", [(f"soft,{LIST},", "last cell"), (f"soft 0,{LIST}", "0 may be the name's end")], ids=range(2)
+)
+def test_a_line_that_could_have_25_or_26_values_is_refused(sdbench, line, saying):
+    Path("p.csv").write_text(line)
+    sdbench.fails("presets", "import", "p.csv", saying="line 1.*" + saying)
+
+
+@pytest.mark.parametrize("heading", [False, True])
+@pytest.mark.parametrize("row", [["Total", *SUMS], ["SUM", *SUMS], ["Average", *(value / 2 for value in SUMS)]])
+def test_a_row_of_totals_is_no_preset(sdbench, heading, row):
+    sdbench.ok("presets", "import", sheet(row, heading=heading))
+    assert "totals" in sdbench.said and own(sdbench) == list(ROWS)
+    assert weights(sdbench, "second") == ROWS["second"]
+
+
+@pytest.mark.parametrize("row", [["Gesamt", *SUMS], ["Total", 0, *RAMP]])
+def test_what_may_be_totals_is_refused(sdbench, row):
+    sdbench.fails("presets", "import", sheet(row), saying="line 3.*totals")
+
+
+def test_ordinary_names_and_short_rows_are_kept(sdbench):
+    rows = [["Average", 0, *RAMP], ["ramp 2", 0, *RAMP], ["lora", *[1] * 17, *[""] * 9], ["flat", 0.5, *[""] * 25]]
+    sdbench.ok("presets", "import", sheet(*rows))
+    names = ["mix 1:2", "写真\uff1a夜", "take #2"]
+    Path("p.txt").write_text(f"{names[0]}\t{LIST}\n{names[1]}\t{LIST}\n{names[2]}:{LIST}\nTotal:{LIST}\n")
+    sdbench.ok("presets", "import", "p.txt")
+    assert own(sdbench) == [*ROWS, *(row[0] for row in rows), *names, "Total"]
+    assert all(list(weights(sdbench, name).values()) == [0, *RAMP] for name in names)

@@ -6,6 +6,7 @@ from pathlib import Path
 import models
 import numpy as np
 import pytest
+import stacks
 from conftest import DEVICE, simulated_gpu
 from models import FORMULAS, OUT, UNET, A, B, C, as_text, block_of, inputs_of, random_weights, save, wide
 
@@ -118,6 +119,55 @@ def test_tensor_statistics(sdbench, where):
         assert [row[key] for key in ("std", "min", "max", "norm")] == pytest.approx(wanted, rel=1e-4, abs=0)
         assert row["mean"] == pytest.approx(x.mean(), rel=1e-6, abs=1e-5 * x.std())
     assert not tensors
+
+
+def test_channels_that_only_one_model_has_leave_the_figures_exact(sdbench):
+    a, b, _ = fine_tunes(0.05)
+    plain = a[models.FIRST_CONV]
+    save(B, b | {models.FIRST_CONV: np.concatenate([b[models.FIRST_CONV], plain, plain[:, :1]], axis=1)})
+    report = sdbench.json("compare", A, B, "--alpha", 0.25)
+    assert not report["estimated"]
+    for row in rows(report):
+        assert row["to_a"] == pytest.approx(distance(a, b, row["name"]) / 4, rel=1e-5)
+
+
+@pytest.mark.parametrize("where", ["cpu", "simulated GPU"])
+@pytest.mark.parametrize("first", [["--dtype", "bf16"], ["-m", "slerp"], [C, "-m", "ties_add_difference"]], ids=str)
+def test_a_recipe_is_compared_as_the_file_that_it_would_write(sdbench, where, first):
+    device, env = on(sdbench, where)
+    for seed, path in enumerate((A, B, C)):
+        save(path, {UNET + "middle_block.0.w": stacks.noise(seed, 300, 1001), UNET + "out.0.w": stacks.noise(seed, 9)})
+    save("ink.safetensors", stacks.plain("lora_unet_middle_block_0_w", 300, 1001)[0])
+    sdbench.ok("merge", A, B, *first, "-o", "first.json")
+    sdbench.ok("lora", "apply", "first.json", "ink.safetensors", "--strength", 0.1, "-o", "second.json")
+    written = [sdbench.convert(recipe, "--dtype", "f32") for recipe in ("first.json", "second.json")]
+    report = sdbench.json("compare", "first.json", "second.json", A, "--alpha", 0.25, *device, env=env)
+    assert not report["estimated"]
+    assert report["total"]["distance"] == pytest.approx(distance(*written), rel=1e-5)
+    assert report["total"]["to_a"] == pytest.approx(distance(*written) / 4, rel=1e-5)
+    assert report["total"]["distance_bc"] == pytest.approx(distance(written[1], models.load(A)), rel=1e-5)
+
+
+def test_a_recipe_is_analysed_before_it_is_compared(sdbench, abc):
+    sdbench.ok("merge", A, B, "--rebasin", 1, "-o", "aligned.json")
+    written = sdbench.convert("aligned.json", "--dtype", "f32")
+    assert distance(written, abc[0]) != pytest.approx(distance(abc[1], abc[0]) / 2, rel=1e-4)
+    total = sdbench.json("compare", A, "aligned.json")["total"]
+    assert total["distance"] == pytest.approx(distance(written, abc[0]), rel=1e-5)
+
+
+def test_the_cache_takes_no_recipe_for_a_file_or_for_another(sdbench, abc):
+    apart = sdbench.json("compare", A, B)["total"]["distance"]
+    for alpha in (0.25, 0.5):
+        sdbench.ok("merge", A, B, "--alpha", alpha, "-o", "x.json", "--force")
+        report = sdbench.json("compare", A, "x.json")
+        assert not report["cached"] and report["total"]["distance"] == pytest.approx(alpha * apart, rel=1e-6)
+    assert sdbench.json("compare", A, B)["total"]["distance"] == apart
+
+
+def test_fit_takes_a_recipe(sdbench, abc):
+    sdbench.ok("merge", A, B, "--alpha", as_text(ALPHA), "-o", "x.json")
+    assert sdbench.json("fit", "x.json", A, B)["alpha"] == pytest.approx(ALPHA, abs=1e-5)
 
 
 def cache_folder():

@@ -6,9 +6,12 @@ import re
 import shlex
 from pathlib import Path
 
+import loras
 import models
 import numpy as np
 import pytest
+import stacks
+from conftest import wait_for
 from models import OUT, A, B, C, as_text, assert_rounded, block_of, random_weights, save, wide
 
 ALPHA = random_weights("sd1", 3)
@@ -27,6 +30,74 @@ def test_the_figures_follow_the_slider(window, tenth):
     window.expect("BASE α 0.8 · 8.00% from A, 2.00% from B")
     window.press("A", "=", "0.25", "Enter")
     window.expect("result .* 2.50% from A, 7.50% from B")
+
+
+def test_the_figures_are_of_the_last_step_whichever_is_selected(sdbench, window, abc, tenth):
+    """The steps give 1.05 A, then 1.15 A, and then its mean with B."""
+    sdbench.ok("merge", A, B, "-o", "first.json")
+    sdbench.ok("merge", "first.json", B, A, "-m", "add_difference", "--alpha", 1, "-o", "second.json")
+    sdbench.ok("mix", "second.json", B, "-o", "third.json")
+    window.open("third.json")
+    window.expect("b differs from step 2 by 4.35%", "result .* 2.17% from step 2, 2.17% from b")
+    window.press("[", "[")
+    window.expect("B differs from A by 10.0%", "result .* 12.5% from A, 2.50% from B")
+    window.press("t", "0.9", "Enter")
+    window.expect("result .* 14.5% from A, 4.50% from B")
+    window.press("Enter")
+    window.expect("BASE of A", "result 14.5% from A, 4.50% from B")
+
+
+def percent_from(result, model):
+    squares = [
+        (np.sum((result[name] - wide(tensor)) ** 2), np.sum(wide(tensor) ** 2)) for name, tensor in model.items()
+    ]
+    return 100 * np.sqrt(np.divide(*np.sum(squares, axis=0)))
+
+
+def assert_moves(window, wanted, tolerance):
+    def is_near():
+        shown = re.search(r"differs.*result .* ~([\d.]+)% from A", window.screen(), re.DOTALL)
+        return shown and float(shown[1]) == pytest.approx(wanted, rel=tolerance)
+
+    wait_for(is_near, lambda: f"wanted {wanted}:\n{window.screen()}")
+
+
+def test_the_figures_include_loras_of_every_type(window):
+    lora = loras.every_type()
+    model = stacks.model_for(lora)
+    save("x.safetensors", lora)
+    window.open(save(A, model), save(B, model))
+    for strength in (0.01, -0.03):
+        window.press("<", "C-u", f"<lora:x:{strength}>", "Enter")
+        assert_moves(window, percent_from(stacks.baked(model, loras.deltas(lora), strength), model), 0.01)
+
+
+def test_a_lora_whose_change_is_in_a_few_rows(window):
+    """No sample of the tensor holds any of them."""
+    name = "lora_te_text_model_encoder_layers_0_mlp_fc1"
+    lora, _ = stacks.plain(name, 400, 1000)
+    lora[name + ".lora_up.weight"][3:] = 0
+    model = stacks.model_for(lora)
+    save("x.safetensors", lora)
+    window.open(save(A, model), save(B, model))
+    window.press("<", "x.safetensors", "Enter")
+    assert_moves(window, percent_from(stacks.baked(model, loras.deltas(lora)), model), 0.01)
+
+
+@pytest.mark.parametrize("by_input", [False, True])
+def test_a_dora_acts_on_the_merged_weights(window, by_input):
+    name = "lora_te_text_model_encoder_layers_0_mlp_fc1"
+    lora, change = stacks.plain(name, 2000, 64)
+    lora[name + ".lora_up.weight"] /= 8
+    a, key = stacks.model_for(lora), stacks.target_of(name)
+    b = {name: 3 * tensor for name, tensor in a.items()}
+    magnitude = 1.1 * np.linalg.norm(a[key], axis=int(not by_input), keepdims=True)
+    save("x.safetensors", lora | {name + ".dora_scale": magnitude})
+    window.open(save(A, a), save(B, b))
+    window.press("<", "x.safetensors", "Enter")
+    merged = {name: 2 * wide(tensor) for name, tensor in a.items()}
+    merged[key] += stacks.dora_change(merged[key], change / 8, magnitude)
+    assert_moves(window, percent_from(merged, a), 0.25)
 
 
 def test_a_replaced_input_is_measured_again(window, abc, tenth):
@@ -140,7 +211,7 @@ def test_a_sweep_and_its_commands_output(sdbench, window, abc):
 def test_tools_runs_an_operation_from_its_options(sdbench, window, abc):
     window.open(A, B, size=(100, 40))
     window.press("4")
-    window.expect("merge +convert +lora", "A is needed", "no-sync", "set-meta")
+    window.expect("merge +mix +convert +lora", "A is needed", "no-sync", "set-meta")
     window.press(
         "a", "Home", "j", "j", "j", "Enter", "C-u", OUT, "Enter", "j", "j", "Enter", "C-u", "0.3", "Enter", "r"
     )

@@ -84,7 +84,7 @@ def test_where_the_order_comes_from(sdbench, trained):
     sdbench.ok("convert", X, "-o", "sorted.pt")
     for path in (X, "sorted.pt"):
         sdbench.fails("lora", "prune", path, *arguments, "-o", OUT, saying="--order")
-    Path(ORDER).write_text("\r\n\r\n".join(f" module.{name} " for name in trained.lora), encoding="utf-16")
+    Path(ORDER).write_text("\r\n\r\n".join(f" module.{name} " for name in trained.lora), encoding="utf-8-sig")
     models.assert_same(sdbench.lora("prune", X, *arguments, "--order", ORDER), trained.pruned(0.3))
     os.remove(ORDER)
     sdbench.ok("run", OUT, "-o", Y)
@@ -96,9 +96,24 @@ def test_where_the_order_comes_from(sdbench, trained):
 def test_from_a_hessian_file(sdbench, trained):
     first = next(iter(trained.h))
     del trained.h[first]
-    got = sdbench.lora("prune", X, "--by", "variance", "--hessian", save(Y, trained.h), "--ratio", 0.7)
+    arguments = "prune", X, "--by", "variance", "--hessian", save(Y, trained.h), "--ratio", 0.7
+    sdbench.fails("lora", *arguments, "-o", OUT, saying=f"{first}.*--allow partial")
+    got = sdbench.lora(*arguments, "--allow", "partial")
     models.assert_same(got, trained.pruned(0.7) | {first: trained.lora[first]})
     assert "nothing for 1 of" in sdbench.said
+
+
+def test_a_hessian_may_lack_a_whole_network(sdbench, trained):
+    denoiser = {name: h for name, h in trained.h.items() if name.startswith("lora_unet_")}
+    got = sdbench.lora("prune", X, "--by", "variance", "--hessian", save(Y, denoiser), "--ratio", 0.7)
+    models.assert_same(got, trained.lora | {name: trained.pruned(0.7)[name] for name in denoiser})
+
+
+def test_the_order_of_lora_plus_is_not_guessed(sdbench, trained):
+    pickles.save(LORA, {name: pickles.whole(tensor) for name, tensor in list(trained.lora.items())[:4]})
+    group = {"ess": 1, "weight_decay": 0, "hess": pickles.whole(np.ones(2400, np.float32))}
+    pickles.save(STATE, {"state": {}, "param_groups": [group | {"params": ids} for ids in ([0, 1], [2, 3])]})
+    sdbench.fails("lora", "sample", LORA, "--optimizer", STATE, "-o", OUT, saying=r"LoRA\+.*--order")
 
 
 def test_a_slightly_negative_hessian_keeps_its_order(sdbench, trained):
@@ -200,5 +215,5 @@ def test_tools_foretells_the_error(window, sdbench, trained):
 
 def test_nan_makes_the_error_unknown(sdbench, trained):
     next(iter(trained.lora.values()))[0, 0] = np.nan
-    sdbench.lora("prune", save(X, trained.lora), "--ratio", 0.5)
+    sdbench.lora("prune", save(X, trained.lora), "--ratio", 0.5, "--allow", "non-finite")
     assert sdbench.findings["error"] is None

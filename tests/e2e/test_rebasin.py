@@ -167,10 +167,26 @@ def test_a_group_that_does_not_fit_is_left_whole(sdbench, in_a, in_b, saying):
         {k: t for k, t in (make("sd1", seed) | edits).items() if t is not None}
         for seed, edits in enumerate((in_a, in_b))
     )
-    moved = aligned(sdbench, a, b)
+    moved = aligned(sdbench, a, b, "--allow", "partial")
     assert "1 group of B's units" in sdbench.said and saying in sdbench.said
     assert all(np.array_equal(moved[name], b[name]) for name in b if name.startswith(RESNET))
     assert not np.array_equal(moved[FORWARD + "2.weight"], b[FORWARD + "2.weight"])
+
+
+@pytest.mark.parametrize("family", ["sd1", "sdxl"])
+def test_a_base_moves_with_its_tune(sdbench, family):
+    """A is unrelated, so B and C would each get an order of their own. C is even stored in another order."""
+    a, c, noise = ({name: np.float32(t) for name, t in make(family, seed).items()} for seed in range(3))
+    b = {name: c[name] + noise[name] / 100 for name in c}
+    moved_b = aligned(sdbench, a, b)
+    save(C, aligned(sdbench, make(family, 9), c))
+    got = sdbench.merge(save(A, a), save(B, b), C, "-m", "add_difference", "--alpha", 1, "--rebasin", 1)
+    for name in a:
+        order, original = np.argsort(moved_b[name], None, stable=True), np.argsort(b[name], None, stable=True)
+        unique = np.diff(np.sort(b[name], None), prepend=-9, append=9) != 0
+        unique = unique[1:] & unique[:-1]
+        added, wanted = (got[name] - a[name]).ravel()[order], (b[name] - c[name]).ravel()[original]
+        np.testing.assert_allclose(added[unique], wanted[unique], atol=1e-7)
 
 
 def test_other_families_and_bad_gpus_are_refused(sdbench):

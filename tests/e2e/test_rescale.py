@@ -177,7 +177,8 @@ def test_what_is_not_understood_is_copied_and_named(sdbench):
         f"{MIDDLE}.novelty": np.ones(2, np.float32),
         "lora_unet_gone.alpha": np.float32(1),
     }
-    got = sdbench.rescale(save(IN, loras.module(MIDDLE) | extras), "--current", 2)
+    refuses(sdbench, save(IN, loras.module(MIDDLE) | extras), "--current", 2, saying="novelty.*--allow partial")
+    got = sdbench.rescale(IN, "--current", 2, "--allow", "partial")
     models.assert_same({name: got[name] for name in extras}, extras)
     assert all(name in sdbench.said for name in list(extras)[1:])
 
@@ -237,7 +238,7 @@ def test_rank_and_alpha_metadata_are_true(sdbench):
     sdbench.rescale(IN, "--current", 2, "--scale-target", "alpha")
     assert (metadata(OUT)["ss_network_dim"], metadata(OUT)["ss_network_alpha"]) == ("3", "3")
     assert json.loads(metadata(OUT)["ss_network_args"]) == {"conv_dim": "3", "conv_alpha": "2", "algo": "x"}
-    sdbench.rescale(IN, "--blocks", "1,M00=2", "--scale-target", "alpha")
+    sdbench.rescale(save(IN, tensors | {ALPHA: np.float32(7)}), "--current", 2, "--scale-target", "alpha")
     assert metadata(OUT)["ss_network_alpha"] == "Dynamic"
 
 
@@ -262,10 +263,8 @@ SOUND = loras.module(MIDDLE, dtype=np.float16)
         (SOUND | {UP: models.Raw("F8_E8M0", (12, 3), bytes(36))}, [], "F8_E8M0.*--scale-target alpha"),
         (SOUND, ["--current", 1e10], "overflows F16.*bf16 or f32"),
         (SOUND, ["--current", 1e10, "--parents", "-o", "new/folder/x.safetensors"], "overflows F16"),
-        (SOUND, ["--current", 1e5, "--scale-target", "alpha"], "overflows F16.*bf16 or f32"),
-        (SOUND, ["--current", 1e-9, "--scale-target", "alpha"], "rounds to 0"),
         (SOUND, ["--current", 1e300, "--target", 1e-300], "outside the limits"),
-        (SOUND, ["--current", 1e-12], "next to nothing in F16"),
+        (SOUND, ["--current", 1e-16], "too small for F16.*--allow underflow"),
         (SOUND, ["--current", 0], "nothing of the LoRA would be left"),
         (SOUND, ["--blocks", "INS"], "nothing of the LoRA would be left"),
         (SOUND, ["--blocks", ",".join("1" * 12)], "12 values given.*26.*17"),
@@ -284,11 +283,10 @@ def test_bad_weights(sdbench, option, value):
     refuses(sdbench, save(IN, SOUND), option, value, saying=option, status=2)
 
 
-def test_lost_precision_is_warned_of(sdbench):
-    sdbench.rescale(save(IN, SOUND), "--current", 1e-5)
-    assert "loses digits" in sdbench.said
-    sdbench.rescale(IN, "--current", 0.7, "--scale-target", "alpha", "--dtype", "bf16")
-    assert "rounding alpha" in sdbench.said
+@pytest.mark.parametrize("current, dtype", [(1e5, "f16"), (1e-9, "f16"), (0.7, "bf16")])
+def test_an_alpha_that_its_dtype_cannot_hold_is_f32(sdbench, current, dtype):
+    got = sdbench.rescale(save(IN, SOUND), "--current", current, "--scale-target", "alpha", "--dtype", dtype)
+    assert got[ALPHA] == np.float32(1.5 * current) and sdbench.said == ""
 
 
 def test_a_folder_named_lora_is_still_a_folder(sdbench):

@@ -132,7 +132,9 @@ def test_the_error_is_of_what_was_written(sdbench):
 def test_nan_is_an_error_and_never_a_zero_module(sdbench, operation):
     lora = loras.module(NAME)
     lora[NAME + ".lora_up.weight"][3, 1] = np.nan
-    sdbench.fails("lora", *operation, save(X, lora), "-o", "new/" + OUT, "--parents", saying=f"{NAME}: it holds NaN")
+    sdbench.fails(
+        "lora", *operation, save(X, lora), "-o", "new/" + OUT, "--parents", saying=f"{NAME} of x.safetensors.*NaN"
+    )
 
 
 def test_a_full_disk_leaves_nothing(sdbench):
@@ -189,7 +191,12 @@ def test_extract_covers_what_kohya_covers(sdbench, family, prefix):
 def test_convert_keeps_every_type(sdbench, naming, start):
     lora = loras.every_type()
     model = stacks.model_for(lora)
-    got = sdbench.lora("convert", save(X, lora), "--naming", naming, out=Y)
+    arguments = ["convert", save(X, lora), "--naming", naming]
+    if naming == "diffusers":
+        sdbench.fails("lora", *arguments, "-o", Y, saying="8_mlp_fc2 changes a norm.*--allow partial")
+        arguments += ["--allow", "partial"]
+        lora = {key: tensor for key, tensor in lora.items() if "8_mlp_fc2" not in key}
+    got = sdbench.lora(*arguments, out=Y)
     assert all(name.startswith(start) for name in got)
     assert any("hada" in name or name.endswith("alpha") for name in got) == (naming != "diffusers")
     assert_near(sdbench.lora("apply", save(MODEL, model), Y), baked(model, loras.deltas(lora)))

@@ -51,7 +51,7 @@ def test_two_of_four(sdbench, device, env):
 def test_nan_stays_and_is_counted(sdbench):
     weight = noise(0, 20, 20)
     weight[3, 3], weight[4, 4] = np.nan, np.inf
-    got, _ = sparsify(sdbench, save(A, {W: weight}), "--sparsity", 0.5)
+    got, _ = sparsify(sdbench, save(A, {W: weight}), "--sparsity", 0.5, "--allow", "non-finite")
     assert np.array_equal(got[W], zero_lowest(weight, abs(weight), 0.5), equal_nan=True) and "1 NaN" in sdbench.said
 
 

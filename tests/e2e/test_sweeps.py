@@ -1,5 +1,6 @@
 """Sweeps, and the command that runs on each output."""
 
+import itertools
 import os
 import re
 import subprocess
@@ -9,7 +10,7 @@ import loras
 import models
 import pytest
 from conftest import DEVICE
-from models import OUT, PROGRAM, UNET, A, B, block_names, save
+from models import OUT, PROGRAM, UNET, A, B, C, block_names, save
 
 PATTERN = "s-{}.safetensors"
 
@@ -121,5 +122,36 @@ def test_the_path_arrives_once(sdbench, abc, command):
     assert Path("log").read_text() == OUT + "\n"
 
 
-def test_two_sweeps_are_refused(sdbench, abc):
-    sdbench.refuses(A, B, "--sweep", "IN01=0,1", "--sweep", "IN02=0,1", saying="only once", status=2)
+@pytest.mark.parametrize(
+    "first, second, options",
+    [
+        ("IN04=0,1", "OUT04=0.25,0.75", "--alpha 0.5,IN04={},OUT04={}"),
+        ("IN04=0,1", "alpha=0.25,0.75", "--alpha {1},IN04={0}"),
+        ("dtype=f32,bf16", "beta:M00=0,1", "--dtype {} --beta 0.5,M00={}"),
+        ("IN04=0,1", "IN03-IN05=0.25", "--alpha 0.5,IN03-IN05={1},IN04={0}"),
+    ],
+)
+def test_two_sweeps_give_every_pair(sdbench, abc, first, second, options):
+    merge = "merge", A, B, C, "-m", "sum_twice", "--no-sync"
+    report = sdbench.json(*merge, "--sweep", first, "--sweep", second, "-o", "s-{}-{}.safetensors")
+    pairs = list(itertools.product(*(sweep.split("=")[1].split(",") for sweep in (first, second))))
+    assert sorted(output["value"] for output in report["outputs"]) == sorted(map(", ".join, pairs))
+    for pair in pairs:
+        sdbench.ok(*merge, *options.format(*pair).split(), "-o", OUT, "--force")
+        assert Path("s-{}-{}.safetensors".format(*pair)).read_bytes() == Path(OUT).read_bytes()
+
+
+@pytest.mark.parametrize(
+    "sweeps, output, saying",
+    [
+        ("IN01=0,1 IN02=0,1", PATTERN, "one {} for each"),
+        ("IN01=0,1 in01=2,3", "{}-{}.pt", "swept twice"),
+        ("IN01=0,1 IN02=0,1 IN03=0,1", "{}{}{}.pt", "at most 2"),
+        ("seed=1,11 IN02=1,11", "{}{}.pt", "two outputs would be called 111.pt"),
+        ("alpha=0:1:0.05 seed=1:20:1", "{}-{}.pt", "limit of 256"),
+        ("step2:alpha=0,1", PATTERN, "no step 2"),
+    ],
+)
+def test_bad_pairs_of_sweeps(sdbench, abc, sweeps, output, saying):
+    options = [f"--sweep={sweep}" for sweep in sweeps.split()]
+    sdbench.fails("merge", A, B, *options, "-o", output, saying=saying, status=2)

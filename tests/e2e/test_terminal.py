@@ -12,14 +12,19 @@ from models import PROGRAM, A, B
 
 
 def test_help_lists_the_keys(window, abc):
-    window.open(A, B, size=(100, 50))
+    window.open(A, B, size=(100, 60))
     window.press("?")
     window.expect("← → h l +slide by 0.05", "Ctrl-R +redo", "q Ctrl-C +quit")
 
 
 def test_resizing(window, abc):
     window.open(A, B)
-    for width, height, pattern in ((30, 8, "Too small"), (60, 16, "more ›"), (160, 50, "█"), (80, 24, "M00")):
+    for width, height, pattern in (
+        (30, 8, "Too small"),
+        (60, 16, "more ›"),
+        (160, 50, "█"),
+        (80, 24, "(?s)M00.*q quit"),
+    ):
         window.send("resize-window", "-x", width, "-y", height)
         window.expect(pattern)
 

@@ -24,6 +24,7 @@ SD1 = block_names("sd1")
         LIST.replace(",", ";").replace(".", ","),
         LIST.replace(",", "\uff0c\u00a0"),
         LIST.replace("0.", "."),
+        "".join(chr(ord(character) + 0xFEE0) for character in LIST),  # all in full width
     ],
 )
 def test_a_list_as_people_paste_it(sdbench, abc, text):
@@ -45,9 +46,8 @@ def test_blocks_and_ranges(sdbench, abc, text, changes):
     assert sdbench.plan(A, B, "--alpha", text)["alpha"] == dict.fromkeys(SD1, 0.3) | changes
 
 
-def test_decimal_commas_that_happen_to_fit_are_questioned(sdbench, abc):
-    sdbench.plan(A, B, "--alpha", "0,5," * 13)
-    assert "IN00 is 5" in sdbench.said
+def test_decimal_commas_that_happen_to_fit_are_refused(sdbench, abc):
+    sdbench.refuses(A, B, "--alpha", "0,5," * 13, saying="IN00 is 5")
 
 
 def test_25_values_leave_base_at_zero(sdbench, abc):
@@ -68,6 +68,18 @@ def test_sd1_weights_on_sdxl_lose_six_blocks(sdbench):
     assert "IN09-IN11" in sdbench.said
     assert list(sdbench.plan(A, A, "--alpha", as_text(VALUES[1:20]))["alpha"].values()) == VALUES[:20]
     assert sdbench.said == ""
+
+
+@pytest.mark.parametrize("first", [[], [0.125]])
+def test_flux_lists_of_the_double_and_single_blocks(sdbench, first):
+    layers = [n / 64 for n in range(57)]
+    save(A, models.model("flux", 0))
+    sdbench.ok("presets", "save", "mine", as_text(first + layers))
+    for text in (as_text(first + layers), "mine"):
+        rest = first or [0]
+        assert list(sdbench.plan(A, A, "--alpha", text)["alpha"].values()) == rest * 3 + layers + rest
+    for_a_lora = first or [1]
+    assert list(sdbench.json("presets", "show", "mine")["weights"].values()) == for_a_lora * 3 + layers + for_a_lora
 
 
 def test_every_preset_under_both_spellings(sdbench, abc):

@@ -18,11 +18,12 @@ import pytest
 import stacks
 from conftest import faults, simulated_gpu, wait_for
 from models import BUILD, PROGRAM, A, B, is_sanitised, save
-from terminals import CLEAR, REPAINT, Terminal
+from terminals import CLEAR, REPAINT, Terminal, set_options
 
 LORA, MIX = "lora.safetensors", "mix.safetensors"
 RESCALED = ["lora-rescaled-2.safetensors", "lora-rescaled.safetensors"]
 NO_GPU = simulated_gpu("no-driver")
+LEAVE_SCREEN, OUT_OF_MEMORY = "\x1b[?1049l", "sdbench: out of memory"
 
 
 def save_inputs(tensors, values):
@@ -30,14 +31,6 @@ def save_inputs(tensors, values):
     for path in (A, B):
         save(path, {f"{models.UNET}middle_block.0.w{i}": rng.random(values, np.float32) for i in range(tensors)})
     save(LORA, stacks.plain("lora_te_text_model_encoder_layers_0_mlp_fc1", 8, 8)[0])
-
-
-def set_options(window, **values):
-    window.press("e")
-    names = re.findall(r"│  (\S+)", window.expect("Options", "force"))
-    for name, value in values.items():
-        window.send("send-keys", "Home", *["j"] * names.index(name), "Enter", *([value, "Enter"] if value else []))
-    window.press("q")
 
 
 @pytest.fixture
@@ -53,8 +46,8 @@ def merge_between_rescales(sdbench, window, tmp_path):
         window.press("r", "1")
         window.expect(B)
         window.send("send-keys", "a", "j", "b", "2")
-        set_options(window, force="", **options)
-        window.send("send-keys", "r", "3", "r", "5")
+        set_options(window, **options)
+        window.send("send-keys", "O", "y", "3", "r", "5")
         window.expect("3 +lora-rescaled-2.safetensors +queued")
         gate.touch()
 
@@ -213,31 +206,37 @@ def test_a_size_beyond_curses():
 
 @pytest.mark.skipif(is_sanitised(), reason="sanitizers replace the allocator")
 def test_any_allocation_may_fail(tmp_path):
-    """NO_MEMORY_RUNS asks for more of the places that allocate than a sample."""
-    save_inputs(2, 16)
-    tour = b"l p\r sx\r \rd/w\rq ejq Cq vq r 1 /lora\r\r \rq zq mq r 1 \x1b Fjac 4 asq ]v\r 5 \rq".split(b" ")
+    """The workbench gives the terminal back and says so, or goes on if the allocation was large or a library's.
 
-    log = tmp_path / "stderr"
+    NO_MEMORY_RUNS asks for more of the places that allocate than a sample.
+    """
+    save_inputs(2, 16)
+    tour = b"l p\r sx\r \rd/w\rq ejq Cq vq r On 1 /lora\r\r \rq zq mq r 1 \x1b Fjac 4 asq ]v\r 5 \rq".split(b" ")
 
     def run(place):
         for folder in ("state", "cache", "config"):
             shutil.rmtree(tmp_path / folder, ignore_errors=True)
         env = faults(f"no-memory:{place}") | NO_GPU | {"FAULT_TRACE": "1"}
-        with log.open("w") as stderr, Terminal(A, B, env=env, stderr=stderr) as terminal:
+        with Terminal(A, B, env=env) as terminal:
             alive = terminal.send(until=b"Models")
+            before = b""  # another thread's last words can come in one read with the repaint before
             for keys in tour:
-                alive = alive and terminal.send(keys + REPAINT, until=re.escape(CLEAR))
+                if alive:
+                    before = terminal.seen
+                    alive = terminal.send(keys + REPAINT, until=re.escape(CLEAR))
             if alive:
                 terminal.process.terminate()
-            status, said = terminal.wait(), log.read_text()
+            status, said = terminal.wait(), (before + terminal.seen).decode(errors="replace")
             assert terminal.is_restored(), (place, said)
-        if not re.search("libtinfo|libncurses", said):  # which do not check all of their own allocations
-            assert status in (0, 130) or (status == 1 and "sdbench: " in said), (place, status, said)
+        if status not in (0, 130) and not re.search("libtinfo|libncurses", said):  # which do not check them all
+            _, was_taken, on_screen = said.rpartition(LEAVE_SCREEN)
+            # Before the terminal is taken, a large allocation or a library's own gives an ordinary error.
+            assert status == 1 and (OUT_OF_MEMORY if was_taken else "sdbench: ") in on_screen, (place, status, said)
         return said
 
     places = int(re.search(r"(\d+) places", run(0))[1])
-    for place in range(1, places, max(places // int(os.environ.get("NO_MEMORY_RUNS", 25)), 1)):
-        run(place)
+    said = [run(place) for place in range(1, places, max(places // int(os.environ.get("NO_MEMORY_RUNS", 25)), 1))]
+    assert any(LEAVE_SCREEN in text and OUT_OF_MEMORY in text for text in said)
 
 
 def test_an_input_replaced_before_its_job_starts_is_mentioned(sdbench, window, abc):

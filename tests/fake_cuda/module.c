@@ -82,7 +82,7 @@ static void upload(Lane *lane, const Buffer *buffer, size_t offset, size_t size)
     usage.uploaded += size;
 }
 
-static bool finish(Lane *lane, Tally *tally, Error *error)
+static bool finish(Lane *lane, NonFiniteCounts *tally, Error *error)
 {
     static atomic_int waits;
     if (!spoilt && !(++waits > WAITS_BEFORE_MID_JOB && fault_is("mid-job", 0)))

@@ -8,9 +8,9 @@ FUZZ_TARGETS = safetensors pickle weights presets recipes jobs
 FUZZ_RUNS = 3000
 
 # Only the parsers are compiled again. The rest of what they call comes from libengine.a.
-FUZZ_PARSERS = base/file.c base/json.c base/path.c base/text.c base/unicode.c base/yaml_json.c format/%.c model/%.c \
-	ops/inspect/%.c ops/option.c ops/settings.c ops/shell_line.c job/command_line.c job/finder.c job/history.c \
-	job/job_file.c job/preferences.c job/rec%.c job/sweep.c job/toolkit_job.c
+FUZZ_PARSERS = base/file.c base/json.c base/path.c base/text.c base/unicode.c base/yaml_json.c tensor/%.c format/%.c \
+	family/%.c weights/%.c lora/%.c model/%.c analysis/inspect/%.c ops/option.c ops/settings.c ops/shell_line.c \
+	recipe/%.c job/history.c job/record.c
 FUZZ_INSTRUMENTED = $(filter $(addprefix src/,$(FUZZ_PARSERS)),$(libengine_a_SOURCES)) \
 	tests/fuzz/arena.c tests/fuzz/fuzz.c tests/fuzz/models.c
 FUZZ_SANITIZERS = -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
@@ -25,7 +25,7 @@ $(FUZZ_DIR)/%.o: %.c $(filter %.h,$(libengine_a_SOURCES)) tests/fuzz/fuzz.h test
 		-Wno-error $(FUZZ_SANITIZERS) $(FUZZ_CFLAGS) -c -o $@ $<
 
 # This check also refuses NULL + 0, with which the job layer ends its loops over empty arrays.
-$(FUZZ_DIR)/src/job/%.o: FUZZ_SANITIZERS += -fno-sanitize=pointer-overflow
+$(FUZZ_DIR)/src/job/%.o $(FUZZ_DIR)/src/recipe/%.o: FUZZ_SANITIZERS += -fno-sanitize=pointer-overflow
 
 # Without -no-pie, a kernel that randomises many address bits can load it where older sanitizers keep their heap.
 $(FUZZ_DIR)/%.fuzzer: $(FUZZ_DIR)/tests/fuzz/%.o $(FUZZ_INSTRUMENTED:%.c=$(FUZZ_DIR)/%.o) libengine.a

@@ -1,4 +1,5 @@
-/* Stands in for src/base/arena.c, within whose pages AddressSanitizer would see no overflow. */
+/* Stands in for src/base/arena.c, within whose pages AddressSanitizer would see no overflow. Each request
+ * goes to the allocator as it is, so that -malloc_limit_mb sees its size. */
 #include "base/arena.h"
 
 #include <stdarg.h>
@@ -25,6 +26,13 @@ static void *keep(Arena *arena, void *memory)
 void *arena_alloc(Arena *arena, size_t count, size_t size)
 {
     return keep(arena, calloc(count, size));
+}
+
+/* Never NULL either: a size that a small input can push beyond the limit is a finding, not an error to
+ * handle. */
+void *arena_try_alloc(Arena *arena, size_t count, size_t size)
+{
+    return arena_alloc(arena, count, size);
 }
 
 void *arena_copy(Arena *arena, const void *data, size_t size)

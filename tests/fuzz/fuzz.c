@@ -1,5 +1,6 @@
 #include "fuzz.h"
 
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
 #include "base/unicode.h"
@@ -28,6 +29,7 @@ static void remove_scratch(void)
 int LLVMFuzzerInitialize(int *count, char ***arguments)
 {
     (void)count, (void)arguments;
+    memory_init();
     append(scratch.text, sizeof scratch.text, "%s/sdbench-fuzz-XXXXXX",
            getenv("TMPDIR") ? getenv("TMPDIR") : P_tmpdir);
     REQUIRE(mkdtemp(scratch.text) && clearenv() == 0 && setenv("HOME", scratch.text, 1) == 0);
@@ -48,8 +50,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
         return 0;
-    char *copy = calloc(size, 1);
-    REQUIRE(copy);
+    char *copy = xcalloc(size, 1);
     int before = lowest_free_descriptor();
     fuzz_one((char)*data, memcpy(copy, data + 1, size - 1), size - 1);
     REQUIRE(lowest_free_descriptor() == before);
@@ -59,7 +60,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 char *second_part(char *data, size_t size)
 {
-    return data + LESSER(strlen(data) + 1, size);
+    return data + MIN(strlen(data) + 1, size);
 }
 
 Path scratch_path(const char *name)
@@ -96,7 +97,7 @@ char *check_printed(cJSON *json)
     char *text = json_print(json, false);
     cJSON_Delete(json);
     Error error;
-    REQUIRE(text && utf8_is_safe(text) && (json = json_parse_copy(text, SIZE_MAX, &error)));
+    REQUIRE(utf8_is_safe(text) && (json = json_parse_copy(text, SIZE_MAX, &error)));
     cJSON_Delete(json);
     return text;
 }

@@ -1,12 +1,13 @@
 #include "models.h"
 
+#include "analysis/inspect/describe.h"
+#include "analysis/inspect/report.h"
+#include "analysis/inspect/tables.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "format/metadata.h"
-#include "format/safetensors.h"
+#include "format/safetensors/safetensors.h"
 #include "format/torch/optimizer.h"
-#include "ops/inspect/describe.h"
-#include "ops/inspect/report.h"
-#include "ops/inspect/tables.h"
 
 #include <string.h>
 #include <unistd.h>
@@ -70,7 +71,7 @@ static uint64_t offset_of_element(const Tensor *tensor, uint64_t index)
 static void check_view(const TensorFile *file, const Tensor *tensor)
 {
     static char got[READ_ELEMENTS * sizeof(uint64_t)];
-    size_t size = dtype_size(tensor->dtype), count = LESSER(tensor->elements, (uint64_t)READ_ELEMENTS);
+    size_t size = dtype_size(tensor->dtype), count = MIN(tensor->elements, (uint64_t)READ_ELEMENTS);
     uint64_t first = tensor->elements - count, wanted;
     Error error;
     REQUIRE(tensor_read(file, tensor, first * size, got, count * size, &error));
@@ -104,8 +105,8 @@ static void check_blocks(const Model *model)
 {
     Blocks blocks;
     Error error;
-    int *assigned = calloc(model->count + 1, sizeof *assigned);
-    REQUIRE(assigned && model_blocks(model, family_first(model->families), &blocks, assigned, &error));
+    int *assigned = xcalloc(model->count + 1, sizeof *assigned);
+    model_blocks(model, family_first(model->families), &blocks, assigned);
     REQUIRE(blocks.count > 0 && blocks.count <= MAX_BLOCKS);
     for (size_t i = 0; i < model->count; i++)
         REQUIRE(assigned[i] >= NO_BLOCK && assigned[i] < blocks.count &&
@@ -121,7 +122,7 @@ static void check_reports(const Inspection *inspection)
     Lines lines = {0};
     describe_summary(inspection, TRIGGERS, &lines);
     REQUIRE(lines.count);
-    describe_card(inspection->model.file.metadata, &lines);
+    describe_training(inspection->model.file.metadata, &lines);
     describe_metadata(inspection->model.file.metadata, 10, 100, &lines);
     if (inspection->model.lora) {
         table_of_blocks(inspection, &lines);

@@ -1,8 +1,8 @@
 /* Preset files of every format, and the store. */
 #include "fuzz.h"
 
-#include "model/preset_import.h"
-#include "model/weights.h"
+#include "weights/preset_import.h"
+#include "weights/weights.h"
 
 #include <math.h>
 #include <string.h>
@@ -56,7 +56,8 @@ static void check_adding(const Presets *presets)
     Error error = {0};
     if (!explained(presets_add_all(presets, &added, NULL, &error), &error))
         return;
-    REQUIRE(presets_load(&stored, &error) && !stored.unreadable);
+    presets_load(&stored);
+    REQUIRE(!stored.unreadable);
     for (size_t k = 0; k < presets->count; k++) {
         bool found = false;
         for (size_t i = 0; !found && i < stored.count; i++)
@@ -87,7 +88,8 @@ static void fuzz_store(const char *data, size_t size)
     Presets presets;
     Error error = {0};
     scratch_write(STORE, data, size);
-    REQUIRE(presets_load(&presets, &error) && presets.count);
+    presets_load(&presets);
+    REQUIRE(presets.count);
     explained(!presets.unreadable, &presets.problem);
     for (size_t i = 0; !presets.items[i].built_in; i++)
         check_preset(&presets, &presets.items[i]);

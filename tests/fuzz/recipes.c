@@ -1,11 +1,11 @@
 /* What sdbench stores and reads back: recipes, the web UIs' too, the history and the settings. */
 #include "fuzz.h"
 
-#include "job/command_line.h"
 #include "job/history.h"
-#include "job/job_file.h"
-#include "job/preferences.h"
-#include "job/recipe_read.h"
+#include "recipe/command_line.h"
+#include "recipe/job_file.h"
+#include "recipe/preferences.h"
+#include "recipe/read.h"
 
 #include <string.h>
 
@@ -13,18 +13,25 @@
 #define RECORD ".local/state/sdbench/jobs/1.jsonl"
 
 /* No file can set a command or an output. */
+static void check_step(RecipeStep step)
+{
+    const Settings *settings = &step.settings;
+    check_settings(settings);
+    REQUIRE(settings->operands.count <= step.operation->max_operands);
+    for (size_t i = 0; i < settings->count; i++) /* a list of values stands for a sweep */
+        REQUIRE(settings->items[i].option->flags & OPTION_STORED ||
+                settings->items[i].option == sweep_options);
+}
+
 static void check_recipe(const Recipe *recipe)
 {
-    const Settings *settings = &recipe->settings;
-    check_settings(settings);
-    REQUIRE(settings->operands.count <= recipe->operation->max_operands);
-    for (size_t i = 0; i < settings->count; i++)
-        REQUIRE(settings->items[i].option->flags & OPTION_STORED ||
-                strcmp(settings->items[i].option->name, "sweep") ==
-                    0); /* which a list of values stands for */
+    REQUIRE(recipe->step_count < MAX_STEPS);
+    for (size_t i = 0; i <= recipe->step_count; i++)
+        check_step(recipe_step_at(recipe, i));
     Lines lines = {0};
     command_line_of(recipe, 24, &lines);
     REQUIRE(lines.count);
+    recipe_summarise(recipe, &lines);
     lines_free(&lines);
 }
 
@@ -34,27 +41,42 @@ static void fuzz_recipe(const char *data, size_t size, bool lenient)
     Lines warnings = {0};
     Error error = {0};
     Path path = scratch_write("recipe.json", data, size);
-    if (explained(job_file_read(path.text, &(Lines){0}, lenient, &recipes, &warnings, &error), &error) &&
+    if (explained((lenient ? job_file_read_all_steps : job_file_read)(
+                      path.text, &(Lines){0}, lenient, (Allowed){~0U, &warnings}, &recipes, &error),
+                  &error) &&
         !settings_given(&recipes.items[0].settings, "parents")) /* a job file's mark */
         check_recipe(&recipes.items[0]);
     recipes_free(&recipes);
     lines_free(&warnings);
 }
 
+/* As an input's ancestors are read. */
+static void fuzz_outline(const char *data)
+{
+    Outline outline;
+    Error error = {0};
+    if (explained(outline_read(&outline, data, (Allowed){0}, &error), &error))
+        check_recipe(&outline.recipe);
+    outline_free(&outline);
+}
+
 static void fuzz_web_ui(char *data, size_t size)
 {
     cJSON *metadata = cJSON_CreateObject();
-    REQUIRE(metadata_set(metadata, WEB_UI_RECIPE_KEY, data) &&
-            metadata_set(metadata, "sd_merge_models", second_part(data, size)));
+    metadata_set(metadata, WEB_UI_RECIPE_KEY, data);
+    metadata_set(metadata, WEB_UI_MODELS_KEY, second_part(data, size));
     Path path = scratch_path("merged.safetensors");
     Lines warnings = {0};
-    Finder finder = {
-        .recipe_path = path.text, .folders = &(Lines){0}, .lenient = true, .warnings = &warnings};
+    Finder finder = {.recipe_path = path.text,
+                     .folders = &(Lines){0},
+                     .lenient = true,
+                     .warnings = &warnings,
+                     .allowed = {~0U, &warnings}};
     Recipe recipe;
     Error error = {0};
-    if (explained(recipe_from_web_ui(metadata, &finder, &recipe, &error), &error))
+    if (explained(recipe_from_web_ui(metadata, NULL, &finder, &recipe, &error), &error))
         check_recipe(&recipe);
-    settings_free(&recipe.settings);
+    recipe_free(&recipe);
     finder_free(&finder);
     lines_free(&warnings);
     cJSON_Delete(metadata);
@@ -100,6 +122,8 @@ void fuzz_one(char mode, char *data, size_t size)
 {
     if (mode == 'r' || mode == 'l')
         fuzz_recipe(data, size, mode == 'l');
+    else if (mode == 'a')
+        fuzz_outline(data);
     else if (mode == 'w')
         fuzz_web_ui(data, size);
     else if (mode == 'h' || mode == 's')

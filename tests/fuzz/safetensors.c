@@ -1,7 +1,7 @@
 /* safetensors headers and indexes of shards, and all that inspecting reads from names and metadata. */
 #include "models.h"
 
-#include "format/safetensors.h"
+#include "format/safetensors/safetensors.h"
 
 #include <string.h>
 
@@ -13,7 +13,7 @@ static Path write_with_length(const char *name, char *data, size_t size, char la
     REQUIRE(bytes);
     memcpy(mempcpy(bytes, &length, sizeof length), data, size + 1);
     bytes[sizeof length + length - 1] = last;
-    Path path = scratch_write(name, bytes, sizeof length + GREATER(size, length));
+    Path path = scratch_write(name, bytes, sizeof length + MAX(size, length));
     free(bytes);
     return path;
 }

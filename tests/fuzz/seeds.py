@@ -175,17 +175,32 @@ RECIPES = [
         ("lora prune", ["./a"], {"step": "1,2"}),
     ]
 ]
+MADE = INPUT | {"sample": "01", "from": "first"}
+RECIPES += [
+    json.loads((E2E / "recipe-v2.json").read_text()),
+    {
+        "version": 2,
+        "inputs": {"x": INPUT | {"path": [47, 255]}, "made": MADE, "ink": "./ink.json"},
+        "steps": [
+            {"id": "first", "operation": "convert", "inputs": ["x"], "options": {"vae": "x", "dtype": "f16"}},
+            {"id": "last", "operation": "merge", "inputs": ["made", "first"], "options": {"lora": ["ink"], "vae": "b"}},
+        ],
+        "output": {"from": "last", "set-meta": ["k=v"]},
+    },
+]
 WEB_UI = [
     {"type": "webui", "interp_method": "Add difference", "multiplier": 0.4, "save_as_half": True}
     | {"primary_model_hash": "1", "secondary_model_hash": "2", "tertiary_model_hash": "3", "bake_in_vae": "v"},
     {"type": "sd-webui-supermerger", "mode": "Triple sum", "mbw": True, "calcmode": "cosineA", "model_a": "1"}
     | {"base_alpha": 0.5, "weights_alpha": [0.25] * 25, "base_beta": "0", "weights_beta": ramp(19)},
+    {"type": "sd-webui-supermerger", "mode": "Weight sum", "base_alpha": 0.5, "model_a": "1", "model_b": "2"}
+    | {"elemental_merge": ["NOT IN04-M00:attn2:0.9"], "Exclude": ["BASE", "VAE", "norm"], "Include": ["IN04", ""]},
 ]
 WEB_UI_MODELS = {"1": {"name": "sd15\\a.safetensors [0123456789]"}, "2": {"name": "b"}}
 
 
 def recipes():
-    yield from itertools.product("rl", map(compact, RECIPES))
+    yield from itertools.product("rla", map(compact, RECIPES))
     for recipe in WEB_UI:
         yield "w", compact(recipe) + "\0" + compact(WEB_UI_MODELS)
     history = (E2E / "job-v1.jsonl").read_text()
@@ -229,10 +244,10 @@ def jobs():
 SOURCES = {
     safetensors: "format/*.c model/[abcfnqt]*.c model/lora/*.c ops/inspect/*.c",
     pickle: "format/torch/*.[ch]",
-    weights: "model/blocks.c model/rules.c model/lora/tag.c ops/merge/merge.c",
+    weights: "family/blocks.c model/rules.c model/lora/tag.c ops/merge/merge.c",
     presets: "model/preset*.c",
-    recipes: "job/re*.c job/preferences.c ops/*.c ops/[lmrt]*/*.[ch]",
-    jobs: "job/toolkit_job.c base/yaml_json.c",
+    recipes: "recipe/re*.c recipe/preferences.c job/record.c ops/*.c ops/[lmrt]*/*.[ch]",
+    jobs: "recipe/toolkit_job.c base/yaml_json.c",
 }
 SYNTAX = ["\\u0000", "\\ud800", "1e999", "-0", "9007199254740993", "4294967296", "null", "true", "{}", "[]", "\u00a0"]
 

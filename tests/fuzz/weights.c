@@ -1,10 +1,10 @@
 /* The grammars of block weights, rules, prompt tags and sweeps. The data's first byte picks the model. */
 #include "models.h"
 
-#include "job/sweep.h"
-#include "model/lora/tag.h"
-#include "model/rules.h"
-#include "model/weights.h"
+#include "lora/tag.h"
+#include "recipe/sweep.h"
+#include "weights/rules.h"
+#include "weights/weights.h"
 
 #include <math.h>
 #include <string.h>
@@ -23,7 +23,8 @@ static void fuzz_weights(const char *text, const Blocks *blocks, WeightUse use)
 {
     static Presets presets;
     Error error = {0};
-    REQUIRE(presets.count || presets_load(&presets, &error));
+    if (!presets.count)
+        presets_load(&presets);
     Lines warnings = {0};
     WeightContext context = {blocks, &presets, use, use == USE_LORA ? (double[MAX_BLOCKS]){1} : NULL,
                              &warnings};
@@ -95,7 +96,7 @@ static void fuzz_sweep(const char *text)
     Settings *settings = &recipe.settings;
     Error error = {0};
     for (int i = 0; i < 3; i++)
-        REQUIRE(settings_add_operand(settings, model.text, &error));
+        settings_add_operand(settings, model.text);
     REQUIRE(settings_set(settings, "method", "triple_sum", &error) &&
             settings_set(settings, "beta", "0.25", &error) &&
             settings_set(settings, "output", scratch_path("mix-{}.safetensors").text, &error));

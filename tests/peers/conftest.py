@@ -1,5 +1,6 @@
 """Checks against the real PyTorch, diffusers and sd-meh, which are too large for every run: `./quickstart peers`."""
 
+import ctypes
 import os
 import subprocess
 from pathlib import Path
@@ -7,6 +8,14 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+
+# PyTorch's threads spin while they wait for each other, which on layers this small costs more than they gain.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# The tests copy whole UNets. Freed tensors stay with malloc, so that each copy does not fault its pages in anew.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
 
 
 @pytest.fixture(autouse=True)

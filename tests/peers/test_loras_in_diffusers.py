@@ -26,7 +26,9 @@ def make_lora(unet, family, rank, seed, wanted):
 
 def with_changes(unet, changes):
     changed = copy.deepcopy(unet).double()
-    changed.load_state_dict({key: value + changes.get(key, 0) for key, value in changed.state_dict().items()})
+    weights = changed.state_dict()
+    for key, change in changes.items():
+        weights[key] += change
     return changed
 
 
@@ -39,8 +41,11 @@ def with_file(unet, family, path):
 
 
 def best_fit(change, rank):
-    u, values, vt = torch.linalg.svd(change.flatten(1), full_matrices=False)
-    return (u[:, :rank] * values[:rank] @ vt[:rank]).view_as(change)
+    matrix = change.flatten(1)
+    if matrix.shape[0] < matrix.shape[1]:  # LAPACK is much faster on a tall one
+        return best_fit(matrix.T, rank).T.reshape(change.shape)
+    u, values, vt = torch.linalg.svd(matrix, full_matrices=False)
+    return (u[:, :rank] * values[:rank] @ vt[:rank]).view(change.shape)
 
 
 @pytest.mark.parametrize("family", ["sd1", "sdxl"])
@@ -50,16 +55,17 @@ def test_outputs_load_and_predict_as_the_stack(sdbench, family):
     y, of_y = make_lora(unet, family, 4, 2, [".attn2.", ".resnets."])
     files.save_file(x, X), files.save_file(y, Y)
     stack = {key: 0.7 * of_x.get(key, 0) - 0.4 * of_y.get(key, 0) for key in of_x | of_y}
-    merge, plain = ("merge", X, Y, "--strength", 0.7, "--strength", -0.4), predict(copy.deepcopy(unet))
-    for arguments, changes in [
-        (("convert", X, "--naming", "diffusers"), of_x),
-        (merge, stack),
-        (("convert", OUT, "--naming", "diffusers"), stack),
-        (("convert", OUT, "--naming", "kohya"), stack),
-        (("resize", OUT, "--rank", 5), {key: best_fit(change, 5) for key, change in stack.items()}),
+    merge, plain = ("merge", X, Y, "--strength", 0.7, "--strength", -0.4), predict(unet)
+    cut = {key: best_fit(change, 5) for key, change in stack.items()}
+    with_x, with_stack, with_cut = (predict(with_changes(unet, changes)) for changes in (of_x, stack, cut))
+    for arguments, wanted in [
+        (("convert", X, "--naming", "diffusers"), with_x),
+        (merge, with_stack),
+        (("convert", OUT, "--naming", "diffusers"), with_stack),
+        (("convert", OUT, "--naming", "kohya"), with_stack),
+        (("resize", OUT, "--rank", 5), with_cut),
     ]:
         sdbench("lora", *arguments, "-o", OUT, "--force")
-        wanted = predict(with_changes(unet, changes))
         error = (predict(with_file(unet, family, OUT)) - wanted).norm() / (wanted - plain).norm()
         print(f"{family} {arguments[0]}: error {error:.1e} of the LoRA's effect")
         assert error < 1e-5

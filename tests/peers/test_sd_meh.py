@@ -2,6 +2,7 @@
 
 import functools
 import json
+from pathlib import Path
 
 import pytest
 import safetensors.torch as files
@@ -15,7 +16,8 @@ multiply_difference top_k_tensor_sum similarity_add_difference distribution_cros
 TWO_MODELS = ("weighted_sum", "weighted_subtraction", "tensor_sum", "top_k_tensor_sum")
 
 
-def save_models(dtype):
+@functools.cache
+def make_models(dtype):
     """Two tunes and their base. In F16 the base has tied values, which sd-meh must be told to keep in order."""
     torch.manual_seed(0)
     trio = [{}, {}, {}]
@@ -26,8 +28,7 @@ def save_models(dtype):
         for model, spread in zip(trio, (0.02, 0.02, 0), strict=True):
             is_ids = name.endswith("position_ids")
             model[name] = torch.arange(77)[None] if is_ids else (base + spread * torch.randn(shape)).to(dtype)
-    for name, model in zip("abc", trio, strict=True):
-        files.save_file(model, f"{name}.safetensors")
+    return {f"{name}.safetensors": files.save(model) for name, model in zip("abc", trio, strict=True)}
 
 
 @pytest.mark.parametrize("precision", [32, 16])
@@ -35,7 +36,8 @@ def save_models(dtype):
 def test_method(sdbench, monkeypatch, method, precision):
     if precision == 16:
         monkeypatch.setattr(torch, "argsort", functools.partial(torch.argsort, stable=True))
-    save_models(torch.float32 if precision == 32 else torch.float16)
+    for path, content in make_models(torch.float32 if precision == 32 else torch.float16).items():
+        Path(path).write_bytes(content)
     paths = {f"model_{name}": f"{name}.safetensors" for name in ("ab" if method in TWO_MODELS else "abc")}
     weights, bases = utils.weights_and_bases(
         method, None, 0, "GRAD_V", None, 0.3, None, "RING08_SOFT", None, 0.37, None

@@ -89,7 +89,7 @@ int shuffle_source(const Thread *thread, Shuffle kind, uint32_t operand, uint32_
 /* Lets a fibre's group go on if all of it has come. Lanes that have ended are not waited for. */
 static bool release_group(const Fibre *member)
 {
-    unsigned first = member->thread.index / WARP * WARP, lanes = LESSER(block.count - first, WARP);
+    unsigned first = member->thread.index / WARP * WARP, lanes = MIN(block.count - first, WARP);
     Fibre *warp = block.fibres + first;
     uint32_t came = 0;
     uint64_t values[WARP] = {0};

@@ -271,7 +271,7 @@ def copy_sign(i: Instruction) -> str:
 @translates("shl shr")
 def shift(i: Instruction) -> str:
     """Unlike C's, it may go past the width."""
-    amount = f"LESSER({i.value(2, 'u32')}, {i.width})"
+    amount = f"MIN({i.value(2, 'u32')}, {i.width})"
     return i.result(f"(__int128){i.value(1)} {'<<' if i.name == 'shl' else '>>'} {amount}")
 
 

@@ -102,7 +102,7 @@ static ALWAYS_INLINE void *global_at(uint64_t address, size_t size, Access acces
     void *at = span_at(SPACE_GLOBAL, span, offset_of(address), size);
     /* A word at a time. With a constant size these copies are single instructions, which no sanitizer slows.
      */
-    const size_t piece = LESSER(size, sizeof(uint64_t));
+    const size_t piece = MIN(size, sizeof(uint64_t));
     const uint64_t all = UINT64_C(0x0101010101010101);
     for (size_t i = 0; span.written && i < size; i += piece) {
         char *written = span.written + offset_of(address) + i;

@@ -89,7 +89,7 @@ cudaError_t cudaMalloc(void **address, size_t size)
     char *written = checks_initialisation() ? calloc(size + 1, 1) : NULL;
     if (!start || (!written && checks_initialisation()))
         runtime_abort("the host has no memory for %zu bytes", size);
-    memset(start, POISON, LESSER(size, POISONED_BYTES));
+    memset(start, POISON, MIN(size, POISONED_BYTES));
     pthread_mutex_lock(&lock);
     do
         number = number % (MAX_ALLOCATIONS - 1) + 1;
@@ -129,7 +129,7 @@ static Span *find_pinned(const char *start, size_t size)
 cudaError_t cudaHostRegister(void *start, size_t size, unsigned flags)
 {
     (void)flags;
-    memset(start, HOST_POISON, LESSER(size, POISONED_BYTES));
+    memset(start, HOST_POISON, MIN(size, POISONED_BYTES));
     counter_add(COUNT_PINS, 1);
     counter_add(COUNT_PINNED_BYTES, (int64_t)size);
     pthread_mutex_lock(&lock);

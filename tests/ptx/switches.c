@@ -110,7 +110,7 @@ int64_t counter_add(Counter counter, int64_t more)
 {
     pthread_mutex_lock(&counting);
     int64_t value = counts[counter] += more;
-    peaks[counter] = GREATER(peaks[counter], value);
+    peaks[counter] = MAX(peaks[counter], value);
     pthread_mutex_unlock(&counting);
     return value;
 }

@@ -63,7 +63,7 @@ TEST(non_finite_results_are_told_apart)
 {
     float a[] = {1, NAN, INFINITY, 60000, INFINITY}, b[] = {1, 1, 1, 60000, -INFINITY};
     uint16_t out[COUNT_OF(a)];
-    Tally tally = {0};
+    NonFiniteCounts tally = {0};
     portable_kernels.combine(&(Combine){.count = COUNT_OF(a),
                                         .terms = 2,
                                         .in = {{a, DTYPE_F32}, {b, DTYPE_F32}},
@@ -71,7 +71,7 @@ TEST(non_finite_results_are_told_apart)
                                         .weight = {1, 1}},
                              0, &tally);
     assert_memory_equal(out, ((uint16_t[]){0x4000, 0x7E00, 0x7C00, 0x7C00, 0x7E00}), sizeof out);
-    assert_memory_equal(&tally, (&(Tally){.nan = 2, .inf = 1, .overflow = 1}), sizeof tally);
+    assert_memory_equal(&tally, (&(NonFiniteCounts){.nan = 2, .inf = 1, .overflow = 1}), sizeof tally);
 }
 
 TEST(the_geometric_mean_is_as_good_as_pow)
@@ -128,6 +128,7 @@ typedef struct {
     int terms; /* 0 for a clip */
     bool difference;
     int formula; /* a FormulaKind in place of either, unless negative */
+    int changes; /* if not 0, the terms of a sum of changes in place of all those */
     double weights[MAX_TERMS];
 } Case;
 
@@ -136,13 +137,14 @@ static Case invent(Dice *dice, char *memory)
     Case c = {.count = roll(dice, MAX_COUNT), .terms = (int)roll(dice, MAX_TERMS + 1)};
     c.difference = c.terms == MAX_TERMS && roll(dice, 2);
     c.formula = roll(dice, 2) ? (int)roll(dice, FORMULA_COUNT) : -1;
+    c.changes = roll(dice, 8) ? 0 : 1 + (int)roll(dice, roll(dice, 8) ? 4 : MAX_MIXED);
     Dtype common = dtypes[roll(dice, COUNT_OF(dtypes))];
-    uint64_t mixed = roll(dice, 2), staged = roll(dice, 2),
+    uint64_t mixed = roll(dice, 2), staged = roll(dice, 4),
              wild_one_in = (uint64_t[]){2, 700, UINT64_MAX}[roll(dice, 3)];
     for (size_t i = 0; i < SLOTS; i++) {
         c.types[i] = mixed ? dtypes[roll(dice, COUNT_OF(dtypes))] : common;
-        if (!mixed && staged && i == (c.terms ? SLOTS - 1U : 0))
-            c.types[i] = DTYPE_F32; /* as between two stages */
+        if (!mixed && (i == 0 ? staged & 1 : i == SLOTS - 1 && staged & 2))
+            c.types[i] = DTYPE_F32; /* as between two nodes */
         c.offsets[i] = i * SLOT + roll(dice, 32) * dtype_size(c.types[i]);
         fill(dice, (View){memory + c.offsets[i], c.types[i]}, c.count, wild_one_in);
     }
@@ -151,13 +153,19 @@ static Case invent(Dice *dice, char *memory)
     return c;
 }
 
-static void run_case(const Case *c, const Backend *backend, Lane *lane, const Buffer *buffer, Tally *tally)
+static void run_case(const Case *c, const Backend *backend, Lane *lane, const Buffer *buffer,
+                     NonFiniteCounts *tally)
 {
     View views[SLOTS];
     for (size_t i = 0; i < SLOTS; i++)
         views[i] = (View){buffer->device + c->offsets[i], c->types[i]};
     backend->upload(lane, buffer, 0, buffer->size);
-    if (c->formula >= 0)
+    ChangeSum sum = {c->count, c->changes, .base = views[0], views[3], 1, c->formula >= 0, true};
+    for (int k = 0; k < c->changes; k++)
+        sum.term[k] = (ChangeTerm){views[1 + k % 2], (float)c->weights[k % MAX_TERMS], (float)(k % 5) / 16};
+    if (c->changes)
+        backend->sum_changes(lane, &sum);
+    else if (c->formula >= 0)
         backend->formula(lane, &(Formula){c->count,
                                           (FormulaKind)c->formula,
                                           {views[0], views[1], views[2]},
@@ -198,16 +206,16 @@ static void check_against_portable(DeviceKind kind)
         assert_true(backends[i]->buffer_alloc(lanes[i], (size_t)SLOTS * SLOT, &buffers[i], &error));
     }
     Dice dice = {.key = 1};
-    Tally tallies[2] = {0};
+    NonFiniteCounts non_finite[2] = {0};
     for (int round = 0; round < ROUNDS; round++) {
         Case c = invent(&dice, buffers[0].host);
         memcpy(buffers[1].host, buffers[0].host, buffers[0].size);
         for (int i = 0; i < 2; i++)
-            run_case(&c, backends[i], lanes[i], &buffers[i], &tallies[i]);
+            run_case(&c, backends[i], lanes[i], &buffers[i], &non_finite[i]);
         assert_memory_equal(buffers[0].host, buffers[1].host, buffers[0].size);
-        assert_memory_equal(&tallies[0], &tallies[1], sizeof(Tally));
+        assert_memory_equal(&non_finite[0], &non_finite[1], sizeof(NonFiniteCounts));
     }
-    assert_true(tallies[0].nan && tallies[0].inf && tallies[0].overflow);
+    assert_true(non_finite[0].nan && non_finite[0].inf && non_finite[0].overflow);
     for (int i = 0; i < 2; i++) {
         backends[i]->buffer_free(lanes[i], &buffers[i]);
         backends[i]->lane_close(lanes[i]);
@@ -229,9 +237,9 @@ TEST(fastest_survey_finds_the_same)
         View view = {memory, dtypes[round % (int)COUNT_OF(dtypes)]};
         size_t count = roll(&dice, MAX_COUNT);
         fill(&dice, view, count, 300);
-        Tally wanted = {0}, got = {0};
-        portable_kernels.survey(view, 0, count, &wanted);
-        cpu_fastest_kernels()->survey(view, 0, count, &got);
+        NonFiniteCounts wanted = {0}, got = {0};
+        portable_kernels.count_non_finite(view, 0, count, &wanted);
+        cpu_fastest_kernels()->count_non_finite(view, 0, count, &got);
         assert_memory_equal(&got, &wanted, sizeof got);
     }
 }

@@ -43,6 +43,21 @@ static void fill(View view, size_t count, uint64_t round)
     }
 }
 
+static float select_in_chunks(const Backend *backend, Lane *lane, View in, size_t count, size_t rank,
+                              size_t step)
+{
+    static Selection selection;
+    Error error;
+    for (selection_start(&selection, count, rank); !selection.found;) {
+        for (size_t first = 0; first < count; first += step)
+            assert_true(selection_add(&selection, backend, lane,
+                                      (View){(char *)in.data + first * dtype_size(in.dtype), in.dtype},
+                                      (View){0}, first, MIN(step, count - first), &error));
+        assert_true(selection_end_pass(&selection, &error));
+    }
+    return float_of_bits(selection.step.low);
+}
+
 static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer, uint64_t round)
 {
     static const Dtype dtypes[] = {DTYPE_F16, DTYPE_BF16, DTYPE_F32, DTYPE_F64, DTYPE_F8_E4M3, DTYPE_F8_E5M2};
@@ -58,7 +73,7 @@ static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer
     backend->sort(
         lane, &(Sort){count, keys, .sorted = buffer->device + (size_t)2 * SLOT, .scratch = scratch.device});
     backend->download(lane, buffer, SLOT, (size_t)2 * SLOT);
-    assert_true(backend->finish(lane, &(Tally){0}, &error));
+    assert_true(backend->finish(lane, &(NonFiniteCounts){0}, &error));
     backend->buffer_free(lane, &scratch);
 
     for (uint32_t i = 0; i < count; i++)
@@ -75,6 +90,10 @@ static void check_round(const Backend *backend, Lane *lane, const Buffer *buffer
         size_t rank = (count - 1) * part / 4;
         Item got = items[rank];
         assert_true(select_magnitude(backend, lane, keys, (View){0}, count, rank, &got.value, &error));
+        assert_int_equal(compare_items(&got, &items[rank]), 0);
+        if (part != round % 5)
+            continue;
+        got.value = select_in_chunks(backend, lane, keys, count, rank, count / 3 + round + 1);
         assert_int_equal(compare_items(&got, &items[rank]), 0);
     }
 }

@@ -1,8 +1,7 @@
 /* Slider edits and layout, which need no terminal. */
 #include "base/random.h"
-#include "model/weights.h"
-#include "ui/slider_layout.h"
-#include "ui/sliders.h"
+#include "ui/sliders/sliders.h"
+#include "weights/weights.h"
 
 #include <stdlib.h>
 #include <string.h>

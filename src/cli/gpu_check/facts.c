@@ -31,13 +31,13 @@ void check_card(Checker *checker, size_t unused)
     lines_add(&lines, "%-12s %s kernels, %u processor%s", "CPU", cpu.info.name, thread_processors(),
               PLURAL(thread_processors()));
     cJSON *figures = cJSON_CreateObject();
-    bool ok = json_put(figures, "name", cJSON_CreateString(info->name)) &&
-              json_put(figures, "versions", cJSON_CreateString(info->versions)) &&
-              json_put(figures, "stand_in", stand_in ? cJSON_CreateString(stand_in) : cJSON_CreateNull()) &&
-              json_put(figures, "memory_free", json_exact_number((double)info->memory_free)) &&
-              json_put(figures, "memory_total", json_exact_number((double)info->memory_total)) &&
-              json_put(figures, "processors", json_exact_number(thread_processors()));
-    result_send(result_new("the card", CASE_PASSED, &lines, json_finish(figures, ok)));
+    cJSON_AddStringToObject(figures, "name", info->name);
+    cJSON_AddStringToObject(figures, "versions", info->versions);
+    cJSON_AddItemToObject(figures, "stand_in", stand_in ? cJSON_CreateString(stand_in) : cJSON_CreateNull());
+    json_add_number(figures, "memory_free", (double)info->memory_free);
+    json_add_number(figures, "memory_total", (double)info->memory_total);
+    json_add_number(figures, "processors", thread_processors());
+    result_send(result_new("the card", CASE_PASSED, &lines, figures));
 }
 
 static void send_seconds(const char *name, const char *remark, double seconds)
@@ -45,8 +45,8 @@ static void send_seconds(const char *name, const char *remark, double seconds)
     Lines lines = {0};
     lines_add(&lines, "%-12s %.3g ms%s%s", name, 1000 * seconds, *remark ? ", " : "", remark);
     cJSON *figures = cJSON_CreateObject();
-    result_send(result_new(name, CASE_PASSED, &lines,
-                           json_finish(figures, json_put(figures, "seconds", json_exact_number(seconds)))));
+    json_add_number(figures, "seconds", seconds);
+    result_send(result_new(name, CASE_PASSED, &lines, figures));
 }
 
 static void send_rate(const char *name, double seconds)
@@ -92,7 +92,7 @@ static bool time_transfers(const Backend *backend, Lane *lane, Buffer *buffer, E
     for (int down = 0; down < 2; down++) {
         started = clock_seconds();
         (down ? backend->download : backend->upload)(lane, buffer, 0, TRANSFER_BYTES);
-        if (!backend->finish(lane, &(Tally){0}, error))
+        if (!backend->finish(lane, &(NonFiniteCounts){0}, error))
             return false;
         send_rate(down ? "download" : "upload", clock_seconds() - started);
     }
@@ -107,7 +107,7 @@ static bool time_calls(const Backend *backend, Lane *lane, const Buffer *buffer,
         double started = clock_seconds();
         for (int i = 1; i <= REPEATS; i++) {
             backend->combine(lane, &step);
-            if ((waiting || i == REPEATS) && !backend->finish(lane, &(Tally){0}, error))
+            if ((waiting || i == REPEATS) && !backend->finish(lane, &(NonFiniteCounts){0}, error))
                 return false;
         }
         send_seconds(waiting ? "wait" : "launch", waiting ? "with its launch" : "",
@@ -117,7 +117,7 @@ static bool time_calls(const Backend *backend, Lane *lane, const Buffer *buffer,
     double started = clock_seconds();
     if (backend->filter(lane, &(Filter){PLAN_LENGTH, (float *)buffer->device, 0.5, 0.5}, error))
         send_seconds("plan", "for a 3x3 convolution of 320 channels", clock_seconds() - started);
-    return backend->finish(lane, &(Tally){0}, error);
+    return backend->finish(lane, &(NonFiniteCounts){0}, error);
 }
 
 void check_costs(Checker *checker, size_t unused)

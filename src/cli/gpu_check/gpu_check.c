@@ -6,14 +6,18 @@
 #include "base/thread.h"
 #include "cli/gpu_check/internal.h"
 #include "config.h"
+#include "job/command.h"
 
-#include <errno.h>
+#include <dirent.h>
 #include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -46,17 +50,84 @@ const Option gpu_check_options[] = {
     {.name = "budget",
      .type = OPTION_NUMBER,
      .value_name = "SECONDS",
-     .fallback = "540",
+     .default_value = "540",
      .help = "stop then, and list what did not run",
      .check = option_check_positive},
     {.name = "timeout",
      .type = OPTION_NUMBER,
      .value_name = "SECONDS",
-     .fallback = "120",
+     .default_value = "120",
      .help = "fail a group that takes longer",
      .check = option_check_positive},
     {0},
 };
+
+/* The folder for the check's models, which can take gigabytes. A locked file marks it as the check's and in
+ * use. */
+
+#define FOLDER_PREFIX "gpu-check-"
+#define LOCK_NAME "sdbench-scratch.lock"
+
+typedef struct {
+    char *path; /* absolute */
+    int lock;
+} ScratchFolder;
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+/* Returns a descriptor, or -1 if the file is missing or another process has it. */
+static int lock_folder(const char *folder, int flags)
+{
+    char *path = path_join(folder, LOCK_NAME);
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | flags, 0600);
+    free(path);
+    if (fd < 0 || flock(fd, LOCK_EX | LOCK_NB) == 0)
+        return fd;
+    close(fd);
+    return -1;
+}
+
+static void scratch_close(ScratchFolder *scratch)
+{
+    if (scratch->lock >= 0) {
+        nftw(scratch->path, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+        close(scratch->lock);
+    }
+    free(scratch->path);
+}
+
+static void remove_abandoned(const char *parent)
+{
+    DIR *listing = opendir(parent);
+    for (const struct dirent *entry; listing && (entry = readdir(listing));) {
+        ScratchFolder old = {
+            starts_with(entry->d_name, FOLDER_PREFIX) ? path_join(parent, entry->d_name) : NULL, -1};
+        if (old.path)
+            old.lock = lock_folder(old.path, 0);
+        scratch_close(&old);
+    }
+    if (listing)
+        closedir(listing);
+}
+
+/* Makes a new folder inside `parent`, and removes those that killed runs have left there. */
+static bool scratch_open(ScratchFolder *scratch, const char *parent, Error *error)
+{
+    remove_abandoned(parent);
+    char *pattern = path_join(parent, FOLDER_PREFIX "XXXXXX");
+    *scratch = (ScratchFolder){mkdtemp(pattern) ? realpath(pattern, NULL) : NULL, -1};
+    bool ok = (scratch->path && (scratch->lock = lock_folder(scratch->path, O_CREAT)) >= 0) ||
+              fail_errno(error, "cannot create a folder in %s", parent);
+    free(pattern);
+    if (!ok)
+        scratch_close(scratch);
+    return ok;
+}
 
 typedef struct {
     const Settings *settings;
@@ -96,33 +167,24 @@ static bool start_child(const Check *check, size_t number, Child *child, Error *
 {
     char text[24] = "";
     append(text, sizeof text, "%zu", number);
+    char program[PATH_MAX];
     int ends[2];
-    if (setenv(GROUP_VARIABLE, text, true) != 0 || pipe2(ends, O_CLOEXEC) != 0)
+    if (!realpath("/proc/self/exe", program) || setenv(GROUP_VARIABLE, text, true) != 0 ||
+        pipe2(ends, O_CLOEXEC) != 0)
         return fail_errno(error, "cannot start a process");
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
-    char *program = realpath("/proc/self/exe", NULL),
-         *quick = settings_given(check->settings, "quick") ? "--quick" : NULL;
+    char *quick = settings_given(check->settings, "quick") ? "--quick" : NULL;
     char *words[] = {"sdbench", "doctor", "--gpu-check", "--dir", check->scratch.path, quick, NULL};
-    int status = program ? posix_spawn(&child->pid, program, &actions, &attributes, words, environ) : errno;
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    free(program);
+    bool ok = process_spawn(&child->pid, program, words, &actions, POSIX_SPAWN_SETPGROUP) ||
+              fail_errno(error, "cannot start a process");
     close(ends[1]);
     child->fd = ends[0];
-    if (status == 0)
-        return true;
-    close(ends[0]);
-    errno = status;
-    return fail_errno(error, "cannot start a process");
+    if (!ok)
+        close(ends[0]);
+    return ok;
 }
 
 static void take_line(Check *check, const Group *group, Child *child, const char *line)
@@ -159,7 +221,7 @@ static bool follow_child(Check *check, const Group *group, Child *child, double 
     struct pollfd events[] = {{.fd = child->fd, .events = POLLIN},
                               {.fd = check->signal_fd, .events = POLLIN}};
     for (double left; !check->interrupted && (left = deadline - clock_seconds()) > 0;) {
-        if (poll(events, COUNT_OF(events), (int)(1000 * LESSER(left, 60)) + 1) <= 0)
+        if (poll(events, COUNT_OF(events), (int)(1000 * MIN(left, 60)) + 1) <= 0)
             continue;
         check->interrupted = signals_next(check->signal_fd) != 0;
         if (events[0].revents && !read_child(check, group, child))
@@ -189,7 +251,7 @@ static void run_group(Check *check, const Group *group, size_t number)
         add_reason(check, group, CASE_FAILED, &problems);
         return;
     }
-    bool ended = follow_child(check, group, &child, LESSER(started + timeout, check->deadline));
+    bool ended = follow_child(check, group, &child, MIN(started + timeout, check->deadline));
     close(child.fd);
     if (ended)
         waitpid(child.pid, &status, 0);
@@ -282,9 +344,9 @@ static bool open_files(Check *check, Error *error)
         return fail_usage(error, "--dir needs a folder's name");
     check->log_path = given ? path_join(given, LOG_NAME) : path_in_xdg(XDG_STATE, LOG_NAME, error);
     if (!check->log_path)
-        return given && fail_memory(error);
+        return false;
     char *folder = path_folder(check->log_path);
-    bool ok = (folder || fail_memory(error)) && path_make_folders(folder, NULL, error) &&
+    bool ok = path_make_folders(folder, NULL, error) &&
               (((check->results.log = fopen(check->log_path, "ae")) && start_log(check->results.log)) ||
                fail_errno(error, "cannot write %s", check->log_path)) &&
               scratch_open(&check->scratch, folder, error);
@@ -317,13 +379,14 @@ bool gpu_check_run(const Settings *settings, Error *error)
                    .results = {.as_json = settings_given(settings, "json"), .all = cJSON_CreateArray()},
                    .signal_fd = signals_open((const int[]){SIGINT, SIGTERM, SIGHUP, SIGPIPE, 0}, error),
                    .deadline = clock_seconds() + settings_number(settings, "budget")};
-    bool ok = check.signal_fd >= 0 && (check.results.all || fail_memory(error)) && open_files(&check, error);
+    bool ok = check.signal_fd >= 0 && open_files(&check, error);
     if (ok) {
         run_groups(&check);
         scratch_close(&check.scratch);
-        ok = (!ferror(check.results.log) || fail(error, "cannot write %s", check.log_path)) &&
-             (check.interrupted || results_conclude(&check.results, check.log_path, error)) &&
-             judge(&check, error);
+        ok = !ferror(check.results.log) || fail(error, "cannot write %s", check.log_path);
+        if (ok && !check.interrupted)
+            results_conclude(&check.results, check.log_path);
+        ok = ok && judge(&check, error);
     }
     if (check.results.log)
         fclose(check.results.log);

@@ -30,6 +30,11 @@ static const CheckedJob other_jobs[] = {
     {"merge, clipped", "merge a b c -m add_difference --alpha 1.5 --clip --dtype bf16", 0},
     {"merge, re-basin", "merge a unrelated --rebasin 1", 0},
     {"merge, with a LoRA", "merge a b -m top_k_tensor_sum --lora lora --dtype f32", SUMS_TOLERANCE},
+    {"merge, rounded stochastically", "merge a b --alpha 0.001 --dtype f8e4m3 --rounding stochastic", 0},
+    {"mix, linear", "mix a b c tuned --weight 0.4,IN04=0.7 --weight 0.3", 0},
+    {"mix, task_arithmetic", "mix a b tuned -m task_arithmetic --base c --weight 0.4,IN04=0.7", 0},
+    {"mix, ties", "mix a b tuned -m ties --base c --weight 0.4,IN04=0.7", 0},
+    {"mix, model_stock", "mix a b tuned -m model_stock --base c --dtype f32", SUMS_TOLERANCE},
     {"convert", "convert a --dtype f8e4m3", 0},
     {"sparsify", "sparsify a --sparsity 0.5", 0},
     {"sparsify, 2:4", "sparsify a --pattern 2:4", 0},
@@ -50,7 +55,8 @@ bool checked_job_at(size_t index, CheckedJob *job)
     for (const Method *method = merge_methods; method->choice.name; method++) {
         if (index-- > 0)
             continue;
-        bool sums = method->stage && (method->stage->reach == REACH_TWO_PASSES || method->stage->filters);
+        bool sums =
+            method->node_type && (method->node_type->access == ACCESS_TWO_PASS || method->node_type->needs);
         *job = (CheckedJob){.tolerance = sums ? SUMS_TOLERANCE : 0};
         append(job->name, sizeof job->name, "merge, %s", method->choice.name);
         append(job->command, sizeof job->command, "merge a b%s -m %s --alpha 0.4,IN04=0.7%s%s",
@@ -63,17 +69,16 @@ bool checked_job_at(size_t index, CheckedJob *job)
     return index < COUNT_OF(other_jobs);
 }
 
-/* From two strings of words. */
+/* From two strings of words. What a faulty card writes is to be compared, not refused. */
 static Job *new_job(const char *command, const char *options, Error *error)
 {
     char line[256] = "", *words[MAX_WORDS] = {0}, *rest = line, **next = words;
-    append(line, sizeof line, "%s %s --force --no-sync", command, options);
+    append(line, sizeof line, "%s %s --force --no-sync --allow non-finite", command, options);
     for (size_t i = 0; rest && i < MAX_WORDS - 1; i++)
         words[i] = strsep(&rest, " ");
     Recipe recipe = recipe_for(command_find(&next).operation);
-    Job *job =
-        arguments_parse(next, &recipe.settings, &(bool){false}, error) ? job_new(&recipe, error) : NULL;
-    settings_free(&recipe.settings);
+    Job *job = arguments_parse(next, &recipe.settings, &(bool){false}, error) ? job_new(&recipe) : NULL;
+    recipe_free(&recipe);
     if (job)
         job->skips_self_test = true;
     return job;

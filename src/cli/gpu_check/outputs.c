@@ -4,8 +4,8 @@
 #include "compute/cpu.h"
 #include "compute/element.h"
 #include "model/model.h"
-#include "ops/lora/factors.h"
-#include "ops/rewrite/refit.h"
+#include "ops/bake/factors.h"
+#include "ops/lora_factor/low_rank.h"
 
 #include <inttypes.h>
 
@@ -13,7 +13,7 @@
 #define HALF_TOLERANCE 2e-3
 
 enum {
-    PIECE_BYTES = 64 << 10,
+    CHUNK_BYTES = 64 << 10,
     TENSORS_SHOWN = 3
 };
 
@@ -22,7 +22,7 @@ typedef struct {
     double tolerance;
     size_t wrong_tensors;
     Lines *problems;
-} Comparison;
+} OutputComparison;
 
 typedef struct {
     uint64_t values;
@@ -30,16 +30,16 @@ typedef struct {
     Lines first;
 } Differences;
 
-static double tolerance_for(const Comparison *comparison, Dtype dtype)
+static double tolerance_for(const OutputComparison *comparison, Dtype dtype)
 {
-    return comparison->tolerance > 0 && dtype == DTYPE_F16 ? GREATER(comparison->tolerance, HALF_TOLERANCE)
+    return comparison->tolerance > 0 && dtype == DTYPE_F16 ? MAX(comparison->tolerance, HALF_TOLERANCE)
                                                            : comparison->tolerance;
 }
 
-static void compare_piece(View got, View wanted, uint64_t first, size_t count, Differences *differences)
+static void compare_chunk(View got, View wanted, uint64_t first, size_t count, Differences *differences)
 {
     size_t size = dtype_size(got.dtype);
-    if (dtype_is_computed(got.dtype)) {
+    if (dtype_is_computable(got.dtype)) {
         Distances sums = {0};
         cpu_fastest_kernels()->compare(&(Reduce){count, 2, {got, wanted}}, 0, &sums);
         differences->error += sums.skipped ? INFINITY : sums.between[0];
@@ -54,21 +54,21 @@ static void compare_piece(View got, View wanted, uint64_t first, size_t count, D
                       bits_label(got, i).text, bits_label(wanted, i).text);
 }
 
-static bool compare_tensor(Comparison *comparison, const Tensor *wanted, Error *error)
+static bool compare_tensor(OutputComparison *comparison, const Tensor *wanted, Error *error)
 {
     const Tensor *got = tensor_file_find(&comparison->got.file, wanted->name);
     if (!got || got->dtype != wanted->dtype || got->elements != wanted->elements)
         return fail(error, "%.200s is missing, or has another dtype or shape", wanted->name);
-    double pieces[2][PIECE_BYTES / sizeof(double)];
+    double chunks[2][CHUNK_BYTES / sizeof(double)];
     size_t size = dtype_size(wanted->dtype);
     Differences differences = {0};
     bool ok = true;
     for (uint64_t first = 0, count; ok && first < wanted->elements; first += count) {
-        count = LESSER(wanted->elements - first, PIECE_BYTES / size);
-        ok = tensor_read(&comparison->got.file, got, first * size, pieces[0], count * size, error) &&
-             tensor_read(&comparison->wanted.file, wanted, first * size, pieces[1], count * size, error);
+        count = MIN(wanted->elements - first, CHUNK_BYTES / size);
+        ok = tensor_read(&comparison->got.file, got, first * size, chunks[0], count * size, error) &&
+             tensor_read(&comparison->wanted.file, wanted, first * size, chunks[1], count * size, error);
         if (ok)
-            compare_piece((View){pieces[0], got->dtype}, (View){pieces[1], got->dtype}, first, count,
+            compare_chunk((View){chunks[0], got->dtype}, (View){chunks[1], got->dtype}, first, count,
                           &differences);
     }
     double relative = sqrt(differences.error / differences.size),
@@ -85,18 +85,18 @@ static bool compare_tensor(Comparison *comparison, const Tensor *wanted, Error *
 }
 
 /* The signs and the order of a factorisation's components are free, so only the product counts. */
-static bool is_compared_by_product(const Comparison *comparison, const LoraModule *module)
+static bool is_compared_by_product(const OutputComparison *comparison, const LoraModule *module)
 {
     return comparison->tolerance > 0 && module && module->type == LORA_PLAIN &&
            !module->tensors[ROLE_MAGNITUDE];
 }
 
-static Pair read_change(Algebra *algebra, const Lora *lora, const LoraModule *module)
+static Pair read_change(Algebra *algebra, const LoraModule *module)
 {
-    return factors_read_module(algebra, lora->file, module, DTYPE_F64, module->scale * module->scalar);
+    return factors_read_module(algebra, module, DTYPE_F64, module->scale * module->scalar);
 }
 
-static bool compare_products(Comparison *comparison, Error *error)
+static bool compare_products(OutputComparison *comparison, Error *error)
 {
     const Lora *got = comparison->got.lora, *wanted = comparison->wanted.lora;
     if (!got || got->count != wanted->count)
@@ -111,12 +111,11 @@ static bool compare_products(Comparison *comparison, Error *error)
         if (got->modules[i].problem || got->modules[i].rows != wanted->modules[i].rows ||
             got->modules[i].columns != wanted->modules[i].columns)
             algebra_fail(&algebra, "the LoRA has other modules");
-        Pair change = read_change(&algebra, wanted, &wanted->modules[i]);
-        double squares = refit_inner_product(&algebra, change, change),
-               apart =
-                   refit_distance(&algebra, change, squares, read_change(&algebra, got, &got->modules[i]));
+        Pair change = read_change(&algebra, &wanted->modules[i]);
+        double squares = low_rank_inner_product(&algebra, change, change),
+               apart = low_rank_distance(&algebra, change, squares, read_change(&algebra, &got->modules[i]));
         worst_name = apart <= worst ? worst_name : wanted->modules[i].name;
-        worst = GREATER(worst, apart);
+        worst = MAX(worst, apart);
         distance += apart;
         size += squares;
         algebra_reset(&algebra);
@@ -132,7 +131,7 @@ static bool compare_products(Comparison *comparison, Error *error)
     return !algebra.failed;
 }
 
-static bool compare_models(Comparison *comparison, Error *error)
+static bool compare_models(OutputComparison *comparison, Error *error)
 {
     const TensorFile *got = &comparison->got.file, *wanted = &comparison->wanted.file;
     const Lora *lora = comparison->wanted.lora;
@@ -153,7 +152,7 @@ static bool compare_models(Comparison *comparison, Error *error)
 
 void compare_outputs(const char *got, const char *wanted, double tolerance, Lines *problems)
 {
-    Comparison comparison = {.tolerance = tolerance, .problems = problems};
+    OutputComparison comparison = {.tolerance = tolerance, .problems = problems};
     Error error;
     bool has_got = model_open(&comparison.got, got, &error),
          has_both = has_got && model_open(&comparison.wanted, wanted, &error);

@@ -17,19 +17,21 @@ static size_t results_sent;
 cJSON *result_new(const char *name, CaseOutcome outcome, Lines *details, cJSON *figures)
 {
     cJSON *result = cJSON_CreateObject();
-    bool ok = json_put(result, "case", cJSON_CreateString(name)) &&
-              json_put(result, "outcome", cJSON_CreateString(outcome_words[outcome])) &&
-              (!details->count || json_put(result, "details", json_from_lines(details)));
+    cJSON_AddStringToObject(result, "case", name);
+    cJSON_AddStringToObject(result, "outcome", outcome_words[outcome]);
+    if (details->count)
+        cJSON_AddItemToObject(result, "details", json_from_lines(details));
+    if (figures)
+        cJSON_AddItemToObject(result, "figures", figures);
     lines_free(details);
-    return json_finish(result, (!figures || json_put(result, "figures", figures)) && ok);
+    return result;
 }
 
 /* Each line starts afresh, in case a driver has printed half of one. */
 void result_send(cJSON *result)
 {
-    Error ignored; /* the first process will miss it */
     putchar('\n');
-    print_json(result, &ignored);
+    print_json(result);
     fflush(stdout);
     results_sent++;
 }
@@ -83,16 +85,16 @@ bool results_add(Results *results, const Group *group, cJSON *result)
     }
     results->counts[outcome]++;
     results->group_counts[outcome]++;
-    json_put(result, "group", cJSON_CreateString(group->name));
+    cJSON_AddStringToObject(result, "group", group->name);
     char *line = json_print(result, false);
-    fprintf(results->log, "%s\n", line ? line : "{}");
+    fprintf(results->log, "%s\n", line);
     fflush(results->log);
     cJSON_free(line);
     if (!results->as_json)
         print_result(group, result, outcome,
                      results->group_counts[CASE_FAILED] > FAILURES_IN_FULL ? BRIEF_LINES : SIZE_MAX);
     fflush(stdout);
-    json_push(results->all, result);
+    cJSON_AddItemToArray(results->all, result);
     return true;
 }
 
@@ -118,7 +120,7 @@ static void print_timings(const char *name, const cJSON *figures)
 {
     double gpu = number_of(figures, "gpu_seconds"), cpu = number_of(figures, "cpu_seconds");
     bool takes_gpu = strcmp(text_of(json_get(figures, "estimate"), "choice"), "gpu") == 0;
-    double behind = (takes_gpu ? gpu : cpu) / LESSER(gpu, cpu) - 1;
+    double behind = (takes_gpu ? gpu : cpu) / MIN(gpu, cpu) - 1;
     char choice[48] = "";
     append(choice, sizeof choice, behind > 0 ? "%s, %.0f%% slower" : "%s", takes_gpu ? "GPU" : "CPU",
            100 * behind);
@@ -147,7 +149,7 @@ static void print_table(const cJSON *all)
     }
 }
 
-bool results_conclude(Results *results, const char *log_path, Error *error)
+void results_conclude(Results *results, const char *log_path)
 {
     const cJSON *card = json_get(cJSON_GetArrayItem(results->all, 0), "figures");
     const size_t *counts = results->counts;
@@ -163,14 +165,14 @@ bool results_conclude(Results *results, const char *log_path, Error *error)
         print_line(stdout, "Every result is in %s", log_path);
         print_line(stdout, "%zu passed, %zu failed, %zu skipped", counts[CASE_PASSED], counts[CASE_FAILED],
                    counts[CASE_SKIPPED]);
-        return true;
+        return;
     }
     cJSON *json = cJSON_CreateObject();
-    bool ok = json_put(json, "card", card ? cJSON_Duplicate(card, true) : cJSON_CreateNull()) &&
-              json_put(json, "complete", cJSON_CreateBool(!results->cut_short)) &&
-              json_put(json, "log", cJSON_CreateString(log_path));
+    cJSON_AddItemToObject(json, "card", card ? cJSON_Duplicate(card, true) : cJSON_CreateNull());
+    cJSON_AddBoolToObject(json, "complete", !results->cut_short);
+    cJSON_AddStringToObject(json, "log", log_path);
     for (CaseOutcome outcome = 0; outcome < CASE_OUTCOMES; outcome++)
-        ok = ok && json_put(json, outcome_words[outcome], json_exact_number((double)counts[outcome]));
-    return print_json(json_finish(json, ok && json_put(json, "results", cJSON_Duplicate(results->all, true))),
-                      error);
+        json_add_number(json, outcome_words[outcome], (double)counts[outcome]);
+    cJSON_AddItemToObject(json, "results", cJSON_Duplicate(results->all, true));
+    print_json(json);
 }

@@ -44,7 +44,7 @@ static bool time_line(const char *line, const char *output, double *fastest)
     unlink(output);
     double started = clock_seconds();
     bool ok = system(line) == 0;
-    *fastest = LESSER(*fastest, clock_seconds() - started);
+    *fastest = MIN(*fastest, clock_seconds() - started);
     return ok;
 }
 
@@ -63,7 +63,10 @@ static cJSON *time_job(const CheckedJob *job, bool on_gpu, double *fastest, Line
     const char *message = cJSON_GetStringValue(json_get(report, "error"));
     if (!ok || !report)
         lines_add(problems, "on the %s: %s", on_gpu ? "GPU" : "CPU", message ? message : "the command died");
-    return json_finish(report, ok);
+    if (ok)
+        return report;
+    cJSON_Delete(report);
+    return NULL;
 }
 
 /* The estimate is that of a process which has not started the GPU. */
@@ -72,16 +75,14 @@ static cJSON *figures_of(const cJSON *report, const cJSON *estimate, const doubl
 {
     const cJSON *gpu = json_get(report, "gpu");
     cJSON *figures = cJSON_CreateObject();
-    bool ok =
-        json_put(figures, "estimate", cJSON_Duplicate(estimate, true)) &&
-        json_put(figures, "cpu_seconds", json_exact_number(seconds[0])) &&
-        json_put(figures, "gpu_seconds", json_exact_number(seconds[1])) &&
-        json_put(figures, "cat_seconds", json_exact_number(cat_seconds)) &&
-        json_put(figures, "cpu_tensors", json_exact_number(cJSON_GetArraySize(json_get(gpu, "cpu_tensors"))));
-    for (const char *const *key = LIST("launches", "waits", "uploaded", "downloaded", "pinned"); ok && *key;
-         key++)
-        ok = json_put(figures, *key, cJSON_Duplicate(json_get(gpu, *key), false));
-    return json_finish(figures, ok);
+    cJSON_AddItemToObject(figures, "estimate", cJSON_Duplicate(estimate, true));
+    json_add_number(figures, "cpu_seconds", seconds[0]);
+    json_add_number(figures, "gpu_seconds", seconds[1]);
+    json_add_number(figures, "cat_seconds", cat_seconds);
+    json_add_number(figures, "cpu_tensors", cJSON_GetArraySize(json_get(gpu, "cpu_tensors")));
+    for (const char *const *key = LIST("launches", "waits", "uploaded", "downloaded", "pinned"); *key; key++)
+        cJSON_AddItemToObject(figures, *key, cJSON_Duplicate(json_get(gpu, *key), false));
+    return figures;
 }
 
 void check_speed(Checker *checker, size_t index)

@@ -1,4 +1,5 @@
-#include "cli/gpu_check/trial.h"
+/* Fills arrays with hard values, and compares what a kernel wrote on the GPU with the CPU's result. */
+#include "cli/gpu_check/internal.h"
 
 #include "base/random.h"
 #include "compute/element.h"
@@ -92,7 +93,7 @@ Bits bits_label(View view, size_t index)
     memcpy(&bits, (const char *)view.data + index * size, size);
     Bits label = {""};
     append(label.text, sizeof label.text, "0x%0*" PRIX64, 2 * (int)size, bits);
-    if (dtype_is_computed(view.dtype))
+    if (dtype_is_computable(view.dtype))
         append(label.text, sizeof label.text, " (%.9g)", load_double(view, index));
     return label;
 }
@@ -191,13 +192,16 @@ TrialArray trial_output(Trial *trial, Dtype dtype, size_t count)
     return array;
 }
 
-bool trial_fetch(Trial *trial, const TrialArray *output, Tally *tally)
+bool trial_fetch(Trial *trial, const TrialArray *output, NonFiniteCounts *non_finite)
 {
     size_t size = bytes_of(output);
     Error error;
     trial->backend->download(trial->lane, &trial->buffer, output->offset - GUARD_BYTES,
                              size + (size_t)2 * GUARD_BYTES);
-    if (!trial_ran(trial, trial->backend->finish(trial->lane, tally ? tally : &(Tally){0}, &error), &error))
+    if (!trial_ran(
+            trial,
+            trial->backend->finish(trial->lane, non_finite ? non_finite : &(NonFiniteCounts){0}, &error),
+            &error))
         return false;
     const char *got = output->host.data, *wanted = output->wanted.data;
     if (memcmp(got - GUARD_BYTES, wanted - GUARD_BYTES, GUARD_BYTES) != 0)
@@ -239,7 +243,7 @@ void trial_compare(Trial *trial, const char *what, const TrialArray *output, con
     trial_problem(trial, "%zu of %zu %s differ", wrong, output->count, what);
     /* Three for a case's first wrong run, and one for each later one. */
     for (size_t k = 0;
-         k < LESSER(wrong, trial->shown ? 1 : MISMATCHES_SHOWN) && trial->problems.count < MAX_PROBLEMS; k++)
+         k < MIN(wrong, trial->shown ? 1 : MISMATCHES_SHOWN) && trial->problems.count < MAX_PROBLEMS; k++)
         show_mismatch(trial, output, first[k], inputs, input_count);
     trial->shown = true;
 }

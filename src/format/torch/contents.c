@@ -1,16 +1,116 @@
-#include "format/torch/contents.h"
+/* Walks a pickle's objects, and makes the file's tensors and metadata of them. */
+#include "format/torch/internal.h"
 
 #include "base/array.h"
 #include "base/text.h"
 #include "base/unicode.h"
-#include "format/safetensors.h"
-#include "format/torch/names.h"
+#include "format/safetensors/safetensors.h"
 #include "format/torch/optimizer.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+/* A tensor is a view of a storage: an offset, sizes and strides, none of which can be trusted. */
+enum {
+    ARGUMENT_STORAGE,
+    ARGUMENT_OFFSET,
+    ARGUMENT_SIZES,
+    ARGUMENT_STRIDES,
+    ARGUMENT_DTYPE = 6
+};
+
+bool storage_is_valid(Value storage)
+{
+    return storage.kind == VALUE_STORAGE && storage.length > STORAGE_COUNT &&
+           value_is_text(storage.items[STORAGE_TAG], "storage") &&
+           storage.items[STORAGE_CLASS].kind == VALUE_GLOBAL && storage.items[STORAGE_KEY].kind == VALUE_TEXT;
+}
+
+static bool read_size(Value value, uint64_t *size)
+{
+    *size = (uint64_t)value.integer;
+    return value.kind == VALUE_INTEGER && value.integer >= 0;
+}
+
+static bool read_sizes(Value list, unsigned rank, uint64_t *sizes)
+{
+    if (*value_maker(list) && list.object->arguments.kind == VALUE_TUPLE &&
+        list.object->arguments.length == 1)
+        list = list.object->arguments.items[0]; /* a torch.Size */
+    bool ok = list.kind == VALUE_TUPLE && list.length == rank;
+    for (unsigned axis = 0; ok && axis < rank; axis++)
+        ok = read_size(list.items[axis], &sizes[axis]);
+    return ok;
+}
+
+/* The bytes from the storage's start to the view's end; UINT64_MAX if that overflows. */
+static uint64_t reach_of(const Tensor *tensor, uint64_t first, const uint64_t *strides)
+{
+    uint64_t reach = first + 1, step;
+    for (unsigned axis = 0; axis < tensor->rank; axis++)
+        if (__builtin_mul_overflow(tensor->shape[axis] - 1, strides[axis], &step) ||
+            __builtin_add_overflow(reach, step, &reach))
+            return UINT64_MAX;
+    return __builtin_mul_overflow(reach, dtype_size(tensor->dtype), &reach) ? UINT64_MAX : reach;
+}
+
+static bool is_contiguous(const Tensor *tensor, const uint64_t *strides)
+{
+    uint64_t expected = 1;
+    for (unsigned axis = tensor->rank; axis-- > 0; expected *= tensor->shape[axis])
+        if (tensor->shape[axis] > 1 && strides[axis] != expected)
+            return false;
+    return true;
+}
+
+/* PyTorch can leave a negation or conjugation pending, and then stores it after the other arguments. */
+static bool has_pending_sign(Value tuple)
+{
+    for (size_t i = ARGUMENT_DTYPE; i < tuple.length; i++)
+        for (const char *const *key = LIST("neg", "conj"); *key; key++)
+            if (value_get(tuple.items[i], *key).kind == VALUE_INTEGER &&
+                value_get(tuple.items[i], *key).integer)
+                return true;
+    return false;
+}
+
+/* Makes a tensor, but for its name, of a call to REBUILD_PREFIX "tensor". */
+static bool read_view(Value call, const Storages *storages, Arena *arena, Tensor *tensor, Error *error)
+{
+    Value tuple = call.object->arguments;
+    if (tuple.kind != VALUE_TUPLE || tuple.length <= ARGUMENT_STRIDES || !storage_is_valid(tuple.items[0]))
+        return fail(error, "damaged: it has no storage");
+    const Value *arguments = tuple.items, storage = arguments[ARGUMENT_STORAGE];
+    if (storage.length > STORAGE_VIEW && storage.items[STORAGE_VIEW].kind != VALUE_NONE)
+        return fail(error, "it is a view from before PyTorch 0.4; load and save the file with a later one");
+    if (has_pending_sign(tuple))
+        return fail(error, "it is stored with a sign change pending; save its .clone() with PyTorch");
+    bool typed = tuple.length > ARGUMENT_DTYPE && arguments[ARGUMENT_DTYPE].kind == VALUE_GLOBAL;
+    const char *type = (typed ? arguments[ARGUMENT_DTYPE] : storage.items[STORAGE_CLASS]).text;
+    if (!torch_dtype_of(type, &tensor->dtype))
+        return fail(error, "its type, %.80s, cannot be read", type);
+
+    uint64_t first, strides[MAX_RANK] = {0}, size;
+    tensor->rank = arguments[ARGUMENT_STRIDES].length;
+    if (tensor->rank > MAX_RANK)
+        return fail(error, "%u dimensions, over the limit of %d", tensor->rank, MAX_RANK);
+    if (!read_size(arguments[ARGUMENT_OFFSET], &first) ||
+        !read_sizes(arguments[ARGUMENT_SIZES], tensor->rank, tensor->shape) ||
+        !read_sizes(arguments[ARGUMENT_STRIDES], tensor->rank, strides) || !tensor_measure(tensor))
+        return fail(error, "damaged: its shape is impossible");
+    if (!storages->locate(storages->context, storage.items[STORAGE_KEY], &tensor->offset, &size, error))
+        return false;
+    if (tensor->elements == 0)
+        return true;
+    if (reach_of(tensor, first, strides) > size)
+        return fail(error, "damaged: it is out of range of its storage");
+    tensor->offset += first * dtype_size(tensor->dtype);
+    if (!is_contiguous(tensor, strides))
+        tensor->strides = arena_copy(arena, strides, sizeof strides);
+    return true;
+}
 
 /* Shared objects let a small pickle stand for an endless tree, and views a small file for endless weights. */
 enum {
@@ -34,20 +134,20 @@ typedef struct {
     char name[MAX_NAME + 1]; /* the keys that lead here, between dots */
     size_t length;
     Error *error;
-} Walk;
+} PickleWalk;
 
-static bool visit(Walk *walk, Value value);
+static bool visit(PickleWalk *walk, Value value);
 
-/* With a NUL as the JSON reader holds it. NULL when memory runs out. */
+/* With a NUL as the JSON reader holds it. */
 static char *copy_text(Arena *arena, const char *text, size_t length)
 {
     char *copy = arena_alloc(arena, length + 1, memchr(text, 0, length) ? 2 : 1), *end = copy;
-    for (size_t i = 0; copy && i < length; i++)
+    for (size_t i = 0; i < length; i++)
         end = text[i] ? mempcpy(end, text + i, 1) : stpcpy(end, "\xC0\x80");
     return copy;
 }
 
-static bool add_tensor(Walk *walk, Value call)
+static bool add_tensor(PickleWalk *walk, Value call)
 {
     if (!walk->storages)
         return ++walk->count;
@@ -56,15 +156,14 @@ static bool add_tensor(Walk *walk, Value call)
     walk->name[walk->length] = '\0';
     Tensor tensor = {.name =
                          walk->length ? copy_text(&walk->file->arena, walk->name, walk->length) : "tensor"};
-    if (!tensor.name || !ARRAY_GROW(walk->tensors, walk->count))
-        return fail_memory(walk->error);
     if (!utf8_is_valid(walk->name) || strcmp(tensor.name, SAFETENSORS_METADATA_KEY) == 0)
         return fail(walk->error, "damaged: %.200s cannot be a tensor's name", tensor.name);
     if (!starts_with(value_maker(call), REBUILD_PREFIX "tensor"))
         return fail(walk->error, "%.200s is quantised, sparse or without data (%.80s), which cannot be read",
                     tensor.name, value_maker(call));
-    if (!torch_read_view(call, walk->storages, &walk->file->arena, &tensor, walk->error))
+    if (!read_view(call, walk->storages, &walk->file->arena, &tensor, walk->error))
         return fail_within(walk->error, "tensor %.200s", tensor.name);
+    ARRAY_GROW(walk->tensors, walk->count);
     walk->tensors[walk->count++] = tensor;
     walk->file->nested |= walk->keys != 1 && !walk->in_module;
     return (walk->bytes += tensor.bytes) / MAX_SHARING <= walk->file->size + MAX_TEXT / MAX_SHARING ||
@@ -74,7 +173,7 @@ static bool add_tensor(Walk *walk, Value call)
 /* NOLINTBEGIN(misc-no-recursion): MAX_DEPTH bounds it */
 
 /* A whole module's names come out as its state_dict() has them. */
-static bool visit_under(Walk *walk, Value key, Value value)
+static bool visit_under(PickleWalk *walk, Value key, Value value)
 {
     if (value.kind != VALUE_OBJECT && value.kind != VALUE_TUPLE)
         return true;
@@ -105,13 +204,13 @@ static bool visit_under(Walk *walk, Value key, Value value)
     return ok;
 }
 
-static bool spend(Walk *walk, size_t visits)
+static bool spend(PickleWalk *walk, size_t visits)
 {
     return (walk->visits += visits + 1) <= MAX_VISITS ||
            fail(walk->error, "its pickle is over the limit of 16 million values");
 }
 
-static bool visit_items(Walk *walk, const Value *items, uint32_t count, bool pairs)
+static bool visit_items(PickleWalk *walk, const Value *items, uint32_t count, bool pairs)
 {
     bool ok = spend(walk, count);
     for (uint32_t i = 0; ok && i < count; i += 1 + pairs)
@@ -126,7 +225,7 @@ static Value argument(Value call, uint32_t index)
 }
 
 /* Python 2 gives an OrderedDict its items as a list of pairs. */
-static bool visit_pairs(Walk *walk, Value list)
+static bool visit_pairs(PickleWalk *walk, Value list)
 {
     bool ok = list.kind != VALUE_OBJECT || spend(walk, list.object->count);
     for (uint32_t i = 0; ok && list.kind == VALUE_OBJECT && i < list.object->count; i++) {
@@ -138,7 +237,7 @@ static bool visit_pairs(Walk *walk, Value list)
     return ok;
 }
 
-static bool visit_object(Walk *walk, Value value)
+static bool visit_object(PickleWalk *walk, Value value)
 {
     const Object *object = value.object;
     const char *maker = value_maker(value);
@@ -155,7 +254,7 @@ static bool visit_object(Walk *walk, Value value)
            visit_items(walk, object->items, object->count, object->mapping) && visit(walk, object->state);
 }
 
-static bool visit(Walk *walk, Value value)
+static bool visit(PickleWalk *walk, Value value)
 {
     if (value.kind != VALUE_TUPLE && (value.kind != VALUE_OBJECT || value.object->entered))
         return true;
@@ -176,7 +275,7 @@ static bool visit(Walk *walk, Value value)
 /* NOLINTEND(misc-no-recursion) */
 
 /* Text and numbers, such as a trainer's epoch. */
-static bool read_metadata(Walk *walk, Value mapping)
+static bool read_metadata(PickleWalk *walk, Value mapping)
 {
     const Object *object = mapping.kind == VALUE_OBJECT && mapping.object->mapping ? mapping.object : NULL;
     Arena *arena = &walk->file->arena;
@@ -196,8 +295,7 @@ static bool read_metadata(Walk *walk, Value mapping)
                            : value.kind == VALUE_REAL
                                ? arena_printf(arena, "%s", format_exact(value.real).text)
                                : arena_printf(arena, "%" PRId64, value.integer);
-        if (!name || !text || !json_put(walk->file->metadata, name, cJSON_CreateString(text)))
-            return fail_memory(walk->error);
+        cJSON_AddStringToObject(walk->file->metadata, name, text);
     }
     return true;
 }
@@ -223,7 +321,7 @@ static void warn_of_globals(TensorFile *file, const Object *globals)
 static void warn_of_extras(TensorFile *file, const Object *root)
 {
     Error ignored;
-    Walk walk = {.error = &ignored};
+    PickleWalk walk = {.error = &ignored};
     char keys[200] = "";
     for (uint32_t i = 0; i < root->count; i += 2) {
         size_t before = walk.count;
@@ -231,7 +329,7 @@ static void warn_of_extras(TensorFile *file, const Object *root)
         if (!value_is_text(key, STATE_DICT_KEY) && !visit(&walk, root->items[i + 1]))
             break;
         if (walk.count > before && key.kind == VALUE_TEXT)
-            append(keys, sizeof keys, "%s%.*s", *keys ? ", " : "", (int)LESSER(key.length, 40), key.text);
+            append(keys, sizeof keys, "%s%.*s", *keys ? ", " : "", (int)MIN(key.length, 40), key.text);
     }
     if (walk.count)
         lines_add(&file->warnings, "%s: %zu tensor%s outside its state_dict, and left out (%s)", file->path,
@@ -247,11 +345,11 @@ static void read_lightnings_optimizer(TensorFile *file, Value root, const Storag
         return;
     Error ignored;
     TensorFile state = {.size = file->size};
-    Walk walk = {.file = &state, .storages = storages, .error = &ignored};
+    PickleWalk walk = {.file = &state, .storages = storages, .error = &ignored};
     if (visit(&walk, list.object->items[0]) &&
-        tensor_file_take_tensors(&state, walk.tensors, walk.count, &ignored) &&
-        torch_read_optimizer(&state, list.object->items[0]) && state.optimizer &&
-        optimizer_has_hessian(&state)) {
+        tensor_file_take_tensors(&state, walk.tensors, walk.count, &ignored))
+        torch_read_optimizer(&state, list.object->items[0]);
+    if (state.optimizer && optimizer_has_hessian(&state)) {
         file->optimizer = state.optimizer;
         arena_adopt(&file->arena, &state.arena);
     }
@@ -262,19 +360,20 @@ static void read_lightnings_optimizer(TensorFile *file, Value root, const Storag
 bool torch_read_contents(TensorFile *file, const Pickle *pickle, Value root, const Storages *storages,
                          Error *error)
 {
-    Walk walk = {.file = file, .storages = storages, .error = error};
+    PickleWalk walk = {.file = file, .storages = storages, .error = error};
     Value state_dict = value_get(root, STATE_DICT_KEY);
     bool wrapped =
         state_dict.kind == VALUE_OBJECT && (state_dict.object->count || state_dict.object->arguments.length);
     bool ok = visit(&walk, wrapped ? state_dict : root) && read_metadata(&walk, root) &&
               (root.kind != VALUE_OBJECT ||
                read_metadata(&walk, value_get(root.object->state, METADATA_ATTRIBUTE))) &&
-              tensor_file_take_tensors(file, walk.tensors, walk.count, error) &&
-              (wrapped || torch_read_optimizer(file, root) || fail_memory(error));
+              tensor_file_take_tensors(file, walk.tensors, walk.count, error);
     free(walk.tensors);
     if (ok && wrapped) {
         read_lightnings_optimizer(file, root, storages);
         warn_of_extras(file, root.object);
+    } else if (ok) {
+        torch_read_optimizer(file, root);
     }
     warn_of_globals(file, &pickle->globals);
     return ok;

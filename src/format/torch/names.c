@@ -1,4 +1,5 @@
-#include "format/torch/names.h"
+/* PyTorch's names for dtypes, and the globals that ordinary checkpoints refer to. */
+#include "format/torch/internal.h"
 
 #include "base/text.h"
 #include "format/torch/torch.h"

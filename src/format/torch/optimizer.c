@@ -1,7 +1,8 @@
+/* Reads an optimizer's parameter groups from a pickle, and finds its Hessian estimates for pruning. */
 #include "format/torch/optimizer.h"
 
 #include "base/text.h"
-#include "format/torch/contents.h"
+#include "format/torch/internal.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -22,7 +23,8 @@ static double number_of(Value value)
     return value.kind == VALUE_REAL ? value.real : value.kind == VALUE_INTEGER ? (double)value.integer : NAN;
 }
 
-static bool read_group(ParameterGroup *group, Value mapping, Arena *arena, size_t *room)
+/* `allowance` is how many parameters all further groups may have together. */
+static void read_group(ParameterGroup *group, Value mapping, Arena *arena, size_t *allowance)
 {
     /* Keys are searched one by one, and all groups may be one huge dict. */
     if (mapping.kind == VALUE_OBJECT && mapping.object->count > 2 * MAX_GROUP_KEYS)
@@ -31,37 +33,34 @@ static bool read_group(ParameterGroup *group, Value mapping, Arena *arena, size_
                  *names = as_list(value_get(mapping, "param_names"));
     *group =
         (ParameterGroup){number_of(value_get(mapping, "ess")), number_of(value_get(mapping, "weight_decay")),
-                         .count = parameters ? LESSER(parameters->count, *room) : 0};
-    *room -= group->count;
+                         .count = parameters ? MIN(parameters->count, *allowance) : 0};
+    *allowance -= group->count;
     bool named = names && names->count == group->count;
     int64_t *ids = arena_alloc(arena, group->count, sizeof *ids);
     group->ids = ids;
     group->names = named ? arena_alloc(arena, group->count, sizeof(char *)) : NULL;
-    bool ok = ids && (group->names || !named);
-    for (size_t i = 0; ok && parameters && i < group->count; i++) {
+    for (size_t i = 0; parameters && i < group->count; i++) {
         ids[i] = parameters->items[i].kind == VALUE_INTEGER ? parameters->items[i].integer : -1;
         Value name = named && names->items[i].kind == VALUE_TEXT ? names->items[i] : (Value){.text = ""};
-        ok = !named ||
-             (group->names[i] = arena_printf(arena, "%.*s", (int)LESSER(name.length, 400), name.text));
+        if (named)
+            group->names[i] = arena_printf(arena, "%.*s", (int)MIN(name.length, 400), name.text);
     }
-    return ok;
 }
 
-bool torch_read_optimizer(TensorFile *file, Value root)
+void torch_read_optimizer(TensorFile *file, Value root)
 {
     const Object *groups = NULL;
     const char *const *key = LIST("", "optimizer", "optimizer_state_dict");
     while (*key && !(groups = as_list(value_get(**key ? value_get(root, *key) : root, "param_groups"))))
         key++;
     if (!groups || groups->count > MAX_TENSORS)
-        return true;
+        return;
     Optimizer optimizer = {arena_printf(&file->arena, "%s%s", *key, **key ? "." : ""),
                            arena_alloc(&file->arena, groups->count, sizeof(ParameterGroup)), groups->count,
                            file->tensors, file->count};
-    bool ok = optimizer.prefix && optimizer.groups;
-    for (size_t i = 0, room = MAX_TENSORS; ok && i < optimizer.count; i++)
-        ok = read_group(&optimizer.groups[i], groups->items[i], &file->arena, &room);
-    return ok && (file->optimizer = arena_copy(&file->arena, &optimizer, sizeof optimizer));
+    for (size_t i = 0, allowance = MAX_TENSORS; i < optimizer.count; i++)
+        read_group(&optimizer.groups[i], groups->items[i], &file->arena, &allowance);
+    file->optimizer = arena_copy(&file->arena, &optimizer, sizeof optimizer);
 }
 
 static int compare_name(const void *name, const void *tensor)

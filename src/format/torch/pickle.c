@@ -1,4 +1,5 @@
-#include "format/torch/pickle.h"
+/* Runs pickle's stack machine, building values instead of calling anything. */
+#include "format/torch/internal.h"
 
 #include <string.h>
 
@@ -25,7 +26,7 @@ static void *allocate(const Machine *machine, size_t bytes)
     void *memory = NULL;
     if ((pickle->used += bytes) > MAX_MEMORY)
         error_set(machine->error, ERROR_FAILED, "its pickle is over the limit of 192 MiB of objects");
-    else if (!(memory = arena_alloc(&pickle->arena, bytes, 1)))
+    else if (!(memory = arena_try_alloc(&pickle->arena, bytes, 1)))
         error_set_memory(machine->error);
     return memory;
 }
@@ -33,15 +34,15 @@ static void *allocate(const Machine *machine, size_t bytes)
 /* Returns the list's items, or NULL. */
 static Value *reserve(const Machine *machine, Object *list, size_t count)
 {
-    if (list->items && count <= list->room)
+    if (list->items && count <= list->capacity)
         return list->items;
-    size_t room = GREATER(count, (size_t)2 * list->room);
-    Value *items = allocate(machine, room * sizeof *items);
+    size_t capacity = MAX(count, (size_t)2 * list->capacity);
+    Value *items = allocate(machine, capacity * sizeof *items);
     if (!items)
         return NULL;
     list->items =
         list->count && list->items ? memcpy(items, list->items, list->count * sizeof *items) : items;
-    list->room = (uint32_t)room;
+    list->capacity = (uint32_t)capacity;
     return items;
 }
 
@@ -219,7 +220,7 @@ static bool remember(Machine *machine, uint64_t index)
     Value *items = reserve(machine, &machine->memo, index + 1);
     if (!items)
         return false;
-    machine->memo.count = GREATER(machine->memo.count, (uint32_t)index + 1);
+    machine->memo.count = MAX(machine->memo.count, (uint32_t)index + 1);
     items[index] = *top;
     return true;
 }

@@ -1,10 +1,8 @@
-/* The two containers of a pickle and its storages. */
+/* Reads PyTorch's two containers of a pickle and its storages: the zip archive, and the legacy format. */
 #include "base/text.h"
-#include "format/strided.h"
-#include "format/torch/contents.h"
-#include "format/torch/names.h"
+#include "format/torch/checksums.h"
+#include "format/torch/internal.h"
 #include "format/torch/torch.h"
-#include "format/torch/zip.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -19,11 +17,17 @@ enum {
     LEGACY_PREAMBLES = 3 /* the magic number, the version and the system */
 };
 
-bool torch_recognises(const char *start)
+bool torch_recognise_zip(const TensorFile *file, const char *start)
 {
-    return starts_with(start, ZIP_MAGIC) ||
-           ((unsigned char)*start == OP_PROTO &&
-            memmem(start, LEGACY_MAGIC_WITHIN, LEGACY_MAGIC, strlen(LEGACY_MAGIC)));
+    (void)file;
+    return starts_with(start, ZIP_MAGIC);
+}
+
+bool torch_recognise_legacy(const TensorFile *file, const char *start)
+{
+    (void)file;
+    return (unsigned char)*start == OP_PROTO &&
+           memmem(start, LEGACY_MAGIC_WITHIN, LEGACY_MAGIC, strlen(LEGACY_MAGIC));
 }
 
 static bool refuse_byte_order(Error *error)
@@ -35,13 +39,14 @@ typedef struct {
     Zip zip;
     const char *folder; /* its one top folder: `folder_length` bytes, with the slash */
     int folder_length;
+    Checksums *checksums;
 } Archive;
 
 static const ZipEntry *find_entry(const Archive *archive, const char *start, Value rest)
 {
     char name[1024] = "";
     append(name, sizeof name, "%.*s%s%.*s", archive->folder_length, archive->folder, start,
-           (int)LESSER(rest.length, 256), rest.text);
+           (int)MIN(rest.length, 256), rest.text);
     return zip_find(&archive->zip, name);
 }
 
@@ -55,7 +60,10 @@ static bool locate_in_archive(const void *context, Value key, uint64_t *offset, 
         return fail(error,
                     "it is compressed, as PyTorch never does; unzip the file and pack it with `zip -0 -r`");
     *size = entry->size;
-    return zip_locate(&archive->zip, entry, offset, error);
+    if (!zip_locate(&archive->zip, entry, offset, error))
+        return false;
+    checksums_add(archive->checksums, *offset, *size, entry->crc);
+    return true;
 }
 
 static bool read_archive(TensorFile *file, Pickle *pickle, Error *error)
@@ -70,7 +78,7 @@ static bool read_archive(TensorFile *file, Pickle *pickle, Error *error)
         return fail(error, "a zip archive, but not PyTorch's; unpack it first");
     archive.folder = entry->name;
     archive.folder_length = (int)(strlen(entry->name) - strlen(PICKLE_NAME));
-    file->trailer_size = LESSER(file->size - archive.zip.directory_offset, (uint64_t)PICKLE_MAX_BYTES);
+    file->trailer_size = MIN(file->size - archive.zip.directory_offset, (uint64_t)PICKLE_MAX_BYTES);
 
     const ZipEntry *order = find_entry(&archive, "byteorder", (Value){.text = ""});
     const char *endian = order ? zip_read(&archive.zip, order, PICKLE_MAX_BYTES, &pickle->arena, error) : "";
@@ -79,38 +87,43 @@ static bool read_archive(TensorFile *file, Pickle *pickle, Error *error)
     pickle->data = zip_read(&archive.zip, entry, PICKLE_MAX_BYTES, &pickle->arena, error);
     pickle->size = entry->size;
     Value root;
-    return pickle->data && pickle_read(pickle, &root, error) &&
-           torch_read_contents(file, pickle, root, &(Storages){locate_in_archive, &archive}, error);
+    if (!pickle->data || !pickle_read(pickle, &root, error))
+        return false;
+    archive.checksums = checksums_new();
+    bool ok = torch_read_contents(file, pickle, root, &(Storages){locate_in_archive, &archive}, error);
+    checksums_sort(archive.checksums);
+    file->checksums = archive.checksums; /* only now, since reading looks them up in sorted order */
+    return ok;
 }
 
 typedef struct {
     Value key;
     size_t element_size;
     uint64_t offset, size;
-} Stored;
+} LegacyStorage;
 
 typedef struct {
-    Stored *items; /* sorted by key */
+    LegacyStorage *items; /* sorted by key */
     size_t count;
 } Legacy;
 
 static int compare_keys(const void *a, const void *b)
 {
-    Value first = ((const Stored *)a)->key, second = ((const Stored *)b)->key;
+    Value first = ((const LegacyStorage *)a)->key, second = ((const LegacyStorage *)b)->key;
     return first.length != second.length ? (first.length > second.length) - (first.length < second.length)
-                                         : memcmp(first.text, second.text, LESSER(first.length, 256));
+                                         : memcmp(first.text, second.text, MIN(first.length, 256));
 }
 
-static Stored *find_stored(const Legacy *legacy, Value key)
+static LegacyStorage *find_stored(const Legacy *legacy, Value key)
 {
-    return key.kind == VALUE_TEXT
-               ? bsearch(&(Stored){.key = key}, legacy->items, legacy->count, sizeof(Stored), compare_keys)
-               : NULL;
+    return key.kind == VALUE_TEXT ? bsearch(&(LegacyStorage){.key = key}, legacy->items, legacy->count,
+                                            sizeof(LegacyStorage), compare_keys)
+                                  : NULL;
 }
 
 static bool locate_in_legacy(const void *context, Value key, uint64_t *offset, uint64_t *size, Error *error)
 {
-    const Stored *stored = find_stored(context, key);
+    const LegacyStorage *stored = find_stored(context, key);
     if (!stored || !stored->offset)
         return fail(error, "damaged: its storage is missing from the file");
     *offset = stored->offset;
@@ -123,7 +136,7 @@ static bool list_storages(Pickle *pickle, Legacy *legacy, Error *error)
 {
     if (pickle->storages.count > 2 * MAX_TENSORS)
         return fail(error, "over the limit of 400,000 storages");
-    if (!(legacy->items = arena_alloc(&pickle->arena, pickle->storages.count, sizeof(Stored))))
+    if (!(legacy->items = arena_try_alloc(&pickle->arena, pickle->storages.count, sizeof(LegacyStorage))))
         return fail_memory(error);
     for (uint32_t i = 0; i < pickle->storages.count; i++) {
         Value id = pickle->storages.items[i];
@@ -133,9 +146,9 @@ static bool list_storages(Pickle *pickle, Legacy *legacy, Error *error)
         if (!torch_dtype_of(id.items[STORAGE_CLASS].text, &dtype))
             return fail(error, "it holds a %.80s, which cannot be read", id.items[STORAGE_CLASS].text);
         legacy->items[legacy->count++] =
-            (Stored){.key = id.items[STORAGE_KEY], .element_size = dtype_size(dtype)};
+            (LegacyStorage){.key = id.items[STORAGE_KEY], .element_size = dtype_size(dtype)};
     }
-    qsort(legacy->items, legacy->count, sizeof(Stored), compare_keys);
+    qsort(legacy->items, legacy->count, sizeof(LegacyStorage), compare_keys);
     return true;
 }
 
@@ -146,7 +159,7 @@ static bool place_storages(const TensorFile *file, Value keys, const Legacy *leg
         return fail(error, "damaged: its list of storages is unreadable");
     uint64_t position = file->header_size;
     for (uint32_t i = 0; i < keys.object->count; i++) {
-        Stored *stored = find_stored(legacy, keys.object->items[i]);
+        LegacyStorage *stored = find_stored(legacy, keys.object->items[i]);
         uint64_t count = UINT64_MAX;
         if (!stored)
             return fail(error, "damaged: it lists a storage that no tensor has");
@@ -168,8 +181,8 @@ static bool place_storages(const TensorFile *file, Value keys, const Legacy *leg
 static bool read_pickles(const TensorFile *file, size_t limit, Pickle *pickle, Value *values, Error *error)
 {
     arena_free(&pickle->arena);
-    *pickle = (Pickle){.size = LESSER(file->size, limit)};
-    char *data = arena_alloc(&pickle->arena, pickle->size, 1);
+    *pickle = (Pickle){.size = MIN(file->size, limit)};
+    char *data = arena_try_alloc(&pickle->arena, pickle->size, 1);
     pickle->data = data;
     bool ok = data ? tensor_file_read(file, 0, data, pickle->size, error) : fail_memory(error);
     for (int i = 0; ok && i < LEGACY_PREAMBLES + 2; i++)
@@ -196,12 +209,18 @@ static bool read_legacy(TensorFile *file, Pickle *pickle, Error *error)
                                error);
 }
 
-bool torch_read_header(TensorFile *file, const char *start, Error *error)
+bool torch_read_zip(TensorFile *file, Error *error)
 {
     Pickle pickle = {0};
-    file->format = FORMAT_TORCH;
-    bool ok = ((file->tiles = tile_cache_new()) || fail_memory(error)) &&
-              (starts_with(start, ZIP_MAGIC) ? read_archive : read_legacy)(file, &pickle, error);
+    bool ok = read_archive(file, &pickle, error);
+    arena_free(&pickle.arena);
+    return ok || fail_within(error, "%s", file->path);
+}
+
+bool torch_read_legacy(TensorFile *file, Error *error)
+{
+    Pickle pickle = {0};
+    bool ok = read_legacy(file, &pickle, error);
     arena_free(&pickle.arena);
     return ok || fail_within(error, "%s", file->path);
 }

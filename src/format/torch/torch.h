@@ -5,20 +5,20 @@
 #include "format/layout.h"
 #include "format/tensor_file.h"
 
-/* `start` is the file's first SNIFF_BYTES. */
-bool torch_recognises(const char *start);
-
-/* Fills in the tensors, metadata and warnings of a file that is open. */
-bool torch_read_header(TensorFile *file, const char *start, Error *error);
+/* The readers of the two; see format/internal.h. */
+bool torch_recognise_zip(const TensorFile *file, const char *start);
+bool torch_read_zip(TensorFile *file, Error *error);
+bool torch_recognise_legacy(const TensorFile *file, const char *start);
+bool torch_read_legacy(TensorFile *file, Error *error);
 
 /* Gives each tensor its offset. With `wrapped` they go under "state_dict", as Lightning has them. */
 bool torch_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, bool wrapped, Arena *arena,
                    Layout *layout, Error *error);
 
-/* An archive holds checksums, so it is told of each piece of a tensor that is written, by any thread. Forget
+/* An archive holds checksums, so it is told of each chunk of a tensor that is written, by any thread. Forget
  * them before writing again. */
-void torch_note_piece(const Layout *layout, size_t tensor, uint64_t offset, const void *data, size_t size);
-void torch_forget_pieces(const Layout *layout);
+void torch_note_range(const Layout *layout, size_t tensor, uint64_t offset, const void *data, size_t size);
+void torch_forget_ranges(const Layout *layout);
 
 /* Once the tensors are written. */
 bool torch_finish(const Output *output, const Layout *layout, Error *error);

@@ -1,11 +1,12 @@
 /* Writes only what torch.load(weights_only=True) and the web UIs' own checks accept: protocol 2, and no entry
  * but the pickle, the storages and the version. */
+#include "base/memory.h"
 #include "base/memory_file.h"
-#include "format/torch/names.h"
-#include "format/torch/pickle.h"
+#include "format/torch/checksums.h"
+#include "format/torch/internal.h"
 #include "format/torch/torch.h"
-#include "format/torch/zip.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -70,7 +71,7 @@ static void put_tensor(FILE *out, const Tensor *tensor, const char *key)
     put_integer(out, 0);
 
     uint64_t strides[MAX_RANK], stride = 1;
-    for (unsigned axis = tensor->rank; axis-- > 0; stride *= GREATER(tensor->shape[axis], 1))
+    for (unsigned axis = tensor->rank; axis-- > 0; stride *= MAX(tensor->shape[axis], 1))
         strides[axis] = stride;
     put_integers(out, tensor->shape, tensor->rank);
     put_integers(out, strides, tensor->rank);
@@ -116,8 +117,6 @@ static bool name_storages(const Tensor *tensors, size_t count, ZipEntry *storage
             return fail(error, "a PyTorch file cannot hold %.200s, which is %s", tensors[i].name,
                         dtype_name(tensors[i].dtype));
         storages[i] = (ZipEntry){.name = arena_printf(arena, FOLDER "data/%zu", i), .size = tensors[i].bytes};
-        if (!storages[i].name)
-            return fail_memory(error);
     }
     return true;
 }
@@ -129,19 +128,16 @@ static bool make_header(const Tensor *tensors, size_t count, const cJSON *metada
     ZipEntry *entry = layout->entries;
     *entry = (ZipEntry){.name = FOLDER "data.pkl"};
     MemoryFile file;
-    if (!memory_file_open(&file))
-        return fail_memory(error);
+    memory_file_open(&file);
     size_t start = zip_data_offset(entry);
     fprintf(file.out, "%*s", (int)start, "");
     put_pickle(file.out, tensors, entry + 1, count, metadata, wrapped);
     char *bytes = memory_file_close(&file);
     layout->header_size = file.size;
-    layout->header = bytes ? arena_copy(arena, bytes, file.size) : NULL;
+    layout->header = arena_copy(arena, bytes, file.size);
     free(bytes);
-    if (!layout->header)
-        return fail_memory(error);
     entry->size = layout->header_size - start;
-    entry->crc = zip_checksum_piece(layout->header + start, entry->size, 0);
+    entry->crc = checksum_of_chunk(layout->header + start, entry->size, 0);
     return entry->size <= PICKLE_MAX_BYTES ||
            fail(error, "the output's pickle would be over the limit of 32 MiB; see --drop-meta");
 }
@@ -149,16 +145,15 @@ static bool make_header(const Tensor *tensors, size_t count, const cJSON *metada
 bool torch_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, bool wrapped, Arena *arena,
                    Layout *layout, Error *error)
 {
+    /* The entries are the pickle, a storage for each tensor, and the version. */
     *layout = (Layout){.entries = arena_alloc(arena, count + 2, sizeof(ZipEntry)), .entry_count = count + 2};
     ZipEntry *entries = layout->entries;
-    if (!entries)
-        return fail_memory(error);
     if (!name_storages(tensors, count, entries + 1, arena, error) ||
         !make_header(tensors, count, metadata, wrapped, arena, layout, error))
         return false;
     entries[count + 1] = (ZipEntry){.name = FOLDER "version",
                                     .size = strlen(VERSION_TEXT),
-                                    .crc = zip_checksum_piece(VERSION_TEXT, strlen(VERSION_TEXT), 0)};
+                                    .crc = checksum_of_chunk(VERSION_TEXT, strlen(VERSION_TEXT), 0)};
     uint64_t position = layout->header_size;
     for (size_t i = 1; i < layout->entry_count; i++) {
         entries[i].header_offset = position;
@@ -170,14 +165,15 @@ bool torch_lay_out(Tensor *tensors, size_t count, const cJSON *metadata, bool wr
     return true;
 }
 
-void torch_note_piece(const Layout *layout, size_t tensor, uint64_t offset, const void *data, size_t size)
+void torch_note_range(const Layout *layout, size_t tensor, uint64_t offset, const void *data, size_t size)
 {
     ZipEntry *entry = &layout->entries[tensor + 1];
+    assert(offset >= zip_data_offset(entry) && offset + size <= zip_data_offset(entry) + entry->size);
     uint64_t after = zip_data_offset(entry) + entry->size - offset - size;
-    __atomic_fetch_xor(&entry->crc, zip_checksum_piece(data, size, after), __ATOMIC_RELAXED);
+    __atomic_fetch_xor(&entry->crc, checksum_of_chunk(data, size, after), __ATOMIC_RELAXED);
 }
 
-void torch_forget_pieces(const Layout *layout)
+void torch_forget_ranges(const Layout *layout)
 {
     for (size_t i = 1; i + 1 < layout->entry_count; i++)
         layout->entries[i].crc = 0;

@@ -1,4 +1,6 @@
-#include "format/torch/zip.h"
+/* Reads a zip archive's directory, and finds or inflates its entries. */
+#include "base/memory.h"
+#include "format/torch/internal.h"
 #include "format/torch/zip_records.h"
 
 #include <inttypes.h>
@@ -19,14 +21,14 @@ static bool lies_within(uint64_t offset, uint64_t size, uint64_t end)
 
 static char *read_range(const TensorFile *file, uint64_t offset, size_t size, Arena *arena, Error *error)
 {
-    char *bytes = arena_alloc(arena, size + 1, 1);
+    char *bytes = arena_try_alloc(arena, size + 1, 1);
     return (bytes ? tensor_file_read(file, offset, bytes, size, error) : fail_memory(error)) ? bytes : NULL;
 }
 
 /* The last record is followed by a comment of any length. */
 static bool find_end(const TensorFile *file, Arena *arena, End64 *directory, Error *error)
 {
-    size_t size = LESSER(file->size, (uint64_t)MAX_TAIL);
+    size_t size = MIN(file->size, (uint64_t)MAX_TAIL);
     const char *tail = read_range(file, file->size - size, size, arena, error);
     if (!tail)
         return false;
@@ -53,7 +55,7 @@ static void read_wide_fields(const char *extra, size_t length, ZipEntry *entry)
         size_t next = at + field->length;
         uint64_t *const values[] = {&entry->size, &entry->stored_size, &entry->header_offset};
         for (size_t i = 0; field->id == EXTRA_ZIP64 && i < COUNT_OF(values); i++) {
-            if (*values[i] == UINT32_MAX && at + sizeof(uint64_t) <= LESSER(next, length)) {
+            if (*values[i] == UINT32_MAX && at + sizeof(uint64_t) <= MIN(next, length)) {
                 memcpy(values[i], extra + at, sizeof(uint64_t));
                 at += sizeof(uint64_t);
             }
@@ -78,8 +80,6 @@ static bool read_entries(Zip *zip, const char *next, const char *end, Arena *are
                             about.size,
                             about.crc,
                             about.method != 0 || about.flags & 1};
-        if (!entry->name)
-            return fail_memory(error);
         read_wide_fields(name + about.name_length, about.extra_length, entry);
         next = name + about.name_length + about.extra_length + header->comment_length;
     }
@@ -100,8 +100,8 @@ bool zip_open(Zip *zip, const TensorFile *file, Arena *arena, Error *error)
         return fail(error, "cut off or damaged: its zip directory lies beyond the end of the file");
     if (directory.size > MAX_DIRECTORY || directory.count > MAX_ENTRIES)
         return fail(error, "its zip directory is over the limit of 32 MiB or 400,000 entries");
-    *zip =
-        (Zip){file, arena_alloc(arena, directory.count, sizeof(ZipEntry)), directory.count, directory.offset};
+    *zip = (Zip){file, arena_try_alloc(arena, directory.count, sizeof(ZipEntry)), directory.count,
+                 directory.offset};
     if (!zip->entries)
         return fail_memory(error);
     const char *bytes = read_range(file, directory.offset, directory.size, arena, error);
@@ -134,9 +134,9 @@ bool zip_locate(const Zip *zip, const ZipEntry *entry, uint64_t *offset, Error *
 
 static const char *inflate(const char *stored, const ZipEntry *entry, Arena *arena, Error *error)
 {
-    char *bytes = arena_alloc(arena, entry->size + 1, 1);
-    struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();
-    bool ok = ((bytes && inflater) || fail_memory(error)) &&
+    char *bytes = arena_try_alloc(arena, entry->size + 1, 1);
+    struct libdeflate_decompressor *inflater = must_have(libdeflate_alloc_decompressor());
+    bool ok = (bytes || fail_memory(error)) &&
               (libdeflate_deflate_decompress(inflater, stored, entry->stored_size, bytes, entry->size,
                                              NULL) == LIBDEFLATE_SUCCESS ||
                fail(error, "damaged or encrypted: %.200s cannot be inflated", entry->name));
@@ -147,7 +147,7 @@ static const char *inflate(const char *stored, const ZipEntry *entry, Arena *are
 const char *zip_read(const Zip *zip, const ZipEntry *entry, size_t limit, Arena *arena, Error *error)
 {
     uint64_t offset;
-    bool ok = (GREATER(entry->size, entry->stored_size) <= limit ||
+    bool ok = (MAX(entry->size, entry->stored_size) <= limit ||
                fail(error, "%.200s is over the limit of %zu MiB", entry->name, limit >> 20)) &&
               zip_locate(zip, entry, &offset, error);
     const char *bytes = ok ? read_range(zip->file, offset, entry->stored_size, arena, error) : NULL;

@@ -1,7 +1,8 @@
-#include "format/torch/zip.h"
+/* Writes a zip archive's headers and directory around data that is written separately. */
+#include "format/torch/internal.h"
 #include "format/torch/zip_records.h"
 
-#include <libdeflate.h>
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,6 +69,7 @@ static bool write_local_header(const Output *output, const ZipEntry *entry, Erro
 {
     char bytes[MAX_LOCAL_HEADER] = "";
     size_t size = zip_data_offset(entry) - entry->header_offset;
+    assert(size <= sizeof bytes); /* the names are our own, and short */
     LocalHeader header = {LOCAL_SIGNATURE, describe(entry, size - sizeof header - strlen(entry->name))};
     char *end = put_name(mempcpy(bytes, &header, sizeof header), entry, false);
     ExtraField padding = {EXTRA_PADDING, (uint16_t)(size - (size_t)(end - bytes) - sizeof padding)};
@@ -85,7 +87,7 @@ static void put_directory(char *start, uint64_t offset, const ZipEntry *entries,
         out = put_name(mempcpy(out, &header, sizeof header), entry, true);
     }
     uint64_t size = (uint64_t)(out - start);
-    uint16_t few = (uint16_t)LESSER(count, UINT16_MAX);
+    uint16_t few = (uint16_t)MIN(count, UINT16_MAX);
     End64 wide = {END64_SIGNATURE,
                   sizeof wide - offsetof(End64, made_by),
                   VERSION_ZIP64,
@@ -97,7 +99,7 @@ static void put_directory(char *start, uint64_t offset, const ZipEntry *entries,
                   size,
                   offset};
     Locator locator = {LOCATOR_SIGNATURE, 0, offset + size, 1};
-    End end = {END_SIGNATURE, 0, 0, few, few, (uint32_t)size, (uint32_t)LESSER(offset, UINT32_MAX), 0};
+    End end = {END_SIGNATURE, 0, 0, few, few, (uint32_t)size, (uint32_t)MIN(offset, UINT32_MAX), 0};
     memcpy(mempcpy(mempcpy(out, &wide, sizeof wide), &locator, sizeof locator), &end, sizeof end);
 }
 
@@ -115,22 +117,4 @@ bool zip_write_frame(const Output *output, const ZipEntry *entries, size_t count
     bool ok = output_write(output, offset, directory, size, error);
     free(directory);
     return ok;
-}
-
-/* Of polynomials modulo CRC-32's, whose constant term is the top bit. */
-static uint32_t polynomial_product(uint32_t a, uint32_t b)
-{
-    uint32_t product = 0;
-    for (; a; a <<= 1, b = b >> 1 ^ (b & 1 ? 0xEDB88320 : 0))
-        product ^= a >> 31 ? b : 0;
-    return product;
-}
-
-/* Each byte that follows multiplies a checksum by the eighth power of x. */
-uint32_t zip_checksum_piece(const void *data, size_t size, uint64_t after)
-{
-    uint32_t crc = libdeflate_crc32(0, data, size);
-    for (uint32_t power = 0x80000000 >> 8; after; after >>= 1, power = polynomial_product(power, power))
-        crc = after & 1 ? polynomial_product(crc, power) : crc;
-    return crc;
 }

@@ -1,3 +1,4 @@
+/* What the command line needs to open the workbench on the demo's models. */
 #pragma once
 
 #include "ops/settings.h"

@@ -1,3 +1,4 @@
+/* Checks that models can be merged at all: their kind, and the shapes of their tensors. */
 #include "ops/merge/inputs.h"
 
 #include "base/path.h"
@@ -19,14 +20,15 @@ static bool is_widened(const Tensor *plain, const Tensor *wide)
     return tensor_same_shape(plain, &narrowed);
 }
 
-static bool shapes_fit(const Entry *a, const Entry *b)
+static bool shapes_fit(const ModelTensor *a, const ModelTensor *b)
 {
     return tensor_same_shape(a->tensor, b->tensor) ||
            (name_is_first_convolution(a->key) &&
             (is_widened(a->tensor, b->tensor) || is_widened(b->tensor, a->tensor)));
 }
 
-bool merge_check_shapes(const Model *const *models, const Entry *const *entries, int count, Error *error)
+bool merge_check_shapes(const Model *const *models, const ModelTensor *const *entries, int count,
+                        Error *error)
 {
     for (int i = 0; i < count; i++) {
         for (int j = i + 1; entries[i] && j < count; j++) {

@@ -7,4 +7,5 @@
 bool merge_check_input(const Model *model, Error *error);
 
 /* Fails unless the entries, some of which may be NULL, have one shape or are first convolutions that fit. */
-bool merge_check_shapes(const Model *const *models, const Entry *const *entries, int count, Error *error);
+bool merge_check_shapes(const Model *const *models, const ModelTensor *const *entries, int count,
+                        Error *error);

@@ -1,59 +1,161 @@
+/* mix: its options, and the checks on whole models and weights. */
 #include "ops/merge/mix.h"
 
-#include "base/random.h"
-#include "base/text.h"
-#include "ops/rule_option.h"
+#include "base/path.h"
+#include "ops/bake/stack.h"
+#include "ops/merge/builder.h"
 
-#include <string.h>
+#include <math.h>
 
-static bool check_weights(const Mix *mix, const Blocks *blocks, Error *error)
+/* Not the option's own default, which a recipe would store for every method. Recipes rely on it. */
+#define DEFAULT_DENSITY 0.2
+
+enum {
+    BUDGET_PER_INPUT = 9 << 20, /* a chunk of it in each of a GPU's eight lanes */
+    BUDGET_FOR_SUMS = 4 * BUDGET_PER_INPUT
+};
+
+static const Choice vae_choices[] = {
+    {"blend", NULL, "mix it by BASE's weights"},
+    {"first", " a ", "keep the first model's"},
+    {0},
+};
+
+static bool check_density(const char *text, Error *error)
 {
-    for (int block = 0; block < blocks->count; block++) {
-        const char *name = blocks->items[block].name;
-        if (!method_check(mix->method, mix->alpha[block], mix->beta[block], name, error))
-            return false;
-        for (const Rule *rule = mix->rules.items; rule < mix->rules.items + mix->rules.count; rule++)
-            if (rule_covers(rule, block) &&
-                !method_check(mix->method, rule->value, mix->beta[block], name, error))
-                return fail_within(error, "--rule");
+    return option_check_share(text, error) && option_check_positive(text, error);
+}
+
+const Option mix_options[] = {
+    {.name = "method",
+     .letter = 'm',
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED,
+     .value_name = "METHOD",
+     .default_value = "linear",
+     .help = "how to combine the models",
+     .choices = &mix_methods[0].choice,
+     .choice_stride = sizeof(MixMethod)},
+    {.name = "weight",
+     .type = OPTION_WEIGHTS,
+     .flags = OPTION_STORED | OPTION_REPEATED,
+     .value_name = "W",
+     .default_value = "1",
+     .help = "block weights of each model in turn"},
+    {.name = "base",
+     .type = OPTION_MODEL,
+     .flags = OPTION_STORED,
+     .value_name = "MODEL",
+     .help = "the model that the others were trained from"},
+    {.name = "density",
+     .type = OPTION_NUMBER,
+     .flags = OPTION_STORED,
+     .value_name = "X",
+     .help = "the share of each change that ties keeps (default 0.2)",
+     .check = check_density},
+    {.name = "vae",
+     .type = OPTION_MODEL,
+     .flags = OPTION_STORED,
+     .value_name = "FROM",
+     .default_value = "blend",
+     .help = "blend, first, or a VAE or checkpoint file",
+     .choices = vae_choices},
+    PRUNE_OPTION,
+    {0},
+};
+
+static bool check_usage(const Settings *settings, const MixSettings *mix, Error *error)
+{
+    const MixMethod *method = mix->method;
+    const char *name = method->choice.name;
+    size_t weights = settings_count(settings, "weight");
+    if (method->uses_base && !settings_given(settings, "base"))
+        return fail_usage(error, "%s needs --base, the model that the others were trained from", name);
+    if (!method->uses_base && settings_given(settings, "base"))
+        return fail_usage(
+            error, "%s has no base; leave out --base, or choose -m task_arithmetic, ties or model_stock",
+            name);
+    if (!method->uses_density && settings_given(settings, "density"))
+        return fail_usage(error, "--density is only for ties; leave it out, or choose -m ties");
+    if (!method->uses_weights && weights)
+        return fail_usage(
+            error, "%s takes no --weight, since it finds its own; leave it out, or choose another method",
+            name);
+    return weights <= (size_t)mix->count ||
+           fail_usage(error, "%zu weights for %d models; the nth --weight goes with the nth model%s", weights,
+                      mix->count, method->uses_base ? ", and the base has none" : "");
+}
+
+/* An average divides by the sum of the weights. */
+static bool check_shares(Step *step, const MixSettings *mix, Error *error)
+{
+    bool all[MAX_MIXED];
+    double shares[MAX_MIXED], largest = 0;
+    const char *place = "";
+    for (int i = 0; i < mix->count; i++)
+        all[i] = true;
+    for (int block = 0; block < step->blocks.count; block++) {
+        const char *name = step->blocks.items[block].name;
+        if (step->blocks.items[block].tensors == 0)
+            continue;
+        if (!mix_shares(mix, block, all, shares))
+            return fail_usage(error,
+                              "the weights add up to 0 in %s, which leaves nothing to average; add ,%s=1 to "
+                              "some model's --weight",
+                              name, name);
+        for (int i = 0; i < mix->count; i++) {
+            place = fabs(shares[i]) > largest ? name : place;
+            largest = fmax(fabs(shares[i]), largest);
+        }
     }
-    return true;
+    return largest < LARGE_WEIGHT ||
+           step_refuse(
+               step, ALLOW_LARGE_WEIGHT, error,
+               "the weights nearly cancel in %s, so a model counts %g times there; to take one model from "
+               "another, use -m task_arithmetic",
+               place, largest);
 }
 
-bool mix_init(Mix *mix, const Settings *settings, const Blocks *blocks, const double *alpha,
-              const double *beta, Error *error)
+static bool weigh_models(Step *step, MixSettings *mix, Error *error)
 {
-    const Choice *vae = settings_choice(settings, "vae");
-    *mix = (Mix){.method = (const Method *)settings_choice(settings, "method"),
-                 .seed =
-                     option_find(settings->tables, "seed") ? (uint64_t)settings_integer(settings, "seed") : 0,
-                 .vae = !vae                              ? VAE_FROM_ELSEWHERE
-                        : strcmp(vae->name, "blend") == 0 ? VAE_BLENDED
-                                                          : *vae->name - 'a',
-                 .clip = settings_given(settings, "clip"),
-                 .prune = settings_given(settings, "prune")};
-    memcpy(mix->alpha, alpha, (size_t)blocks->count * sizeof *alpha);
-    if (mix->method->uses_beta)
-        memcpy(mix->beta, beta, (size_t)blocks->count * sizeof *beta);
-    return rules_from_settings(&mix->rules, settings, blocks, error) && check_weights(mix, blocks, error);
+    bool negative = false;
+    for (int i = 0; mix->method->uses_weights && i < mix->count; i++) {
+        if (!(mix->weights[i] =
+                  step_resolve_nth_weights(step, "weight", (size_t)i, &step->blocks, USE_MERGE, error)))
+            return fail_within(error, "%s", path_name(step->inputs[i].model->file.path));
+        for (int block = 0; block < step->blocks.count; block++)
+            negative |= mix->weights[i][block] < 0;
+    }
+    if (negative && mix->method->uses_density)
+        lines_add(&step->warnings,
+                  "ties divides by the weights, so a negative one does not take its model away; "
+                  "task_arithmetic does");
+    return mix->method->uses_base || check_shares(step, mix, error);
 }
 
-Merging mix_merging(const Mix *mix, const Entry *entry, int block, const Source *sources, uint64_t count)
+static bool build_mix(Step *step, Error *error)
 {
-    int rule = rules_find(&mix->rules, block, LIST(entry->key));
-    Merging merging = {.alpha = rule == NO_RULE ? mix->alpha[block] : mix->rules.items[rule].value,
-                       .beta = mix->beta[block],
-                       .count = count,
-                       .rows = entry->tensor->rank ? entry->tensor->shape[0] : 0,
-                       .key = mix->method->stage ? random_key(mix->seed, entry->key) : 0};
-    for (int k = 0; k < mix->method->inputs; k++)
-        merging.dtypes[k] = sources[k].dtype;
-    return merging;
+    const Settings *settings = &step->settings;
+    MixSettings mix = {.method = (const MixMethod *)settings_choice(settings, "method"),
+                       .count = (int)step->operand_count,
+                       .density = settings_given(settings, "density") ? settings_number(settings, "density")
+                                                                      : DEFAULT_DENSITY};
+    MergeBuilder builder = {.step = step, .mix = &mix};
+    if (!check_usage(settings, &mix, error) || !builder_take_models(&builder, error) ||
+        !weigh_models(step, &mix, error))
+        return false;
+    step->graph->memory_budget =
+        MAX(step->graph->memory_budget, (size_t)builder.count * BUDGET_PER_INPUT + BUDGET_FOR_SUMS);
+    return builder_build(&builder, error);
 }
 
-bool mix_same_in_block(const Mix *a, const Mix *b, int block)
-{
-    return a->method == b->method && a->alpha[block] == b->alpha[block] && a->beta[block] == b->beta[block] &&
-           a->rules.digest == b->rules.digest && a->seed == b->seed && a->vae == b->vae &&
-           a->clip == b->clip && a->prune == b->prune;
-}
+const Operation mix_operation = {
+    .name = "mix",
+    .summary = "mix 2 to 32 checkpoints, each with a weight for each block",
+    .operands = "MODEL MODEL...",
+    .min_operands = 2,
+    .max_operands = MAX_MIXED,
+    .tables = (const Option *const[]){output_options, mix_options, sweep_options, device_options,
+                                      common_options, lora_option, stack_options, rounding_options, NULL},
+    .build = build_mix,
+};

@@ -1,35 +1,42 @@
-/* A merge, as far as the result's values go. The plan and the preview both start from it. */
+/* The methods of `mix`, which takes any number of models. */
 #pragma once
 
-#include "model/rules.h"
-#include "ops/merge/methods.h"
-#include "ops/settings.h"
-#include "stream/source.h"
+#include "graph/node.h"
+#include "ops/option.h"
 
-enum {
-    VAE_BLENDED = -1,
-    VAE_FROM_ELSEWHERE = -2
-};
-
-/* A plain value. */
+/* One tensor of each model that has a part in it, and of the base. No weight is 0. */
 typedef struct {
-    const Method *method;
-    double alpha[MAX_BLOCKS], beta[MAX_BLOCKS];
-    Rules rules;
-    uint64_t seed;
-    int vae; /* the input that supplies it, or one of the above */
-    bool clip, prune;
-} Mix;
+    const Node *models[MAX_MIXED], *base;
+    double weights[MAX_MIXED], density;
+    int count;
+} MixArgs;
 
-/* Those that the mix is made from. */
-extern const Option merge_options[];
+typedef struct {
+    Choice choice;
+    const Node *(*node)(Graph *graph, const MixArgs *args);
+    bool uses_base, uses_weights, uses_density; /* an option that a method does not use is an error */
+    bool averages;                              /* only the ratios of its weights count */
+} MixMethod;
 
-/* From those settings and resolved weights. Fails where the method is undefined. */
-bool mix_init(Mix *mix, const Settings *settings, const Blocks *blocks, const double *alpha,
-              const double *beta, Error *error);
+/* The choices of --method. It ends with a NULL name. */
+extern const MixMethod mix_methods[];
 
-/* For `count` elements of a tensor, which come from one source for each of the method's inputs. */
-Merging mix_merging(const Mix *mix, const Entry *entry, int block, const Source *sources, uint64_t count);
+/* The options that decide the mixed values. */
+extern const Option mix_options[];
 
-/* Whether a block comes out the same from both. */
-bool mix_same_in_block(const Mix *a, const Mix *b, int block);
+/* A mix's options, resolved. */
+typedef struct {
+    const MixMethod *method;
+    int count;                        /* of the models, which the base follows among the inputs */
+    const double *weights[MAX_MIXED]; /* for each block; NULL where the method takes none */
+    double density;
+} MixSettings;
+
+double mix_weight(const MixSettings *mix, int model, int block);
+
+/* Gives the share that each input has in a tensor, if only those that `has` names are mixed. It is exact
+ * where the method is linear. False if they cannot be mixed. */
+bool mix_shares(const MixSettings *mix, int block, const bool *has, double *shares);
+
+/* From each input's values, which are NULL where it lacks the tensor. */
+const Node *mix_node(Graph *graph, const MixSettings *mix, int block, const Node *const *values);

@@ -1,80 +1,80 @@
 /* The methods that rank a tensor's values, and so see all of it at once. */
 #include "compute/select.h"
-#include "ops/merge/formulas.h"
+#include "ops/merge/internal.h"
 
 #include <math.h>
 
-static bool run_ties(const Stage *stage, const Chunk *chunk, Error *error)
+static bool run_ties(const Node *node, const Chunk *chunk, Error *error)
 {
-    double count = (double)chunk->count, rank = floor((1 - merging_of(stage)->beta) * count);
+    double count = (double)chunk->count, rank = floor((1 - args_of(node)->beta) * count);
     size_t index = (size_t)CLAMP(rank, 1, count) - 1;
     Formula formula = {.kind = FORMULA_TIES};
     View in[MAX_TERMS];
-    return chunk_sources(chunk, MAX_TERMS, in, error) &&
+    return chunk_inputs(chunk, MAX_TERMS, in, error) &&
            select_magnitude(chunk->backend, chunk->lane, in[0], in[2], chunk->count, index, &formula.of_a,
                             error) &&
            select_magnitude(chunk->backend, chunk->lane, in[1], in[2], chunk->count, index, &formula.of_b,
                             error) &&
-           method_run_formula(stage, chunk, formula, error);
+           method_run_formula(node, chunk, formula, error);
 }
 
-/* The scratch memory of a method that sorts. What lies around a sorted tensor is worked on a piece at a time,
+/* The scratch memory of a method that sorts. What lies around a sorted tensor is worked on a batch at a time,
  * which spares a second array of its size. */
 typedef struct {
-    size_t piece_count;
-    size_t sorted, work, size; /* the ranks are at 0; `work` serves the sort, and then holds the piece */
+    size_t batch_count;
+    size_t sorted, work, size; /* the ranks are at 0; `work` serves the sort, and then holds the batch */
 } Scratch;
 
-static Scratch scratch_for(const Merging *merging, const Backend *backend, size_t sorted_size)
+static Scratch scratch_for(const Node *node, const Backend *backend, size_t sorted_size)
 {
-    Scratch scratch = {.piece_count = LESSER(merging->count, backend->chunk_bytes / 2),
-                       .sorted = buffer_aligned(merging->count * sizeof(uint32_t))};
-    scratch.work = scratch.sorted + buffer_aligned((merging->count + 2) * sorted_size);
-    scratch.size = scratch.work + scratch.piece_count * sorted_size;
+    Scratch scratch = {.batch_count = MIN(node->count, backend->chunk_bytes / 2),
+                       .sorted = buffer_aligned(node->count * sizeof(uint32_t))};
+    scratch.work = scratch.sorted + buffer_aligned((node->count + 2) * sorted_size);
+    scratch.size = scratch.work + scratch.batch_count * sorted_size;
     return scratch;
 }
 
-static Scratch scratch_for_top_k(const Merging *merging, const Backend *backend)
+static Scratch scratch_for_top_k(const Node *node, const Backend *backend)
 {
-    Scratch scratch = scratch_for(merging, backend, dtype_size(merging->dtypes[0]));
+    Scratch scratch = scratch_for(node, backend, dtype_size(node->inputs[0]->dtype));
     for (int k = 0; k < 2; k++)
         scratch.size =
-            GREATER(scratch.size, scratch.work + backend->sort_bytes(merging->count, merging->dtypes[k]));
+            MAX(scratch.size, scratch.work + backend->sort_bytes(node->count, node->inputs[k]->dtype));
     return scratch;
 }
 
-/* Its one sort is over before there is anything sorted, and so may use that room too. */
-static Scratch scratch_for_crossover(const Merging *merging, const Backend *backend)
+/* Its one sort is over before there is anything sorted, and so may use that memory too. */
+static Scratch scratch_for_crossover(const Node *node, const Backend *backend)
 {
-    Scratch scratch = scratch_for(merging, backend, sizeof(float));
+    Scratch scratch = scratch_for(node, backend, sizeof(float));
     scratch.size =
-        GREATER(scratch.size, scratch.sorted + backend->sort_bytes(merging->count, merging->dtypes[2]));
+        MAX(scratch.size, scratch.sorted + backend->sort_bytes(node->count, node->inputs[2]->dtype));
     return scratch;
 }
 
-static size_t top_k_bytes(const Stage *stage, const Backend *backend)
+static size_t top_k_bytes(const Node *node, const Backend *backend)
 {
-    return scratch_for_top_k(merging_of(stage), backend).size;
+    return scratch_for_top_k(node, backend).size;
 }
 
-static size_t crossover_bytes(const Stage *stage, const Backend *backend)
+static size_t crossover_bytes(const Node *node, const Backend *backend)
 {
-    return scratch_for_crossover(merging_of(stage), backend).size;
+    return scratch_for_crossover(node, backend).size;
 }
 
 /* The magnitude of A's at a share of its values, where rank 0 is below everything. */
 static bool find_bound(const Chunk *chunk, View a, double share, float *bound, Error *error)
 {
-    size_t rank = LESSER((size_t)nearbyint(share * (double)chunk->count), chunk->count);
+    size_t rank = MIN((size_t)nearbyint(share * (double)chunk->count), chunk->count);
     *bound = -1;
     return rank == 0 ||
            select_magnitude(chunk->backend, chunk->lane, a, (View){0}, chunk->count, rank - 1, bound, error);
 }
 
 /* The band starts at beta and is alpha wide, on a circle. */
-static bool find_band(const Merging *merging, const Chunk *chunk, View a, Formula *formula, Error *error)
+static bool find_band(const MethodArgs *args, const Chunk *chunk, View a, Formula *formula, Error *error)
 {
-    double width = fmin(fabs(merging->alpha), 1), start = merging->beta + fmin(merging->alpha, 0);
+    double width = fmin(fabs(args->alpha), 1), start = args->beta + fmin(args->alpha, 0);
     start = fmod(start >= 0 ? start : 1 + start - trunc(start), 1);
     bool wraps = width + start > 1;
     formula->alpha = wraps ? -1 : 1;
@@ -82,14 +82,14 @@ static bool find_band(const Merging *merging, const Chunk *chunk, View a, Formul
            find_bound(chunk, a, wraps ? start : width + start, &formula->of_b, error);
 }
 
-static bool run_top_k(const Stage *stage, const Chunk *chunk, Error *error)
+static bool run_top_k(const Node *node, const Chunk *chunk, Error *error)
 {
     const Backend *backend = chunk->backend;
-    Formula formula = {.kind = FORMULA_BAND, .tallied = chunk->last};
+    Formula formula = {.kind = FORMULA_BAND, .counted = chunk->counted};
     View in[2];
-    if (!chunk_sources(chunk, 2, in, error) || !find_band(merging_of(stage), chunk, in[0], &formula, error))
+    if (!chunk_inputs(chunk, 2, in, error) || !find_band(args_of(node), chunk, in[0], &formula, error))
         return false;
-    Scratch scratch = scratch_for_top_k(merging_of(stage), backend);
+    Scratch scratch = scratch_for_top_k(node, backend);
     uint32_t *ranks = (uint32_t *)chunk->scratch;
     char *sorted = chunk->scratch + scratch.sorted, *work = chunk->scratch + scratch.work;
     Dtype dtype = in[0].dtype == DTYPE_F64 ? DTYPE_F32 : in[0].dtype;
@@ -97,7 +97,7 @@ static bool run_top_k(const Stage *stage, const Chunk *chunk, Error *error)
     backend->sort(chunk->lane, &(Sort){chunk->count, in[0], .sorted = sorted, .scratch = work});
     backend->sort(chunk->lane, &(Sort){chunk->count, in[1], ranks, .scratch = work});
     for (size_t first = 0; first < chunk->count; first += formula.count) {
-        formula.count = LESSER(chunk->count - first, scratch.piece_count);
+        formula.count = MIN(chunk->count - first, scratch.batch_count);
         backend->move(chunk->lane,
                       &(Move){formula.count, dtype_size(dtype), sorted, work, ranks + first, true});
         formula.in[0] = view_from(in[0], first);
@@ -109,42 +109,45 @@ static bool run_top_k(const Stage *stage, const Chunk *chunk, Error *error)
 }
 
 /* Mixing two spectra is adding the filtered difference to the first, which takes half the transforms. */
-static bool run_crossover(const Stage *stage, const Chunk *chunk, Error *error)
+static bool run_crossover(const Node *node, const Chunk *chunk, Error *error)
 {
     const Backend *backend = chunk->backend;
-    const Merging *merging = merging_of(stage);
+    const MethodArgs *args = args_of(node);
     View in[MAX_TERMS];
-    if (!chunk_sources(chunk, MAX_TERMS, in, error))
+    if (!chunk_inputs(chunk, MAX_TERMS, in, error))
         return false;
-    Scratch scratch = scratch_for_crossover(merging, backend);
+    Scratch scratch = scratch_for_crossover(node, backend);
     uint32_t *ranks = (uint32_t *)chunk->scratch;
     float *signal = (float *)(chunk->scratch + scratch.sorted);
-    View piece = {chunk->scratch + scratch.work, DTYPE_F32};
+    View batch = {chunk->scratch + scratch.work, DTYPE_F32};
 
     backend->sort(chunk->lane, &(Sort){chunk->count, in[2], ranks, .scratch = signal});
     for (size_t first = 0, count; first < chunk->count; first += count) {
-        count = LESSER(chunk->count - first, scratch.piece_count);
+        count = MIN(chunk->count - first, scratch.batch_count);
         backend->combine(chunk->lane,
                          &(Combine){count, 2, .in = {view_from(in[1], first), view_from(in[0], first)},
-                                    .out = piece, .weight = {1, -1}});
-        backend->move(chunk->lane, &(Move){count, sizeof(float), piece.data, signal, ranks + first, false});
+                                    .out = batch, .weight = {1, -1}});
+        backend->move(chunk->lane, &(Move){count, sizeof(float), batch.data, signal, ranks + first, false});
     }
-    if (!backend->filter(chunk->lane, &(Filter){chunk->count, signal, merging->alpha, merging->beta}, error))
+    if (!backend->filter(chunk->lane, &(Filter){chunk->count, signal, args->alpha, args->beta}, error))
         return false;
     for (size_t first = 0, count; first < chunk->count; first += count) {
-        count = LESSER(chunk->count - first, scratch.piece_count);
-        backend->move(chunk->lane, &(Move){count, sizeof(float), signal, piece.data, ranks + first, true});
-        backend->combine(chunk->lane, &(Combine){count, 2, .in = {view_from(in[0], first), piece},
+        count = MIN(chunk->count - first, scratch.batch_count);
+        backend->move(chunk->lane, &(Move){count, sizeof(float), signal, batch.data, ranks + first, true});
+        backend->combine(chunk->lane, &(Combine){count, 2, .in = {view_from(in[0], first), batch},
                                                  .out = view_from(chunk->target, first), .weight = {1, 1},
-                                                 .tallied = chunk->last});
+                                                 .counted = chunk->counted});
     }
     return true;
 }
 
-const Stage stage_ties = {.run = run_ties, .nanoseconds = 2, .reach = REACH_WHOLE};
-const Stage stage_top_k = {.run = run_top_k, .nanoseconds = 9, .reach = REACH_WHOLE, .scratch = top_k_bytes};
-const Stage stage_crossover = {.run = run_crossover,
-                               .nanoseconds = 39,
-                               .reach = REACH_WHOLE,
-                               .scratch = crossover_bytes,
-                               .filters = true};
+#define WHOLE .access = ACCESS_WHOLE, .memory_budget = WHOLE_TENSORS_BUDGET
+
+const NodeType ties_type = {.run = run_ties, .change = CHANGE_BLENDS, .nanoseconds = 2, WHOLE};
+const NodeType top_k_type = {.run = run_top_k, .nanoseconds = 9, WHOLE, .scratch = top_k_bytes};
+const NodeType crossover_type = {.run = run_crossover,
+                                 .change = CHANGE_BLENDS,
+                                 .nanoseconds = 39,
+                                 WHOLE,
+                                 .scratch = crossover_bytes,
+                                 .needs = NEEDS_TRANSFORMS};

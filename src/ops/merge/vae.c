@@ -1,8 +1,11 @@
-/* Taking the whole VAE from one model. */
+#include "ops/merge/vae.h"
+
 #include "base/path.h"
 #include "base/text.h"
-#include "ops/merge/merger.h"
+#include "family/training_metadata.h"
+#include "ops/copy.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 static bool has_vae(const Model *model)
@@ -11,7 +14,7 @@ static bool has_vae(const Model *model)
 }
 
 /* A stand-alone VAE has no prefix, and often carries its training losses and EMA too. */
-static const char *inner_name(const Entry *entry, bool stand_alone)
+static const char *inner_name(const ModelTensor *entry, bool stand_alone)
 {
     static const char *const roots[] = {"encoder.", "decoder.", "quant_conv.", "post_quant_conv.", NULL};
     if (entry->part == PART_SCALE)
@@ -21,116 +24,136 @@ static const char *inner_name(const Entry *entry, bool stand_alone)
     return starts_with_any(entry->key, roots) ? entry->key : NULL;
 }
 
-static bool check_vae_file(const Merger *merger, const Model *model, Error *error)
+/* SD1's and SDXL's VAEs have the same tensors, as have SD3's and Flux's, so a stand-alone one is known only
+ * by its metadata and its channels. */
+static bool check_latents(Step *step, const Model *vae, Error *error)
+{
+    Family family = step->blocks.family, declared = metadata_declared_family(vae->file.metadata);
+    FamilySet families = vae->kind == KIND_CHECKPOINT                             ? vae->families
+                         : declared != FAMILY_UNKNOWN && family != FAMILY_UNKNOWN ? FAMILY_BIT(declared)
+                                                                                  : ~0U;
+    if (!(families & family_traits[family].latents))
+        return step_refuse(
+            step, ALLOW_MISMATCH, error,
+            "the VAE of %s is for %s, and would decode %s's latents to noise; choose one for %s",
+            path_name(vae->file.path), family_label(family_first(families)), family_label(family),
+            family_label(family));
+    const ModelTensor *first = model_find(vae, "decoder.conv_in.weight");
+    uint64_t channels = family_traits[family].latent_channels;
+    if (!first || first->tensor->rank != 4 || !channels || first->tensor->shape[1] == channels ||
+        has_vae(step->inputs->model))
+        return true; /* a VAE that replaces another is held against that one's shapes */
+    return step_refuse(step, ALLOW_MISMATCH, error,
+                       "%s decodes latents of %" PRIu64 " channels, but %s's have %" PRIu64
+                       "; choose a VAE for %s",
+                       path_name(vae->file.path), first->tensor->shape[1], family_label(family), channels,
+                       family_label(family));
+}
+
+static bool check_vae_file(Step *step, const Model *model, Error *error)
 {
     bool stand_alone = !has_vae(model), found = false;
     for (size_t i = 0; i < model->count; i++) {
         const char *name = inner_name(&model->entries[i], stand_alone);
         if (name && (starts_with(name, "decoder.up_blocks.") || starts_with(name, "encoder.down_blocks.")))
-            return fail(error, "--vae: %s has diffusers' tensor names; use the VAE's single-file version",
+            return fail(error, "%s has diffusers' tensor names; use the VAE's single-file version",
                         model->file.path);
         found |= name != NULL;
     }
-    Family family = merger->plan->blocks.family;
-    if (model->kind == KIND_CHECKPOINT && !(model->families & family_traits[family].latents))
-        lines_add(&merger->plan->warnings, "--vae: %s is %s, whose VAE decodes other latents than %s's",
-                  path_name(model->file.path), family_label(family_first(model->families)),
-                  family_label(family));
-    return found || fail(error, "--vae: %s holds no VAE", model->file.path);
+    return (found || fail(error, "%s holds no VAE", model->file.path)) && check_latents(step, model, error);
 }
 
-bool merger_choose_vae(Merger *merger, Error *error)
+bool vae_choose(Step *step, const Model **vae, Error *error)
 {
-    const Choice *choice = settings_choice(merger->settings, "vae");
-    if (!choice) {
-        merger->vae = plan_open_input(merger->plan, settings_text(merger->settings, "vae"), "vae", error);
-        return merger->vae && model_check_readable(merger->vae, error)
-                   ? check_vae_file(merger, merger->vae, error)
-                   : fail_within(error, "--vae");
-    }
-    if (merger->count == 1)
+    const Choice *choice = settings_choice(&step->settings, "vae");
+    *vae = step_input(step, "vae", 0);
+    if (*vae)
+        return (model_check_readable(*vae, error) && check_vae_file(step, *vae, error)) ||
+               fail_within(error, "--vae");
+    if (strcmp(choice->name, "keep") == 0)
         return true;
     if (strcmp(choice->name, "blend") == 0) {
-        if (!blocks_have_base(merger->plan->blocks.family) && has_vae(merger->models[0]))
-            merger->vae = merger->models[0];
+        if (!blocks_have_base(step->blocks.family) && has_vae(step->inputs->model))
+            *vae = step->inputs->model;
         return true;
     }
-    merger->vae = merger->models[strcmp(choice->name, "b") == 0];
-    return has_vae(merger->vae) ||
-           fail(error, "--vae %s: %s holds no VAE", choice->name, merger->vae->file.path);
+    *vae = step_input(step, NULL, strcmp(choice->name, "b") == 0);
+    return has_vae(*vae) || fail(error, "--vae %s: %s holds no VAE", choice->name, (*vae)->file.path);
 }
 
 /* What stands before the VAE's own names in a model, or NULL if it has no VAE. */
 static const char *find_prefix(const Model *model, Arena *arena)
 {
-    for (const Entry *entry = model->entries; entry < model->entries + model->count; entry++)
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++)
         if (entry->part == PART_VAE)
             return arena_printf(arena, "%.*s", (int)(name_within_vae(entry->key) - entry->key), entry->key);
     return NULL;
 }
 
-static bool take_tensor(Merger *merger, const Entry *entry, const char *key, bool *replaced, Error *error)
+static bool take_tensor(Step *step, const Model *vae, const ModelTensor *entry, const char *key,
+                        bool *replaced, Error *error)
 {
-    const Model *a = merger->models[0];
-    const Entry *own = model_find(a, key);
+    const Model *a = step->inputs->model;
+    const ModelTensor *own = model_find(a, key);
     if (own && !tensor_same_shape(own->tensor, entry->tensor))
-        return fail(error, "--vae: different shapes: %s in %s, %s in %s, for %.200s",
+        return fail(error,
+                    "--vae: different shapes: %s in %s, %s in %s, for %.200s; is it another family's VAE?",
                     tensor_shape_label(own->tensor).text, path_name(a->file.path),
-                    tensor_shape_label(entry->tensor).text, path_name(merger->vae->file.path), key);
+                    tensor_shape_label(entry->tensor).text, path_name(vae->file.path), key);
     if (own)
         replaced[own - a->entries] = true;
-    merger->gained_parts |= !own;
-    merger->plan->fates[FATE_REPLACED][PART_VAE]++;
-    return merger_add_copy(
-        merger, key, merger->vae, entry,
-        own ? model_kept_dtype(a, own->tensor) : model_kept_dtype(merger->vae, entry->tensor), error);
+    else
+        step->results[0]->bare_names = 0; /* it is a whole checkpoint now */
+    step->actions[ACTION_REPLACED][PART_VAE]++;
+    return copy_tensor_as(step, key, vae, entry,
+                          own ? model_kept_dtype(a, own->tensor) : model_kept_dtype(vae, entry->tensor),
+                          error);
 }
 
-static bool take_from_other(Merger *merger, bool *replaced, Error *error)
+static bool take_from_other(Step *step, const Model *vae, bool *replaced, Error *error)
 {
-    Arena *arena = &merger->plan->stream.arena;
-    const Model *a = merger->models[0];
-    const char *prefix =
-        has_vae(a) ? find_prefix(a, arena) : family_traits[merger->plan->blocks.family].vae_prefix;
-    bool stand_alone = !has_vae(merger->vae);
-    for (size_t i = 0; i < merger->vae->count; i++) {
-        const Entry *entry = &merger->vae->entries[i];
+    Arena *arena = step->arena;
+    const Model *a = step->inputs->model;
+    const char *prefix = has_vae(a) ? find_prefix(a, arena) : family_traits[step->blocks.family].vae_prefix;
+
+    bool stand_alone = !has_vae(vae);
+    for (size_t i = 0; i < vae->count; i++) {
+        const ModelTensor *entry = &vae->entries[i];
         const char *name = inner_name(entry, stand_alone);
         if (!name)
             continue;
-        const char *key = prefix ? arena_printf(arena, "%s%s", prefix, name) : NULL;
-        if (!(key ? take_tensor(merger, entry, key, replaced, error) : fail_memory(error)))
+        if (!take_tensor(step, vae, entry, arena_printf(arena, "%s%s", prefix, name), replaced, error))
             return false;
     }
     return true;
 }
 
-bool merger_add_vae(Merger *merger, Error *error)
+bool vae_add(Step *step, const Model *vae, Error *error)
 {
-    const Model *a = merger->models[0];
-    if (!merger->vae)
+    const Model *a = step->inputs->model;
+    if (!vae)
         return true;
-    bool *replaced = arena_alloc(&merger->plan->stream.arena, a->count, sizeof *replaced);
-    if (!replaced)
-        return fail_memory(error);
-    if (merger->vae != a && !take_from_other(merger, replaced, error))
+    bool *replaced = arena_alloc(step->arena, a->count, sizeof *replaced);
+
+    if (vae != a && !take_from_other(step, vae, replaced, error))
         return false;
 
-    size_t kept = 0;
+    size_t kept = 0, needed = 0;
     for (size_t i = 0; i < a->count; i++) {
-        const Entry *entry = &a->entries[i];
+        const ModelTensor *entry = &a->entries[i];
         if (entry->part != PART_VAE || replaced[i])
             continue;
         kept++;
-        if (!merger_add_copy(merger, entry->key, a, entry, model_kept_dtype(a, entry->tensor), error))
+        needed += !name_is_optional(entry->key);
+        if (!copy_tensor_as(step, entry->key, a, entry, model_kept_dtype(a, entry->tensor), error))
             return false;
     }
-    merger->plan->fates[FATE_KEPT][PART_VAE] += kept;
-    if (merger->vae == a || kept == 0)
+    step->actions[ACTION_KEPT][PART_VAE] += kept;
+    if (vae == a || needed == 0)
         return true;
     if (kept == model_count_part(a, PART_VAE))
-        return fail(error, "--vae: no tensor of %s matches A's VAE", merger->vae->file.path);
-    lines_add(&merger->plan->warnings, "--vae: %s lacks %zu of the VAE's tensors, which stay A's",
-              path_name(merger->vae->file.path), kept);
-    return true;
+        return fail(error, "--vae: no tensor of %s matches A's VAE", vae->file.path);
+    return step_refuse(step, ALLOW_PARTIAL, error,
+                       "--vae: %s lacks %zu of the VAE's tensors, which would stay A's; use a whole VAE",
+                       path_name(vae->file.path), needed);
 }

@@ -1,0 +1,182 @@
+/* The labelled lines that say what a file is. */
+#include "analysis/inspect/describe.h"
+
+#include "analysis/inspect/module_counts.h"
+#include "format/metadata.h"
+#include "format/torch/optimizer.h"
+
+#include <math.h>
+#include <string.h>
+#include <time.h>
+
+enum {
+    GROUPS_SHOWN = 8,
+    VALUE_BYTES = 300
+};
+
+static void add_item(char *text, size_t size, const char *item)
+{
+    append(text, size, "%s%s", *text ? ", " : "", item);
+}
+
+void describe_notes(const Model *model, char *text, size_t size)
+{
+    const ModelTensor *first = model_find(model, DENOISER_PREFIX "input_blocks.0.0.weight");
+    uint64_t channels = first && first->tensor->rank == 4 ? first->tensor->shape[1] : 0;
+    const char *made = cJSON_GetStringValue(json_get(model->file.metadata, RECIPE_METADATA_KEY));
+    bool checkpoint = model->kind == KIND_CHECKPOINT;
+    const struct {
+        bool applies;
+        const char *text;
+    } notes[] = {
+        {json_get(model->file.metadata, METADATA_SYNTHETIC), "synthetic"},
+        {made && strstr(made, "\"fingerprint\":"), "recipe"},
+        {!made && json_get(model->file.metadata, WEB_UI_RECIPE_KEY), "web UI recipe"},
+        {channels == INPAINTING_CHANNELS, "inpainting"},
+        {channels == PIX2PIX_CHANNELS, "pix2pix"},
+        {model_find(model, "v_pred"), "v-prediction"},
+        {model_count_part(model, PART_EMA), "EMA"},
+        {model->unsupported_encoding, "quantised"},
+        {!model->unsupported_encoding && model_count_part(model, PART_SCALE), "scaled FP8"},
+        {model->file.shard_count, "sharded"},
+        {checkpoint && !model_count_part(model, PART_VAE), "no VAE"},
+        {checkpoint && !model_count_part(model, PART_TEXT_ENCODER), "no text encoder"},
+    };
+    for (size_t i = 0; i < COUNT_OF(notes); i++)
+        if (notes[i].applies)
+            add_item(text, size, notes[i].text);
+}
+
+static void describe_tensors(const Model *model, Lines *lines)
+{
+    uint64_t by_part[PART_COUNT] = {0}, total = 0;
+    size_t by_dtype[DTYPE_COUNT] = {0};
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
+        by_part[entry->part] += entry->tensor->elements;
+        by_dtype[entry->tensor->dtype]++;
+        total += entry->tensor->elements;
+    }
+    char dtypes[256] = "", parts[256] = "";
+    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
+        if (by_dtype[dtype])
+            append(dtypes, sizeof dtypes, "%s %zu %s", *dtypes ? "," : ":", by_dtype[dtype],
+                   dtype_name(dtype));
+    for (Part part = 0; part < PART_COUNT; part++)
+        if (by_part[part] && by_part[PART_OTHER] < total)
+            append(parts, sizeof parts, "%s %s %s", *parts ? "," : ":", part_label(part),
+                   format_count(by_part[part]).text);
+    lines_add(lines, "%-8s %zu%s", "tensors", model->count, dtypes);
+    lines_add(lines, "%-8s %s%s", "values", format_count(total).text, parts);
+}
+
+static void describe_modules(const Lora *lora, const ModuleCounts *counts, Lines *lines)
+{
+    char text[512] = "";
+    for (int i = 0; i < counts->type_count; i++)
+        append(text, sizeof text, "%s%zu %s", i ? ", " : "", counts->types[i].count, counts->types[i].label);
+    if (!isnan(counts->rank.low))
+        append(text, sizeof text, "; rank %s, alpha %s, scale %s", number_range_label(counts->rank).text,
+               number_range_label(counts->alpha).text, number_range_label(counts->scale).text);
+    lines_add(lines, "%-8s %s; %s names", "modules", text, lora->naming);
+}
+
+static void describe_blocks(const Lora *lora, Lines *lines)
+{
+    char text[1024] = "";
+    blocks_describe_used(&lora->blocks, text, sizeof text);
+    lines_add(lines, "%-8s %s", "acts on", *text ? text : "no known block");
+}
+
+static void describe_optimizer(const TensorFile *file, Lines *lines)
+{
+    const Optimizer *optimizer = file->optimizer;
+    lines_add(lines, "%-8s the state of %s; %s", "holds", optimizer_kind(file),
+              optimizer_has_hessian(file) ? "inspect it with its LoRA for the uncertainty"
+                                          : "it gives no variance");
+    for (size_t i = 0; i < MIN(optimizer->count, GROUPS_SHOWN); i++) {
+        const ParameterGroup *group = &optimizer->groups[i];
+        char settings[96] = "";
+        if (!isnan(group->ess))
+            append(settings, sizeof settings, ", ess %g", group->ess);
+        if (!isnan(group->weight_decay))
+            append(settings, sizeof settings, ", weight decay %g", group->weight_decay);
+        lines_add(lines, "%-8s %zu parameter%s%s", i ? "" : "groups", group->count, PLURAL(group->count),
+                  settings);
+    }
+    if (optimizer->count > GROUPS_SHOWN)
+        lines_add(lines, "%-8s and %zu more", "", optimizer->count - GROUPS_SHOWN);
+}
+
+void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines *lines)
+{
+    const Lora *lora = inspection->model.lora;
+    char triggers[8192] = "";
+    triggers_describe(&inspection->triggers, trigger_limit, true, triggers, sizeof triggers);
+    if (lora) {
+        ModuleCounts counts;
+        module_counts_of(&counts, lora);
+        describe_modules(lora, &counts, lines);
+    }
+    if (inspection->model.file.optimizer)
+        describe_optimizer(&inspection->model.file, lines);
+    if (lora || *triggers)
+        lines_add(lines, "%-8s %s", "triggers", *triggers ? triggers : "none recorded");
+    if (lora)
+        describe_blocks(lora, lines);
+    describe_tensors(&inspection->model, lines);
+}
+
+/* kohya stores times as Unix seconds. */
+static Excerpt training_text(const TrainingSetting *setting, const char *value)
+{
+    Excerpt text = text_excerpt(value, VALUE_BYTES);
+    double seconds;
+    struct tm utc;
+    if (ends_with(setting->key, "_at") && parse_number(value, &seconds) && seconds > 0 && seconds < 1e11 &&
+        gmtime_r(&(time_t){(time_t)seconds}, &utc))
+        strftime(text.text, sizeof text.text, "%Y-%m-%d %H:%M UTC", &utc);
+    return text;
+}
+
+void describe_training(const cJSON *metadata, Lines *lines)
+{
+    const char *label = "spec";
+    for (const cJSON *item = metadata->child; item; item = item->next) {
+        const char *field = after_prefix(item->string, MODELSPEC_PREFIX);
+        if (!field || !*item->valuestring)
+            continue;
+        lines_add(lines, "%-8s %s: %s", label, text_excerpt(field, 40).text,
+                  starts_with(item->valuestring, "data:")
+                      ? "(an image)"
+                      : text_excerpt(item->valuestring, VALUE_BYTES).text);
+        label = "";
+    }
+    char text[4096] = "";
+    for (const TrainingSetting *setting = training_settings; setting->key; setting++) {
+        const char *value = metadata_training_value(metadata, setting);
+        if (value)
+            append(text, sizeof text, "%s%s%s", *text ? ", " : "", setting->label,
+                   training_text(setting, value).text);
+        if (*text && (!setting[1].key || strcmp(setting[1].group, setting->group) != 0)) {
+            lines_add(lines, "%-8s %s", setting->group, text);
+            *text = '\0';
+        }
+    }
+}
+
+void describe_metadata(const cJSON *metadata, size_t entries, size_t bytes, Lines *lines)
+{
+    size_t shown = 0;
+    for (const cJSON *item = metadata->child; item && shown < entries; item = item->next) {
+        size_t length = text_cut(item->valuestring, bytes);
+        lines_add(lines, "%-8s %s: %.*s%s", shown++ ? "" : "metadata", text_excerpt(item->string, 120).text,
+                  (int)length, item->valuestring, item->valuestring[length] ? "..." : "");
+    }
+}
+
+void describe_hashes(const FileHashes *hashes, Lines *lines)
+{
+    lines_add(lines, "%-8s AutoV1 %s, AutoV2 %.*s, AutoV3 %.*s", "hashes", hashes->sample.text,
+              AUTO_V2_DIGITS, hashes->whole.text, AUTO_V3_DIGITS, hashes->data.text);
+    lines_add(lines, "%-8s %s", "SHA-256", hashes->whole.text);
+}

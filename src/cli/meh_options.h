@@ -1,5 +1,0 @@
-#pragma once
-
-#include "ops/option.h"
-
-extern const Option meh_options[];

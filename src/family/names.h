@@ -1,0 +1,53 @@
+/* What a tensor's name says about it, whatever the family. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define DENOISER_PREFIX "model.diffusion_model."
+
+typedef enum {
+    PART_DENOISER,
+    PART_TEXT_ENCODER,
+    PART_VAE,
+    PART_EMA,
+    PART_OPTIMIZER,
+    PART_SCHEDULE,
+    PART_MARKER, /* its presence tells samplers how the model was trained */
+    PART_SCALE,  /* of quantised weights, or a mark that there are such */
+    PART_OTHER,
+    PART_COUNT,
+} Part;
+
+Part name_part(const char *name);
+const char *part_id(Part part);    /* for JSON */
+const char *part_label(Part part); /* for people */
+
+/* The name inside the VAE ("decoder.conv_in.bias"), or NULL for a tensor outside it. */
+const char *name_within_vae(const char *name);
+
+/* For NovelAI's spelling of a text-encoder name, what follows the missing "text_model."; else NULL. */
+const char *name_after_missing_text_model(const char *name);
+#define TEXT_MODEL_PREFIX "cond_stage_model.transformer.text_model."
+
+/* CLIP's position_ids, and what they must hold. */
+enum {
+    CLIP_POSITIONS = 77
+};
+extern const int64_t clip_position_ids[CLIP_POSITIONS];
+bool name_is_position_ids(const char *name);
+bool name_is_attention_mask(const char *name); /* a buffer of 0 and -Inf */
+
+/* A UNet's first convolution has this many input channels. */
+enum {
+    PLAIN_CHANNELS = 4,
+    PIX2PIX_CHANNELS = 8,
+    INPAINTING_CHANNELS = 9
+};
+bool name_is_first_convolution(const char *name);
+
+/* Parts of the names of layers that only some variants of a family have. Ends with NULL. */
+extern const char *const variant_layers[];
+
+/* A tensor that a whole network may lack: a buffer, an unused layer, or one that only some variants have. */
+bool name_is_optional(const char *name);

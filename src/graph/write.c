@@ -1,0 +1,222 @@
+#include "graph/write.h"
+
+#include "base/parallel.h"
+#include "compute/cpu.h"
+#include "compute/worker_pool.h"
+#include "graph/header_hasher.h"
+#include "graph/schedule.h"
+#include "graph/tensor_buffer.h"
+
+#include <stdlib.h>
+
+enum {
+    DEFAULT_BUDGET = 32 << 20,
+    WRITE_BACK_BYTES = 16 << 20,
+};
+
+typedef struct {
+    Stream *stream;
+    const CpuKernels *host_kernels;
+    Progress *progress;
+    Schedule schedule;
+    TensorBufferBudgets budgets;
+    _Atomic uint64_t *written_back; /* per sink: the offset up to which write-back has begun */
+    HeaderHasher *hashers;          /* per sink */
+    pthread_mutex_t counting;
+    Arena arena;
+} Writer;
+
+/* Write-back stays a step behind, where the other workers have filled their gaps. */
+static bool write_bytes(Writer *writer, size_t sink, uint64_t offset, const void *bytes, size_t size,
+                        Error *error)
+{
+    const Output *output = &writer->stream->sinks[sink].output;
+    if (!output_write(output, offset, bytes, size, error))
+        return false;
+    if (size >= WRITE_BACK_BYTES / 8)
+        output_write_back(output, offset, size); /* a whole tensor, which comes out of order */
+    uint64_t from = writer->written_back[sink];
+    if (offset >= from + 2 * (uint64_t)WRITE_BACK_BYTES &&
+        atomic_compare_exchange_strong(&writer->written_back[sink], &from, from + WRITE_BACK_BYTES))
+        output_write_back(output, from, WRITE_BACK_BYTES);
+    writer->progress->done += size;
+    return true;
+}
+
+static bool write_output(Writer *writer, Evaluator *evaluator, const TensorGroup *group, size_t index,
+                         Error *error)
+{
+    Destination to = group->destinations[index];
+    const Tensor *tensor = &to.sink->tensors[to.tensor];
+    View values;
+    NonFiniteCounts found = {0};
+    if (!evaluator_output(evaluator, index, &values, &found, error))
+        return false;
+    if (tensor->value->type->read && dtype_is_computable(values.dtype))
+        writer->host_kernels->count_non_finite(values, 0, evaluator->count, &found);
+    const ChangeStats *stats = &evaluator->stats;
+    if (found.nan || found.inf || found.overflow || stats->before != 0 || stats->change != 0 ||
+        stats->zeros) {
+        pthread_mutex_lock(&writer->counting);
+        non_finite_add(&to.sink->written[to.tensor].non_finite, &found);
+        change_stats_add(&to.sink->written[to.tensor].change, stats);
+        pthread_mutex_unlock(&writer->counting);
+    }
+    uint64_t offset = tensor->offset + evaluator->first * dtype_size(values.dtype);
+    size_t size = evaluator->count * dtype_size(values.dtype);
+    if (to.sink->format->wrote)
+        to.sink->format->wrote(&to.sink->layout, to.tensor, offset, values.data, size);
+    return write_bytes(writer, (size_t)(to.sink - writer->stream->sinks), offset, values.data, size, error);
+}
+
+static bool write_chunks(Writer *writer, Evaluator *evaluator, const WorkUnit *unit, Error *error)
+{
+    const TensorGroup *group = unit->item->group;
+    bool ok = evaluator_begin(evaluator, &group->program, error) &&
+              (unit->count <= unit->item->chunk ||
+               evaluator_measure(evaluator, unit->item->chunk, writer->progress, error));
+    for (uint64_t first = unit->first; ok && first < unit->first + unit->count; first += evaluator->count) {
+        evaluator_load(evaluator, first, schedule_chunk(unit->item, first));
+        ok = progress_check(writer->progress, error);
+        for (size_t i = 0; ok && i < group->program.output_count; i++)
+            ok = write_output(writer, evaluator, group, i, error);
+    }
+    evaluator_end(evaluator);
+    return ok;
+}
+
+static bool run_unit(Writer *writer, Evaluator *evaluator, TensorBuffer *whole, const WorkUnit *unit,
+                     Error *error)
+{
+    const TensorGroup *group = unit->item->group;
+    if (group->program.access != ACCESS_WHOLE) {
+        tensor_buffer_rest(whole);
+        return write_chunks(writer, evaluator, unit, error);
+    }
+    Evaluator enlarged = *evaluator;
+    if (!progress_check(writer->progress, error) ||
+        !tensor_buffer_enter(whole, &group->program, &enlarged, error))
+        return false;
+    for (const Destination *to = group->destinations; to < group->destinations + group->program.output_count;
+         to++)
+        to->sink->written[to->tensor].moved_to_cpu = enlarged.backend != evaluator->backend;
+    return write_chunks(writer, &enlarged, unit, error);
+}
+
+static bool run_units(Writer *writer, const WorkerPool *pool, Evaluator *evaluator, TensorBuffer *whole,
+                      Error *error)
+{
+    Schedule *schedule = &writer->schedule;
+    unsigned worker = schedule_join(schedule);
+    for (WorkUnit unit; !pool->failed && schedule_take(schedule, worker, &unit);) {
+        if (!run_unit(writer, evaluator, whole, &unit, error))
+            return false;
+        schedule_finish(schedule, worker);
+        if (writer->stream->sink_count == 1 &&
+            !header_hasher_follow(writer->hashers, &schedule->frontier, &writer->progress->cancel, error))
+            return false;
+    }
+    return true;
+}
+
+static bool work(void *context, WorkerPool *pool, Lane *lane, Error *error)
+{
+    Writer *writer = context;
+    const Backend *backend = pool->device->backend;
+    Buffer buffer = {0};
+    TensorBuffer whole = {.budgets = &writer->budgets};
+    Algebra algebra;
+    algebra_init(&algebra, backend, lane);
+    Evaluator evaluator = {backend, lane, &algebra, .buffer = &buffer};
+    bool ok = backend->buffer_alloc(lane, writer->schedule.buffer_size, &buffer, error) &&
+              run_units(writer, pool, &evaluator, &whole, error);
+    tensor_buffer_close(&whole);
+    algebra_free(&algebra);
+    backend->buffer_free(lane, &buffer);
+    return ok;
+}
+
+static unsigned share_budget(Writer *writer, const Device *device, unsigned wanted)
+{
+    size_t stated = writer->stream->graph->memory_budget, budget = stated ? stated : DEFAULT_BUDGET;
+    size_t each = writer->schedule.buffer_size;
+    unsigned workers = (unsigned)CLAMP(budget / each, 1, MIN(wanted, MAX_WORKERS));
+    /* Lanes leave half of a GPU's memory to whole-tensor buffers, if any are needed. */
+    unsigned shares = writer->schedule.has_whole_tensors ? 2 : 1;
+    workers = MAX(device_fit_lanes(device, shares * workers, each) / shares, 1);
+    size_t spare = budget - MIN(budget, workers * each), largest = device_memory_left(device, workers, each);
+    writer->budgets = (TensorBufferBudgets){BUDGET_OF(MIN(spare, largest)), BUDGET_OF(spare), largest};
+    return workers;
+}
+
+void stream_fit(Stream *stream, const Device *gpu, unsigned *threads, Work *left_to_cpu)
+{
+    Writer writer = {.stream = stream};
+    schedule_init(&writer.schedule, stream, gpu->backend->chunk_bytes, 1, &writer.arena);
+    *threads = share_budget(&writer, gpu, *threads ? *threads : device_default_workers(gpu));
+    for (size_t i = 0; i < writer.schedule.count; i++) {
+        const TensorGroup *group = writer.schedule.items[i].group;
+        if (group->program.access == ACCESS_WHOLE &&
+            tensor_buffer_bytes(&group->program, gpu->backend) > writer.budgets.largest)
+            stream_estimate_group(stream, group, left_to_cpu);
+    }
+    arena_free(&writer.arena);
+}
+
+static bool start_sinks(Writer *writer, Error *error)
+{
+    Stream *stream = writer->stream;
+    writer->progress->done = 0;
+    writer->progress->total = stream_output_bytes(stream);
+    for (size_t i = 0; i < stream->sink_count; i++) {
+        Sink *sink = &stream->sinks[i];
+        sink->written = arena_alloc(&stream->graph->arena, sink->count, sizeof *sink->written);
+        if (sink->format->start)
+            sink->format->start(&sink->layout);
+        header_hasher_open(&writer->hashers[i], sink);
+        if (!write_bytes(writer, i, 0, sink->layout.header, sink->layout.header_size, error))
+            return false;
+    }
+    return true;
+}
+
+static bool finish_sinks(Writer *writer, Error *error)
+{
+    Stream *stream = writer->stream;
+    for (size_t i = 0; i < stream->sink_count; i++) {
+        const Sink *sink = &stream->sinks[i];
+        writer->schedule.frontier = sink->layout.file_size;
+        if (!header_hasher_follow(&writer->hashers[i], &writer->schedule.frontier, &writer->progress->cancel,
+                                  error) ||
+            !progress_check(writer->progress, error) ||
+            !header_hasher_finish(&writer->hashers[i], &stream->graph->arena, error) ||
+            (sink->format->finish && !sink->format->finish(&sink->output, &sink->layout, error)))
+            return false;
+    }
+    writer->progress->done = stream_output_bytes(stream);
+    return true;
+}
+
+bool stream_write(Stream *stream, const Device *device, unsigned *threads, Progress *progress, Error *error)
+{
+    Writer writer = {
+        .stream = stream,
+        .host_kernels = device->backend == &portable_backend ? &portable_kernels : cpu_fastest_kernels(),
+        .progress = progress,
+        .counting = PTHREAD_MUTEX_INITIALIZER,
+    };
+    writer.written_back = arena_alloc(&writer.arena, stream->sink_count, sizeof(uint64_t));
+    writer.hashers = arena_alloc(&writer.arena, stream->sink_count, sizeof(HeaderHasher));
+    if (*threads == 0)
+        *threads = device_default_workers(device);
+    schedule_init(&writer.schedule, stream, device->backend->chunk_bytes, *threads, &writer.arena);
+    *threads = share_budget(&writer, device, *threads);
+    bool ok = start_sinks(&writer, error) && worker_pool_run(device, *threads, work, &writer, error) &&
+              finish_sinks(&writer, error);
+    if (ok)
+        *threads = writer.schedule.workers; /* fewer, if a thread could not start */
+    for (size_t i = 0; i < stream->sink_count; i++)
+        header_hasher_close(&writer.hashers[i]);
+    arena_free(&writer.arena);
+    return ok;
+}

@@ -1,8 +1,0 @@
-/* A recipe as the command that runs it. */
-#pragma once
-
-#include "job/recipe.h"
-
-/* Quoted for a shell, and broken with backslashes into lines of at most `width` bytes, which must be 24 or
- * more. */
-void command_line_of(const Recipe *recipe, size_t width, Lines *lines);

@@ -1,0 +1,47 @@
+/* A LoRA file as its modules, whatever tool named them. Everything lives in the file's arena. */
+#pragma once
+
+#include "family/blocks.h"
+#include "format/metadata.h"
+#include "format/tensor_file.h"
+#include "lora/module.h"
+
+#define PEFT_CONFIG_NAME "adapter_config.json"
+
+/* Whether PEFT would look for a file of this name. */
+bool peft_names_file(const char *path);
+
+/* What one of the file's tensors is to the LoRA. */
+typedef struct {
+    const LoraModule *module; /* NULL for one outside the modules, such as an embedding */
+    Role role;
+} LoraMember;
+
+typedef struct {
+    const TensorFile *file;
+    LoraModule *modules; /* sorted by name */
+    size_t count;
+    LoraMember *members; /* one for each of the file's tensors */
+    const char **spelt;  /* each module's name, with the layer that an index or a suffix stands for */
+    Family family;
+    FamilySet possible; /* that it may be for, if its own is only the likeliest */
+    Blocks blocks;
+    const char *naming;                   /* the tool whose names it has */
+    bool indexed;                         /* it has names like "unet:12" */
+    const char *peft_settings, *peft_key; /* PEFT's JSON or NULL, and the metadata key that can hold it */
+    const char *alpha_key;                /* the metadata key that some module's alpha is from, or NULL */
+} Lora;
+
+/* Reads the header's names and the scalar tensors. NULL if the file is no LoRA. A damaged
+ * module is no failure: it gets a `problem`, and the file a warning. */
+const Lora *lora_read(TensorFile *file);
+
+/* The same LoRA, placed in another of its possible families. */
+const Lora *lora_in_family(const Lora *lora, Family family, Arena *arena);
+
+/* Whether PEFT wrote it, and so kept its alpha in a config. */
+bool lora_expects_peft_config(const Lora *lora);
+
+/* Whether a tensor that is not understood seems to change the model. An embedding, a step counter and the
+ * alpha of a module that is not there do not. */
+bool lora_tensor_is_unread(const Lora *lora, const Tensor *tensor);

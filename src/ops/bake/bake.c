@@ -1,0 +1,179 @@
+/* Building a bake: which modules of which LoRAs change each tensor of the model. */
+#include "ops/bake/bake.h"
+
+#include "base/json.h"
+#include "base/path.h"
+#include "ops/bake/omissions.h"
+#include "ops/bake/stack.h"
+
+#include <string.h>
+
+enum {
+    UNMATCHED_SHOWN = 10
+};
+
+typedef struct {
+    const Model *model;
+    int *block_of; /* among the step's blocks; this and the next have one for each of the model's entries */
+    TensorDelta *deltas;
+} Bake;
+
+static void add_delta(Bake *bake, const ModelTensor *entry, const ModuleDelta *delta, Arena *arena)
+{
+    TensorDelta *tensor_delta = &bake->deltas[entry - bake->model->entries];
+    if (!tensor_delta->first)
+        *tensor_delta = tensor_delta_like(entry->tensor);
+    tensor_delta_add(tensor_delta, delta, arena);
+}
+
+/* A layer that has no bias cannot be given one: no loader would look for it. */
+static void add_bias(Bake *bake, const ModelTensor *weight, const ModuleDelta *delta, Step *step,
+                     Omissions *omissions)
+{
+    const char *end = strrchr(weight->key, ends_with(weight->key, "_weight") ? '_' : '.');
+    const char *key =
+        arena_printf(step->arena, "%.*sbias", end ? (int)(end + 1 - weight->key) : 0, weight->key);
+
+    const ModelTensor *entry = model_find(bake->model, key);
+    if (!entry || delta->transposed || !dtype_is_computable(entry->tensor->dtype) ||
+        entry->tensor->rank != 1 || entry->tensor->elements != tensor_delta_like(weight->tensor).rows) {
+        omissions_add(omissions, "module %.200s changes a bias that %s does not have", delta->module->name,
+                      path_name(bake->model->file.path));
+        return;
+    }
+    ModuleDelta bias = module_delta_for_bias(delta);
+    add_delta(bake, entry, &bias, step->arena);
+}
+
+/* `idle` counts the modules that match but have weight 0. */
+static bool add_lora(Bake *bake, const LoraBinding *binding, const Stacked *stacked, Step *step, size_t *idle,
+                     Error *error)
+{
+    const Lora *lora = binding->lora;
+    Omissions omissions = {0};
+    size_t used = 0;
+    for (size_t i = 0; i < lora->count; i++) {
+        const LoraModule *module = &lora->modules[i];
+        const ModelTensor *entry = binding->targets[i].entry;
+        double factor = stack_factor(stacked, step,
+                                     entry ? bake->block_of[entry - bake->model->entries]
+                                           : stack_block(step, lora, module),
+                                     entry ? entry->part : module->part);
+        *idle += entry && factor == 0;
+        if (!entry && factor != 0)
+            omissions_add_unmatched(&omissions, binding, i);
+        ModuleDelta delta;
+        if (!entry || factor == 0 || omissions_add_unusable(&omissions, module))
+            continue;
+        if (!binding_delta(binding, i, factor, &delta, error)) {
+            omissions_add(&omissions, "%s", error->message);
+            continue;
+        }
+        used++;
+        omissions_add_unread(&omissions, lora, module);
+        if (module_delta_has_bias(&delta))
+            add_bias(bake, entry, &delta, step, &omissions);
+        if (module_delta_has_weight(&delta))
+            add_delta(bake, entry, &delta, step->arena);
+    }
+    if (used)
+        omissions_add_unread(&omissions, lora, NULL);
+    return omissions_refuse(&omissions, lora->file, "baked in", used > 0, step, error);
+}
+
+static cJSON *report(const LoraBinding *binding, const Stacked *stacked, size_t idle, Step *step)
+{
+    const Lora *lora = binding->lora;
+    char remarks[96] = "";
+    if (stacked->text_strength != stacked->strength)
+        append(remarks, sizeof remarks, " (text %g)", stacked->text_strength);
+    append(remarks, sizeof remarks, ": %zu of %zu modules match", binding->matched, lora->count);
+    if (idle)
+        append(remarks, sizeof remarks, ", %zu with weight 0", idle);
+    lines_add(&step->notes, "%-8s %s at %g%s", "applies", path_name(lora->file->path), stacked->strength,
+              remarks);
+
+    cJSON *json = cJSON_CreateObject();
+    cJSON_AddStringToObject(json, "path", lora->file->path);
+    json_add_number(json, "strength", stacked->strength);
+    json_add_number(json, "matched", (double)binding->matched);
+    cJSON *unmatched = cJSON_AddArrayToObject(json, "unmatched");
+    size_t count = 0, extra_count = 0;
+    for (size_t i = 0; i < lora->count; i++) {
+        if (binding->targets[i].entry)
+            continue;
+        cJSON_AddItemToArray(unmatched, cJSON_CreateString(lora->modules[i].name));
+        if (count++ < UNMATCHED_SHOWN)
+            lines_add(&step->notes, "%-8s %s", "no match", lora->modules[i].name);
+    }
+    if (count > UNMATCHED_SHOWN)
+        lines_add(&step->notes, "%-8s and %zu more, which --json lists", "", count - UNMATCHED_SHOWN);
+    for (size_t i = 0; i < lora->file->count; i++)
+        extra_count += !lora->members[i].module && !lora_tensor_is_unread(lora, &lora->file->tensors[i]);
+    if (extra_count)
+        lines_add(&step->warnings,
+                  "%s: embeddings and other tensors that change no layer cannot be baked in; it has %zu",
+                  lora->file->path, extra_count);
+    return json;
+}
+
+/* A merge's result may have layers that its first input, whose blocks are the step's, does not. */
+static int *assign_blocks(const Model *model, Step *step)
+{
+    Blocks own;
+    int *block_of = arena_alloc(step->arena, model->count, sizeof *block_of), in_step[MAX_BLOCKS];
+    model_blocks(model, step->blocks.family, &own, block_of);
+    for (int i = 0; i < own.count; i++)
+        in_step[i] = blocks_find(&step->blocks, own.items[i].name);
+    for (size_t i = 0; i < model->count; i++)
+        block_of[i] = block_of[i] == NO_BLOCK ? NO_BLOCK : in_step[block_of[i]];
+    return block_of;
+}
+
+static bool find_deltas(Bake *bake, Stack *stack, Step *step, Error *error)
+{
+    LoraBinding *bindings = arena_alloc(step->arena, stack->count, sizeof *bindings);
+    for (size_t i = 0; i < stack->count; i++) {
+        if (!binding_init(&bindings[i], bake->model, stack->items[i].lora, step, error))
+            return false;
+        stack->items[i].lora = bindings[i].lora;
+    }
+    cJSON *reports = cJSON_CreateArray();
+    step_add_detail(step, "loras", reports);
+    if (!stack_weigh(stack, step, error))
+        return false;
+    for (size_t i = 0; i < stack->count; i++) {
+        size_t idle = 0;
+        if (!add_lora(bake, &bindings[i], &stack->items[i], step, &idle, error))
+            return false;
+        cJSON_AddItemToArray(reports, report(&bindings[i], &stack->items[i], idle, step));
+    }
+    return true;
+}
+
+bool bake_stack(Step *step, size_t first_lora, const bool **patched, Error *error)
+{
+    ModelNode *result = *step->results;
+    const Model *model = &result->model;
+    Stack stack;
+    *patched = NULL;
+    if (!stack_open(&stack, step, first_lora, error))
+        return false;
+    if (!stack.count)
+        return true;
+    if (!model_node_index(result, error))
+        return false;
+    Bake bake = {model, assign_blocks(model, step),
+                 arena_alloc(step->arena, model->count, sizeof(TensorDelta))};
+    if (!find_deltas(&bake, &stack, step, error))
+        return false;
+    bool *changed = arena_alloc(step->arena, model->count, sizeof *changed);
+    for (size_t i = 0; i < model->count; i++) {
+        Tensor *tensor = model_node_tensor(result, &model->entries[i]);
+        if ((changed[i] = bake.deltas[i].first != NULL))
+            tensor->value = node_bake(step->graph, tensor->value, &bake.deltas[i]);
+    }
+    *patched = changed;
+    bake_request_report(step);
+    return true;
+}

@@ -1,0 +1,86 @@
+/* convert: a copy of a model, in another format or dtype. */
+#include "format/hashes.h"
+#include "format/layout.h"
+#include "format/metadata.h"
+#include "ops/bake/bake.h"
+#include "ops/copy.h"
+#include "ops/lora_scale/header.h"
+#include "ops/lora_scale/underflow.h"
+#include "ops/merge/vae.h"
+
+#include <string.h>
+
+static const Choice vae_choices[] = {{"keep", NULL, "its own"}, {0}};
+
+static const Option options[] = {
+    {.name = "vae",
+     .type = OPTION_MODEL,
+     .flags = OPTION_STORED,
+     .value_name = "FROM",
+     .default_value = "keep",
+     .help = "keep, or a VAE or checkpoint file",
+     .choices = vae_choices},
+    PRUNE_OPTION,
+    {0},
+};
+
+/* How the weights came about says more than this conversion does. */
+static void keep_recipe(cJSON *metadata)
+{
+    const char *recipe = cJSON_GetStringValue(json_get(metadata, RECIPE_METADATA_KEY));
+    if (recipe && !metadata_recipe_converts(recipe))
+        metadata_set(metadata, EARLIER_RECIPE_KEY, recipe);
+}
+
+/* Loaders need more of a LoRA than its tensors, and trust its hashes. */
+static bool finish_lora(Step *step, const Model *model, Error *error)
+{
+    ModelNode *result = *step->results;
+    result->is_lora = true;
+    result->modelspec_hash = json_get(model->file.metadata, MODELSPEC_HASH_KEY);
+    lora_keep_essentials(result, model->lora);
+    return underflow_check_soon(step, model->lora, NULL, error);
+}
+
+static bool build_convert(Step *step, Error *error)
+{
+    const Model *model = step_input(step, NULL, 0), *vae;
+    const OutputFormat *format = format_of_output(step_output(step));
+    if (!model_check_readable(model, error))
+        return false;
+    if (model->lora && !settings_choice(&step->settings, "vae"))
+        return fail(error, "--vae: %s is a LoRA, which has no VAE", model->file.path);
+    if (model->file.nested && format && format->id == FORMAT_TORCH)
+        return fail(
+            error,
+            "%s is nested, as embeddings and hypernetworks are, and its loader would not know a flat copy",
+            model->file.path);
+    if (model->file.nested)
+        lines_add(&step->warnings,
+                  "%s is nested: its keys are joined by dots, and nothing but its tensors is kept",
+                  model->file.path);
+    model_blocks(model, family_first(model->families), &step->blocks, NULL);
+    keep_recipe(copy_start(step, model)->model.file.metadata);
+    if (!vae_choose(step, &vae, error))
+        return false;
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
+        if ((entry->part == PART_VAE && vae) || copy_drops(step, entry))
+            continue;
+        step->actions[ACTION_COPIED][entry->part]++;
+        if (!copy_tensor(step, model, entry, error))
+            return false;
+    }
+    bake_take_over_report(step);
+    return vae_add(step, vae, error) && (!model->lora || finish_lora(step, model, error));
+}
+
+const Operation convert_operation = {
+    .name = "convert",
+    .summary = "change a model's format or dtype, drop its EMA, or swap its VAE",
+    .operands = "IN",
+    .min_operands = 1,
+    .max_operands = 1,
+    .tables = (const Option *const[]){output_options, options, sweep_options, device_options, common_options,
+                                      rounding_options, NULL},
+    .build = build_convert,
+};

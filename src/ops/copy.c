@@ -1,0 +1,77 @@
+#include "ops/copy.h"
+
+#include "base/path.h"
+#include "format/metadata.h"
+#include "graph/leaves.h"
+
+#include <string.h>
+
+static void warn_of_scales(Step *step, const Model *model)
+{
+    bool scaled = false, kept = strcmp(settings_text(&step->settings, "dtype"), "keep") == 0;
+    for (size_t i = 0; i < model->count; i++)
+        scaled |= model->entries[i].tensor->scale != NULL;
+    Dtype dtype = output_dtype(&step->settings, model->unscaled);
+    if (scaled && (kept || DTYPE_IS_FP8(dtype)))
+        lines_add(&step->warnings, "%s's FP8 scales are multiplied out, and its weights written as %s%s",
+                  path_name(model->file.path), dtype_name(dtype),
+                  kept ? "" : ", which without scales loses the small ones");
+}
+
+ModelNode *copy_start(Step *step, const Model *model)
+{
+    ModelNode *result = step_add_result(step, metadata_inherit(model->file.metadata));
+    result->like = model;
+    result->has_config = !model->lora;
+    result->model.config_path = model->config_path;
+    result->bare_names = model->unprefixed ? model->families : 0;
+    warn_of_scales(step, model);
+    return result;
+}
+
+bool copy_drops(Step *step, const ModelTensor *entry)
+{
+    bool pruned = (entry->part == PART_EMA || entry->part == PART_OPTIMIZER) &&
+                  settings_given(&step->settings, "prune");
+    step->actions[ACTION_LEFT_OUT][entry->part] += entry->part == PART_SCALE;
+    step->actions[ACTION_PRUNED][entry->part] += pruned;
+    if (pruned)
+        lines_add(&step->pruned, "%s", entry->key);
+    return pruned || entry->part == PART_SCALE;
+}
+
+/* Unlike a LoRA's alphas, DoRA magnitudes and embeddings, whose every error shows in full. */
+static bool is_factor(const Model *lora, const ModelTensor *entry)
+{
+    const LoraMember *member = &lora->lora->members[entry - lora->entries];
+    return member->module && member->role <= ROLE_UP_BIAS && entry->tensor->elements > 1;
+}
+
+bool copy_tensor_as(Step *step, const char *name, const Model *from, const ModelTensor *entry, Dtype kept,
+                    Error *error)
+{
+    const Tensor *tensor = entry->tensor;
+    bool castable = dtype_is_computable(tensor->dtype) && dtype_is_computable(kept);
+    bool is_setting =
+        entry->part == PART_SCHEDULE || entry->part == PART_MARKER || (from->lora && !is_factor(from, entry));
+    Dtype dtype = (is_setting ? output_dtype_of_setting : output_dtype)(&step->settings,
+                                                                        castable ? kept : tensor->dtype);
+    /* BF16 makes neighbouring steps of a noise schedule equal. */
+    dtype = entry->part == PART_SCHEDULE && dtype == DTYPE_BF16 ? tensor->dtype : dtype;
+    return model_node_add(*step->results, name, tensor, dtype, tensor->value, error);
+}
+
+bool copy_tensor(Step *step, const Model *from, const ModelTensor *entry, Error *error)
+{
+    const Tensor *tensor = entry->tensor;
+    if (tensor->elements != CLIP_POSITIONS || !name_is_position_ids(entry->key))
+        return copy_tensor_as(step, entry->key, from, entry, model_kept_dtype(from, tensor), error);
+    int64_t stored[CLIP_POSITIONS];
+    if (tensor->dtype == DTYPE_I64 && !tensor_read(&from->file, tensor, 0, stored, sizeof stored, error))
+        return false;
+    if (tensor->dtype != DTYPE_I64 || memcmp(stored, clip_position_ids, sizeof stored) != 0)
+        lines_add(&step->warnings, "repaired position_ids: in %s, %s was not I64 0..76",
+                  path_name(from->file.path), tensor->name);
+    return model_node_add(*step->results, entry->key, tensor, DTYPE_I64,
+                          node_of_memory(step->graph, clip_position_ids, DTYPE_I64, CLIP_POSITIONS), error);
+}

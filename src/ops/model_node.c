@@ -1,0 +1,109 @@
+#include "ops/model_node.h"
+
+#include "base/array.h"
+#include "base/text.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool compute_bytes(const Tensor *tensor, uint64_t offset, void *data, size_t size, Error *error)
+{
+    Dtype dtype = dtype_is_computable(tensor->dtype) ? tensor->dtype : DTYPE_U8;
+    return node_read_as(tensor->value, offset / dtype_size(dtype), size / dtype_size(dtype),
+                        (View){data, dtype}, error);
+}
+
+void model_node_init(ModelNode *node, const char *name, cJSON *metadata)
+{
+    *node =
+        (ModelNode){.model.file = {.path = name, .fd = -1, .compute = compute_bytes, .metadata = metadata},
+                    .essential = cJSON_CreateObject()};
+}
+
+bool model_node_add(ModelNode *node, const char *name, const Tensor *like, Dtype dtype, const Node *value,
+                    Error *error)
+{
+    TensorFile *file = &node->model.file;
+    assert(!node->indexed);
+    ARRAY_GROW(file->tensors, file->count);
+    Tensor *tensor = &file->tensors[file->count++];
+    *tensor = (Tensor){.name = name, .dtype = dtype, .rank = like->rank, .value = value};
+    memcpy(tensor->shape, like->shape, sizeof tensor->shape);
+    if (!tensor_measure(tensor))
+        return fail(error, "%.200s is too large as %s", name, dtype_name(dtype));
+    assert(value->count == (dtype_is_computable(dtype) ? tensor->elements : tensor->bytes));
+    file->size += tensor->bytes;
+    return true;
+}
+
+void model_node_clear(ModelNode *node)
+{
+    TensorFile *file = &node->model.file;
+    free(file->tensors);
+    file->tensors = NULL;
+    file->size = file->count = 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const Tensor *)a)->name, ((const Tensor *)b)->name);
+}
+
+/* Flattening or renaming can make two names one. */
+static bool sort_tensors(Tensor *tensors, size_t count, Error *error)
+{
+    sort_unless_sorted(tensors, count, sizeof *tensors, compare_names);
+    for (size_t i = 1; i < count; i++)
+        if (compare_names(&tensors[i - 1], &tensors[i]) == 0)
+            return fail(error, "the result would have two tensors called %.200s", tensors[i].name);
+    return true;
+}
+
+bool model_node_index(ModelNode *node, Error *error)
+{
+    Model *model = &node->model;
+    if (node->indexed)
+        return true;
+    if (!sort_tensors(model->file.tensors, model->file.count, error))
+        return false;
+    if (!node->like || !model_index_like(model, node->like))
+        model_index(model);
+    model->unprefixed = node->bare_names != 0;
+    node->indexed = true;
+    return true;
+}
+
+Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry)
+{
+    return &node->model.file.tensors[entry->tensor - node->model.file.tensors];
+}
+
+const char *model_node_stored_name(const ModelNode *node, const Tensor *tensor)
+{
+    const char *bare = node->bare_names ? after_prefix(tensor->name, DENOISER_PREFIX) : NULL;
+    return bare && family_has_denoiser_name(node->bare_names, bare) ? bare : tensor->name;
+}
+
+Tensor *model_node_stored_tensors(const ModelNode *node, Arena *arena, Error *error)
+{
+    const TensorFile *file = &node->model.file;
+    Tensor *tensors = arena_alloc(arena, file->count, sizeof *tensors);
+    for (size_t i = 0; i < file->count; i++) {
+        tensors[i] = file->tensors[i];
+        tensors[i].name = model_node_stored_name(node, &file->tensors[i]);
+        tensors[i].order = i;
+    }
+    return sort_tensors(tensors, file->count, error) ? tensors : NULL;
+}
+
+void model_node_free(ModelNode *node)
+{
+    TensorFile *file = &node->model.file;
+    model_node_clear(node);
+    cJSON_Delete(file->metadata);
+    cJSON_Delete(node->essential);
+    lines_free(&file->warnings);
+    arena_free(&file->arena);
+    graph_free(&node->model.graph);
+}

@@ -1,0 +1,41 @@
+/* A lazy model, which is what an operation builds. It is a Model like any other, but it has no file: each
+ * tensor's value is a node, and its dtype is the one that it would be written in. */
+#pragma once
+
+#include "model/model.h"
+
+typedef struct {
+    Model model;      /* until model_node_index(), only its file's tensors and metadata are there */
+    cJSON *essential; /* more metadata, which a broad --drop-meta does not reach */
+    const char *path; /* of an output that the operation names itself; usually NULL */
+    bool is_lora;
+    bool modelspec_hash;     /* as a LoRA, it wants ModelSpec's hash beside kohya's */
+    const char *peft_config; /* for beside an output that is named for PEFT to load; may be NULL */
+    bool has_config;         /* the output's .yaml is to be the model's `config_path`, or else absent */
+    FamilySet bare_names; /* if its denoiser came without a prefix, and so goes out without: its families */
+    const Model *like;    /* an input whose tensors it probably has; may be NULL */
+    bool indexed;
+} ModelNode;
+
+/* Takes over the metadata. `name` stands for its path in messages. */
+void model_node_init(ModelNode *node, const char *name, cJSON *metadata);
+
+/* Adds a tensor with the shape of `like`. The name must outlive the model. */
+bool model_node_add(ModelNode *node, const char *name, const Tensor *like, Dtype dtype, const Node *value,
+                    Error *error);
+
+/* Removes all its tensors. */
+void model_node_clear(ModelNode *node);
+
+/* Makes a whole Model of it, once it has all its tensors. Their values may still be replaced. */
+bool model_node_index(ModelNode *node, Error *error);
+
+/* The tensor of one of its entries, for replacing its value. */
+Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry);
+
+const char *model_node_stored_name(const ModelNode *node, const Tensor *tensor);
+
+/* Its tensors as a file has them, sorted by those names. The `order` of each is its index in the model. */
+Tensor *model_node_stored_tensors(const ModelNode *node, Arena *arena, Error *error);
+
+void model_node_free(ModelNode *node);

@@ -1,0 +1,83 @@
+/* Reads and keeps the family, dtype and blocks of model files and recipe files. */
+#include "ui/core/known_models.h"
+
+#include "base/array.h"
+#include "base/memory.h"
+#include "base/path.h"
+#include "format/model_files.h"
+#include "recipe/chain.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const KnownModel *known_models_find(const KnownModels *known, const char *path)
+{
+    for (size_t i = 0; i < known->count; i++)
+        if (strcmp(known->items[i].path, path) == 0)
+            return &known->items[i];
+    return NULL;
+}
+
+static const KnownModel *add(KnownModels *known, KnownModel model)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < known->count; i++) {
+        KnownModel other = known->items[i];
+        if (strcmp(other.path, model.path) != 0) {
+            known->items[kept++] = other;
+            continue;
+        }
+        free(other.path);
+        free(other.blocks);
+    }
+    ARRAY_GROW(known->items, kept);
+    known->items[kept] = model;
+    known->count = kept + 1;
+    return &known->items[kept];
+}
+
+static const KnownModel *add_model(KnownModels *known, const Model *model, const char *path, Error *error)
+{
+    KnownModel facts = {.path = path_absolute(path),
+                        .families = model->families,
+                        .dtype = model_main_dtype(model),
+                        .is_lora = model->kind == KIND_LORA,
+                        .is_recipe = is_job_file_name(path)};
+    if (!facts.path) {
+        error_set_errno(error, "%s", path);
+        return NULL;
+    }
+    facts.size = facts.is_recipe ? 0 : tensor_file_total_size(&model->file);
+    facts.blocks = xcalloc(FAMILY_COUNT, sizeof(Blocks));
+    for (Family family = 0; family < FAMILY_COUNT; family++)
+        if (model->families & FAMILY_BIT(family))
+            model_blocks(model, family, &facts.blocks[family], NULL);
+    return add(known, facts);
+}
+
+const KnownModel *known_models_read(KnownModels *known, const char *path, Error *error)
+{
+    Plan plan = {.allowed = ~0U}; /* the job's own plan asks about what can be overruled */
+    const Model *model = recipe_open_model(&plan, path, error);
+    const KnownModel *added = model ? add_model(known, model, path, error) : NULL;
+    plan_free(&plan);
+    return added;
+}
+
+void known_models_take(KnownModels *known, KnownModels *fresh)
+{
+    for (size_t i = 0; i < fresh->count; i++)
+        add(known, fresh->items[i]);
+    fresh->count = 0;
+    known_models_free(fresh);
+}
+
+void known_models_free(KnownModels *known)
+{
+    for (size_t i = 0; i < known->count; i++) {
+        free(known->items[i].path);
+        free(known->items[i].blocks);
+    }
+    free(known->items);
+    *known = (KnownModels){0};
+}

@@ -1,0 +1,31 @@
+/* What the workbench has read of the files that steps name, so that drawing never waits for a disk. */
+#pragma once
+
+#include "model/model.h"
+
+typedef struct {
+    char *path; /* absolute */
+    FamilySet families;
+    Dtype dtype;
+    uint64_t size;
+    bool is_lora, is_recipe;
+    Blocks *blocks; /* by Family, for those that it fits */
+} KnownModel;
+
+/* A zeroed KnownModels is empty. */
+typedef struct {
+    KnownModel *items;
+    size_t count;
+} KnownModels;
+
+/* Reads the header of a model, or those behind a recipe file, on any thread. What it returns is valid until
+ * the next is added. */
+const KnownModel *known_models_read(KnownModels *known, const char *path, Error *error);
+
+/* NULL if that path has not been read. */
+const KnownModel *known_models_find(const KnownModels *known, const char *path);
+
+/* Empties `fresh`, whose entries replace those of the same paths. */
+void known_models_take(KnownModels *known, KnownModels *fresh);
+
+void known_models_free(KnownModels *known);

@@ -1,0 +1,196 @@
+/* Plans a screen's recipe in the background, and shows the outcome. */
+#include "ui/screens/common/plan_summary.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "job/plan_report.h"
+#include "job/prepare.h"
+#include "ui/core/app.h"
+#include "ui/screens/common/launch.h"
+#include "ui/widgets/dialogs.h"
+
+static void clear_summary(PlanSummary *summary)
+{
+    lines_free(&summary->warnings);
+    lines_free(&summary->brief);
+    lines_free(&summary->report);
+    *summary = (PlanSummary){0};
+}
+
+/* The screen says which files these are, and has little room. */
+static const char *without_folder(const char *message, const Settings *settings, const Plan *plan)
+{
+    const Lines *operands = &settings->operands;
+    for (size_t i = 0; i < operands->count + plan->file_count; i++) {
+        const char *path =
+            i < operands->count ? operands->items[i] : plan->files[i - operands->count]->model.file.path;
+        if (starts_with(message, path))
+            return message + (path_name(path) - path);
+    }
+    return message;
+}
+
+static void describe_outputs(const Recipe *recipe, const Plan *plan, char *text, size_t size)
+{
+    if (plan->recipe_count) {
+        append(text, size, "%zu recipe%s, without weights", plan->recipe_count, PLURAL(plan->recipe_count));
+        return;
+    }
+    if (plan->stream.sink_count > 1)
+        append(text, size, "%zu outputs, ", plan->stream.sink_count);
+    append(text, size, "%s · ", format_size(stream_output_bytes(&plan->stream)).text);
+    if (recipe->step_count) { /* the last step's counts alone would mislead */
+        append(text, size, "%zu steps in one job, with no file in between", recipe->step_count + 1);
+        return;
+    }
+    append(text, size, "tensors: ");
+    plan_report_counts(plan, text, size);
+}
+
+/* A refusal is a result like any other, so the task itself never fails. */
+static bool summarise(Task *task, Error *unused)
+{
+    (void)unused;
+    PlanTask *planning = (PlanTask *)task;
+    PlanSummary *summary = &planning->pending;
+    Plan plan;
+    Error error;
+    *summary = (PlanSummary){.known = true, .ok = job_prepare(&planning->recipe, &plan, &error)};
+    if (summary->ok) {
+        describe_outputs(&planning->recipe, &plan, summary->text, sizeof summary->text);
+        for (size_t i = 0; i < plan.warnings.count; i++)
+            lines_add(&summary->warnings, "%s",
+                      without_folder(plan.warnings.items[i], &planning->recipe.settings, &plan));
+        plan_report_brief(&plan, &summary->brief);
+        plan_report_lines(&planning->recipe, &plan, &summary->report);
+    } else {
+        summary->can_overrule = error.allow != ALLOW_NONE;
+        append(summary->text, sizeof summary->text, "%s",
+               without_folder(error.message, &planning->recipe.settings, &plan));
+    }
+    plan_free(&plan);
+    recipe_free(&planning->recipe);
+    return true;
+}
+
+static void take_summary(Task *task)
+{
+    PlanTask *planning = (PlanTask *)task;
+    clear_summary(&planning->latest);
+    planning->latest = planning->pending;
+    planning->pending = (PlanSummary){0};
+}
+
+static void destroy(Task *task)
+{
+    clear_summary(&((PlanTask *)task)->latest);
+    clear_summary(&((PlanTask *)task)->pending);
+}
+
+PlanTask *plan_task_new(Panel *screen)
+{
+    static const TaskType type = {.run = summarise, .done = take_summary, .destroy = destroy};
+    return task_new(&type, sizeof(PlanTask), screen);
+}
+
+void plan_task_mark_stale(Panel *screen)
+{
+    screen->plan->stale = true;
+}
+
+void plan_task_update(Panel *screen)
+{
+    App *app = screen->app;
+    PlanTask *planning = screen->plan;
+    if (!task_is_over(&planning->task) || !planning->stale || app->screens[app->current] != screen)
+        return;
+    planning->stale = false;
+    Error error;
+    if (launch_compose(screen, &planning->recipe, &error)) {
+        task_start(app, &planning->task);
+    } else {
+        clear_summary(&planning->latest);
+        append(planning->latest.text, sizeof planning->latest.text, "%s", error.message);
+    }
+}
+
+bool plan_task_has_no_question(const PlanTask *planning)
+{
+    return !planning->stale && task_is_over(&planning->task) && planning->latest.known &&
+           !planning->latest.can_overrule;
+}
+
+/* Covers the end of a text that goes on. */
+static void draw_hint(Rect area, const char *hint)
+{
+    Pen pen = pen_at(area, area.height - 1);
+    pen.x = pen.end - text_columns(hint);
+    pen_put(&pen, STYLE_ACCENT, "%s", hint);
+}
+
+void plan_summary_draw(const PlanSummary *summary, Rect area, bool roomy)
+{
+    area = rect_inset(area, 1, 0);
+    char line[sizeof summary->text + 48] = "";
+    append(line, sizeof line, "%-8s %s%s",
+           summary->ok      ? "ready"
+           : summary->known ? "refused"
+                            : "",
+           summary->text, summary->can_overrule ? " (r offers that)" : "");
+    Rect first = area;
+    first.height -= summary->warnings.count && !roomy;
+    int rows = summary->known ? draw_labelled(first, 0, summary->ok ? STYLE_GOOD : STYLE_BAD, line)
+                              : draw_wrapped(area, 0, STYLE_WARNING, summary->text);
+    if (rows > first.height && !summary->ok)
+        draw_hint(first, summary->can_overrule ? "… r shows all, and can overrule it" : "… v shows all");
+    rect_take_top(&area, MIN(rows, first.height));
+
+    for (size_t i = 0; i < summary->warnings.count; i++) {
+        line[0] = '\0';
+        append(line, sizeof line, "%-8s ", "warning");
+        if (!roomy && summary->warnings.count > 1)
+            append(line, sizeof line, "(v shows all %zu) ", summary->warnings.count);
+        append(line, sizeof line, "%s", summary->warnings.items[i]);
+        rows = draw_labelled(area, 0, STYLE_WARNING, line);
+        if (rows > area.height && summary->warnings.count == 1)
+            draw_hint(area, "… v shows all");
+        rect_take_top(&area, rows);
+    }
+    for (size_t i = 0; roomy && i < summary->brief.count; i++)
+        rect_take_top(&area, draw_labelled(area, 0, STYLE_PLAIN, summary->brief.items[i]));
+}
+
+static void show(Panel *panel, const PlanSummary *summary)
+{
+    Lines lines = {0};
+    if (!summary->ok)
+        lines_add(&lines, "%-8s %s", "refused", summary->text);
+    for (size_t i = 0; i < summary->warnings.count; i++)
+        lines_add(&lines, "%-8s %s", "warning", summary->warnings.items[i]);
+    lines_extend(&lines, &summary->report);
+    pager_open(panel, "Plan", lines, true);
+}
+
+static void show_pending(Task *task)
+{
+    show(task->owner, &((PlanTask *)task)->pending);
+}
+
+/* While the screen's own plan is behind the keys, another is made and waited for. */
+void plan_summary_show(Panel *panel, int unused)
+{
+    (void)unused;
+    static const TaskType type = {.run = summarise, .done = show_pending, .destroy = destroy};
+    if (!panel->plan->stale && task_is_over(&panel->plan->task)) {
+        show(panel, &panel->plan->latest);
+        return;
+    }
+    PlanTask *planning = task_new(&type, sizeof *planning, panel);
+    Error error;
+    if (launch_compose(panel, &planning->recipe, &error)) {
+        task_await(&planning->task, "the plan");
+    } else {
+        task_drop(&planning->task);
+        app_complain(panel->app, &error);
+    }
+}

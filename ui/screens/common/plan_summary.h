@@ -1,0 +1,38 @@
+/* The plan of the recipe on the screen, made again off the screen thread whenever the recipe changes. */
+#pragma once
+
+#include "recipe/recipe.h"
+#include "ui/core/panel.h"
+#include "ui/core/task.h"
+
+typedef struct {
+    bool known; /* false while there is too little for a plan, and the text says what is missing */
+    bool ok;
+    bool can_overrule;
+    char text[sizeof((Error){0}).message]; /* the counts and size, or the refusal */
+    Lines warnings, brief, report;
+} PlanSummary;
+
+typedef struct PlanTask {
+    Task task;
+    PlanSummary latest; /* stays on show while the next is made, so that nothing flickers */
+    bool stale;         /* it is of an earlier recipe */
+    Recipe recipe;      /* this and the next are the running task's */
+    PlanSummary pending;
+} PlanTask;
+
+/* For the screen's `plan`, which the screen drops in the end. */
+PlanTask *plan_task_new(Panel *screen);
+
+/* These fit a PanelType. The update plans what the screen composes, while the screen is on show. */
+void plan_task_update(Panel *screen);
+void plan_task_mark_stale(Panel *screen);
+
+/* Whether the plan is up to date, and has no refusal that the user could overrule. */
+bool plan_task_has_no_question(const PlanTask *planning);
+
+/* With `roomy` it goes on to the plan's inputs and outputs. */
+void plan_summary_draw(const PlanSummary *summary, Rect area, bool roomy);
+
+/* The screen's whole plan, in a pager. It fits a Binding. */
+void plan_summary_show(Panel *panel, int unused);

@@ -1,0 +1,18 @@
+/* What others may ask of the Models screen. */
+#pragma once
+
+#include "ui/core/app.h"
+
+void models_screen_open(App *app, const char *folder);
+
+/* Shows Models to pick for a place, and comes back to Merge. */
+void models_screen_ask(App *app, Place place);
+
+/* recipe_loader.c brings a past job back to its screen, from its recipe or by fitting it. */
+
+/* From any file that `run` takes. If `quietly`, nothing happens unless it is a recipe whose inputs are all
+ * found. */
+void recipe_loader_open_recipe(App *app, const char *path, bool quietly);
+
+/* Against the picked models. */
+void recipe_loader_fit(App *app, const char *path);

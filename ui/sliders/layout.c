@@ -1,0 +1,71 @@
+/* Where each slider goes: a pure function of the blocks, the space and the cursor. */
+#include "ui/sliders/sliders.h"
+
+enum {
+    MIN_COLUMN_WIDTH = 38
+};
+
+static int column_count(int width)
+{
+    return MAX(width / MIN_COLUMN_WIDTH, 1);
+}
+
+int slider_layout_rows(const Blocks *blocks, int width)
+{
+    int depth = blocks_unet_depth(blocks->family);
+    return depth ? depth + 2 : (blocks->count + column_count(width) - 1) / column_count(width);
+}
+
+int slider_reading_order(const Blocks *blocks, int index)
+{
+    int depth = blocks_unet_depth(blocks->family);
+    return depth && index > depth + 1 ? blocks->count - 1 - (index - depth - 2) : index;
+}
+
+static int row_in_u(int block, int depth)
+{
+    return block <= depth + 1 ? block : 2 * depth + 2 - block;
+}
+
+static void lay_out_u(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor)
+{
+    int depth = blocks_unet_depth(blocks->family), rows = depth + 2, width = area.width / 2;
+    int cursor_row = row_in_u(cursor, depth);
+    layout->scroll = CLAMP(layout->scroll, cursor_row - area.height + 1, cursor_row);
+    layout->scroll = CLAMP(layout->scroll, 0, rows - area.height);
+    int pitch = area.height >= 2 * rows - 1 ? 2 : 1;
+    int top = area.y + MAX(area.height - ((rows - 1) * pitch + 1), 0) / 2;
+    for (int block = 0; block < blocks->count; block++) {
+        int row = row_in_u(block, depth) - layout->scroll;
+        int x = block == 0 || block == depth + 1 ? width / 2 : block <= depth ? 0 : width;
+        layout->hidden_before += row < 0;
+        layout->hidden_after += row >= area.height;
+        if (row >= 0 && row < area.height)
+            layout->cells[block] = (Rect){area.x + x, top + row * pitch, width, 1};
+    }
+}
+
+static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor)
+{
+    int visible = column_count(area.width), width = area.width / visible;
+    int rows = CLAMP(slider_layout_rows(blocks, area.width), 1, area.height);
+    int columns = (blocks->count + rows - 1) / rows;
+    layout->scroll = CLAMP(layout->scroll, cursor / rows - visible + 1, cursor / rows);
+    layout->scroll = CLAMP(layout->scroll, 0, columns - visible);
+    for (int block = 0; block < blocks->count; block++) {
+        int column = block / rows - layout->scroll;
+        layout->hidden_before += column < 0;
+        layout->hidden_after += column >= visible;
+        if (column >= 0 && column < visible)
+            layout->cells[block] = (Rect){area.x + column * width, area.y + block % rows, width, 1};
+    }
+}
+
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll)
+{
+    *layout = (SliderLayout){.scroll = scroll};
+    if (blocks_unet_depth(blocks->family))
+        lay_out_u(layout, blocks, area, cursor);
+    else
+        lay_out_columns(layout, blocks, area, cursor);
+}

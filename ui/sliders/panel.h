@@ -1,0 +1,52 @@
+/* Sliders that answer to keys and the mouse. A screen with block weights starts with a SliderPanel. */
+#pragma once
+
+#include "base/text.h"
+#include "ui/sliders/sliders.h"
+#include "ui/term/draw.h"
+#include "ui/widgets/list.h"
+
+const char *curve_symbol(const Sliders *sliders, int curve);
+Style curve_style(int curve);
+
+/* A bar beside a slider, over a shadow. Both lengths are between 0 and 1. */
+typedef struct {
+    double level, shadow;
+    Label label;
+    bool negative;
+    bool empty; /* the slider has nothing to act on */
+} Gauge;
+
+/* A bar for each block, with the blocks' names below. The scale spans at least 0 to `high`.
+ * `highlight` may be NO_BLOCK. */
+void curve_draw(Rect area, const Blocks *blocks, const double *values, double high, Style style,
+                int highlight);
+
+typedef struct {
+    Panel panel;
+    Sliders sliders;
+    SliderLayout layout; /* as last drawn */
+    int curves;          /* how many are in use */
+    bool gauged;         /* as last drawn */
+    bool dragging, drag_made_step;
+    Preset to_save; /* while the user is asked whether to replace its namesake */
+    /* Optional: undoes by -1 and redoes by 1, for an owner with a history of its own. */
+    bool (*travel)(Panel *panel, int by);
+} SliderPanel;
+
+extern const Binding slider_keys[];
+
+/* Those of them that are of use while no sliders are shown. */
+extern const Binding undo_keys[];
+
+void slider_panel_mouse(Panel *panel, Mouse mouse);
+
+/* What a screen adds to its sliders. */
+typedef struct {
+    Gauge gauges[MAX_BLOCKS];
+    char legend[160]; /* in the rule above */
+    char facts[96];   /* of the cursor's block */
+} SliderExtras;
+
+/* The sliders, with a rule above and one below that describes the cursor's block. `extras` may be NULL. */
+void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras);

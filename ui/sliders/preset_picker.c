@@ -1,0 +1,224 @@
+/* The preset picker: a filtered list of curves, and mixing two of them. */
+#include "ui/sliders/internal.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "ui/core/app.h"
+#include "ui/widgets/editor.h"
+#include "weights/weights.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    NAME_COLUMNS = 30,
+    SHARE_STEP = 5,
+    MAX_WIDTH = 110,
+    MAX_HEIGHT = 44
+};
+
+typedef struct {
+    Panel panel;
+    SliderPanel *owner;
+    Presets presets;
+    const Preset **shown;
+    List list;
+    Editor filter;
+    const Preset *held; /* the first of a mix */
+    int share;          /* of the second, in percent */
+} PresetPicker;
+
+/* False if it does not fit the blocks. */
+static bool weights_of(const PresetPicker *picker, const Preset *preset, double *values, Lines *warnings)
+{
+    Error ignored;
+    WeightContext context = {
+        .blocks = &picker->owner->sliders.blocks, .use = picker->owner->sliders.use, .warnings = warnings};
+    return (context.use == USE_LORA || preset_use(preset) == USE_MERGE) &&
+           weights_from_preset(preset, &context, values, &ignored);
+}
+
+/* An exact name comes first, then names that start with the text, then those that hold it. */
+static int closeness(const char *name, const char *text)
+{
+    const char *found = strcasestr(name, text);
+    return !found || !*name ? 0 : found > name ? 1 : strlen(name) > strlen(text) ? 2 : 3;
+}
+
+/* A merge's curve also suits a LoRA, but those made for it come first. */
+static int priority(const PresetPicker *picker, const Preset *preset, const char *text)
+{
+    int close = MAX(closeness(preset->name, text), closeness(preset->alias, text));
+    return close ? 2 * close - (preset->built_in && preset_use(preset) != picker->owner->sliders.use) : 0;
+}
+
+static void apply_filter(PresetPicker *picker)
+{
+    Editor typed = picker->filter;
+    const char *text = trim(typed.text);
+    double values[MAX_BLOCKS];
+    picker->list.count = picker->list.cursor = 0;
+    for (int wanted = 6; wanted > 0; wanted--) {
+        for (size_t i = 0; i < picker->presets.count; i++) {
+            const Preset *preset = &picker->presets.items[i];
+            if (priority(picker, preset, text) == wanted && weights_of(picker, preset, values, NULL))
+                picker->shown[picker->list.count++] = preset;
+        }
+    }
+}
+
+static const Preset *selected(const PresetPicker *picker)
+{
+    return picker->list.count ? picker->shown[picker->list.cursor] : NULL;
+}
+
+/* What Enter would load. */
+static bool result(const PresetPicker *picker, double *values, char *name, size_t size, Lines *warnings)
+{
+    *name = '\0';
+    if (!selected(picker) || !weights_of(picker, selected(picker), values, warnings))
+        return false;
+    double first[MAX_BLOCKS], share = picker->share / 100.0;
+    if (picker->held && weights_of(picker, picker->held, first, warnings)) {
+        for (int i = 0; i < picker->owner->sliders.blocks.count; i++)
+            values[i] = sliders_tidy((1 - share) * first[i] + share * values[i]);
+        append(name, size, "%d%% %s + %d%% ", 100 - picker->share, picker->held->name, picker->share);
+    }
+    append(name, size, "%s", selected(picker)->name);
+    return true;
+}
+
+static void accept(Panel *panel, int unused)
+{
+    PresetPicker *picker = (PresetPicker *)panel;
+    double values[MAX_BLOCKS];
+    char name[sizeof((Curve){0}).origin];
+    Lines warnings = {0};
+    if (!result(picker, values, name, sizeof name, &warnings))
+        return;
+    sliders_load(&picker->owner->sliders, values, name);
+    if (warnings.count)
+        app_say(panel->app, STYLE_WARNING, "%s", warnings.items[0]);
+    lines_free(&warnings);
+    app_close_dialog(panel, unused);
+}
+
+static void hold(Panel *panel, int unused)
+{
+    (void)unused;
+    PresetPicker *picker = (PresetPicker *)panel;
+    picker->held = picker->held ? NULL : selected(picker);
+    if (picker->held && *picker->filter.text) {
+        editor_set(&picker->filter, "");
+        apply_filter(picker);
+    }
+}
+
+static void shift_share(Panel *panel, int step)
+{
+    PresetPicker *picker = (PresetPicker *)panel;
+    if (picker->held)
+        picker->share = CLAMP(picker->share + step, 0, 100);
+}
+
+static void move_cursor(Panel *panel, int motion)
+{
+    list_move(&((PresetPicker *)panel)->list, (Motion)motion);
+}
+
+static void type(Panel *panel, int key)
+{
+    editor_key(&((PresetPicker *)panel)->filter, key);
+    apply_filter((PresetPicker *)panel);
+}
+
+static void mouse(Panel *panel, Mouse event)
+{
+    if (list_mouse(&((PresetPicker *)panel)->list, event))
+        accept(panel, 0);
+}
+
+static void draw_list(PresetPicker *picker, Rect area)
+{
+    const Sliders *sliders = &picker->owner->sliders;
+    int end = list_place(&picker->list, area);
+    for (int i = picker->list.top; i < end; i++) {
+        const Preset *preset = picker->shown[i];
+        double values[MAX_BLOCKS];
+        Pen pen = pen_at(area, i - picker->list.top);
+        pen_cell(&pen, STYLE_BOLD, 1, "%s", i == picker->list.cursor ? "▸" : "");
+        pen_cell(&pen, STYLE_WARNING, 1, "%s", preset == picker->held ? "◆" : "");
+        /* Only the name is highlighted: reversed, a curve would read upside down. */
+        Pen name = pen_for_item((Rect){pen.x, pen.y, NAME_COLUMNS - 2, 1}, 0, i == picker->list.cursor);
+        pen_put(&name, preset->built_in ? STYLE_PLAIN : STYLE_BOLD, "%s", preset->name);
+        pen.x += NAME_COLUMNS - 1;
+        if (weights_of(picker, preset, values, NULL))
+            pen_sparkline(&pen, curve_style(sliders->active), pen.end - pen.x - 8, values,
+                          sliders->blocks.count);
+        pen_put(&pen, STYLE_DIM, "  %s", preset->built_in ? preset->alias : "yours");
+    }
+    if (!picker->list.count)
+        draw_wrapped(area, 0, STYLE_DIM,
+                     *picker->filter.text
+                         ? "No preset matches."
+                         : "No preset fits these blocks yet. Shape the sliders, and press s to save one.");
+}
+
+static void draw_preview(const PresetPicker *picker, Rect area)
+{
+    const Sliders *sliders = &picker->owner->sliders;
+    double values[MAX_BLOCKS];
+    char name[sizeof((Curve){0}).origin];
+    bool found = result(picker, values, name, sizeof name, NULL);
+    draw_rule(rect_take_top(&area, 1), 0, found ? name : NULL);
+    if (found)
+        curve_draw(area, &sliders->blocks, values, 1, curve_style(sliders->active), NO_BLOCK);
+}
+
+static void draw(Panel *panel, Rect area)
+{
+    PresetPicker *picker = (PresetPicker *)panel;
+    const Sliders *sliders = &picker->owner->sliders;
+    char title[32] = "";
+    append(title, sizeof title, "Presets for %s",
+           sliders->use == USE_LORA ? "a LoRA" : curve_symbol(sliders, sliders->active));
+    Rect inside = draw_box(area, MAX_WIDTH, MAX_HEIGHT, title);
+    Pen pen = pen_at(rect_take_top(&inside, 1), 0);
+    pen_put(&pen, STYLE_ACCENT, picker->held ? "mix with: " : "filter: ");
+    editor_draw(&picker->filter, &pen);
+    pen_cell(&pen, STYLE_DIM, pen.x - pen.end, "%d/%d", picker->list.count ? picker->list.cursor + 1 : 0,
+             picker->list.count);
+    if (picker->presets.unreadable)
+        draw_wrapped(rect_take_top(&inside, 2), 0, STYLE_BAD, picker->presets.problem.message);
+    draw_preview(picker, rect_take_bottom(&inside, inside.height * 2 / 5));
+    draw_list(picker, inside);
+}
+
+static void destroy(Panel *panel)
+{
+    presets_free(&((PresetPicker *)panel)->presets);
+    free(((PresetPicker *)panel)->shown);
+}
+
+static const Binding keys[] = {
+    {{'\n'}, accept, 0, "load", "load"},
+    {{'\t'}, hold, 0, "mix this with another", "mix this with another"},
+    {{KEY_LEFT}, shift_share, -SHARE_STEP, "shift the mix", "shift the mix"},
+    {{KEY_RIGHT}, shift_share, SHARE_STEP, NULL, NULL},
+    {{KEY_ESCAPE}, app_close_dialog, 0, "back", "back"},
+    MOTION_BINDINGS(move_cursor, 0, 0),
+    {.run = NULL},
+};
+
+static const PanelType picker_type = {
+    .keys = keys, .draw = draw, .destroy = destroy, .type = type, .mouse = mouse};
+
+void preset_picker_open(SliderPanel *owner)
+{
+    PresetPicker *picker = app_open_dialog(owner->panel.app, &picker_type, sizeof *picker);
+    picker->owner = owner;
+    picker->share = 50;
+    presets_load(&picker->presets);
+    picker->shown = xcalloc(picker->presets.count, sizeof(Preset *));
+    apply_filter(picker);
+}

@@ -1,0 +1,299 @@
+/* Edits block weights. Each edit works on a copy of the curve, which commit() makes an undo step. */
+#include "ui/sliders/sliders.h"
+
+#include "base/text.h"
+
+#include <assert.h>
+#include <math.h>
+#include <string.h>
+
+#define LARGEST_VALUE 1e9
+
+const Curve *sliders_curve(const Sliders *sliders, int curve)
+{
+    return &sliders->history[sliders->now].curves[curve];
+}
+
+static Curve active_curve(const Sliders *sliders)
+{
+    return *sliders_curve(sliders, sliders->active);
+}
+
+double sliders_tidy(double value)
+{
+    return round(CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE) * 1e10) / 1e10 + 0.0;
+}
+
+static void fit_track(Sliders *sliders)
+{
+    sliders->low = 0;
+    sliders->high = 1 + sliders->up_to_two;
+    for (int curve = 0; curve < CURVE_COUNT; curve++) {
+        for (int i = 0; i < sliders->blocks.count; i++) {
+            double value = sliders_curve(sliders, curve)->values[i];
+            value = CLAMP(value, -LARGEST_VALUE, LARGEST_VALUE);
+            sliders->low = MIN(sliders->low, floor(2 * value) / 2);
+            sliders->high = MAX(sliders->high, ceil(2 * value) / 2);
+        }
+    }
+}
+
+bool sliders_same_values(const Sliders *sliders, const Curve *a, const Curve *b)
+{
+    for (int i = 0; i < sliders->blocks.count; i++)
+        if (a->values[i] != b->values[i])
+            return false;
+    return true;
+}
+
+/* An edit that changes nothing makes no undo step. */
+static bool commit(Sliders *sliders, const Curve *curve)
+{
+    assert(sliders->now <= sliders->newest && sliders->newest < MAX_UNDO);
+    const Curve *before = sliders_curve(sliders, sliders->active);
+    if (sliders_same_values(sliders, curve, before))
+        return false;
+    if (sliders->now == MAX_UNDO - 1)
+        memmove(sliders->history, sliders->history + 1, (size_t)sliders->now-- * sizeof *sliders->history);
+    sliders->history[sliders->now + 1] = sliders->history[sliders->now];
+    sliders->newest = ++sliders->now;
+    sliders->history[sliders->now].curves[sliders->active] = *curve;
+    sliders->history[sliders->now].curves[sliders->active].edited = true;
+    sliders->version++;
+    return true;
+}
+
+static void commit_and_fit(Sliders *sliders, const Curve *curve)
+{
+    commit(sliders, curve);
+    fit_track(sliders);
+}
+
+static bool same_names(const Blocks *a, const Blocks *b)
+{
+    bool same = a->count == b->count;
+    for (int i = 0; same && i < a->count; i++)
+        same = strcmp(a->items[i].name, b->items[i].name) == 0;
+    return same;
+}
+
+static Family shelf_of(const Blocks *blocks)
+{
+    return blocks->family == FAMILY_SD2 ? FAMILY_SD1 : blocks->family;
+}
+
+static SliderState state_for(const Sliders *sliders, const Blocks *blocks)
+{
+    if (same_names(&sliders->left[shelf_of(blocks)].blocks, blocks))
+        return sliders->left[shelf_of(blocks)].state;
+    SliderState state = {0};
+    double start = sliders->use == USE_LORA ? 1 : 0.5;
+    for (int i = 0; i < blocks->count; i++) {
+        int old = blocks_find(&sliders->blocks, blocks->items[i].name);
+        for (int curve = 0; curve < CURVE_COUNT; curve++)
+            state.curves[curve].values[i] =
+                old == NO_BLOCK ? start : sliders_curve(sliders, curve)->values[old];
+    }
+    return state;
+}
+
+void sliders_set_blocks(Sliders *sliders, const Blocks *blocks)
+{
+    if (same_names(&sliders->blocks, blocks)) {
+        sliders->blocks = *blocks;
+        return;
+    }
+    SliderState state = state_for(sliders, blocks);
+    /* Sliders that nobody has touched are not worth coming back to. */
+    if (sliders->newest > 0) {
+        sliders->left[shelf_of(&sliders->blocks)].blocks = sliders->blocks;
+        sliders->left[shelf_of(&sliders->blocks)].state = sliders->history[sliders->now];
+    }
+    sliders_show(sliders, blocks, &state, false);
+}
+
+void sliders_show(Sliders *sliders, const Blocks *blocks, const SliderState *state, bool up_to_two)
+{
+    bool same = same_names(&sliders->blocks, blocks);
+    if (!same) {
+        sliders->cursor = 0;
+        memset(sliders->marked, 0, sizeof sliders->marked);
+    }
+    same = same && up_to_two == sliders->up_to_two;
+    sliders->up_to_two = up_to_two;
+    sliders->blocks = *blocks;
+    for (int curve = 0; curve < CURVE_COUNT; curve++)
+        same = same && sliders_same_values(sliders, sliders_curve(sliders, curve), &state->curves[curve]);
+    if (!same)
+        sliders->now = sliders->newest = 0;
+    sliders->history[sliders->now] = *state;
+    sliders->version += !same;
+    if (!same)
+        fit_track(sliders);
+}
+
+int sliders_count_marked(const Sliders *sliders)
+{
+    int count = 0;
+    for (int i = 0; i < sliders->blocks.count; i++)
+        count += sliders->marked[i];
+    return count;
+}
+
+int sliders_facing(const Sliders *sliders, int block)
+{
+    int first = blocks_first_layer(sliders->blocks.family);
+    return block < first ? block : sliders->blocks.count - 1 - (block - first);
+}
+
+typedef struct {
+    int blocks[MAX_BLOCKS], count;
+} Targets;
+
+/* The marked blocks, or else those from `first` to `last`. */
+static Targets marked_or(const Sliders *sliders, int first, int last)
+{
+    Targets targets = {.count = 0};
+    bool any = sliders_count_marked(sliders) > 0;
+    for (int i = 0; i < sliders->blocks.count; i++)
+        if (any ? sliders->marked[i] : i >= first && i <= last)
+            targets.blocks[targets.count++] = i;
+    return targets;
+}
+
+static Targets marked_or_cursor(const Sliders *sliders)
+{
+    return marked_or(sliders, sliders->cursor, sliders->cursor);
+}
+
+static Targets marked_or_layers(const Sliders *sliders)
+{
+    return marked_or(sliders, blocks_first_layer(sliders->blocks.family), sliders->blocks.count - 1);
+}
+
+static Curve transform(const Sliders *sliders, Targets targets, double factor, double amount)
+{
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = sliders_tidy(factor * curve.values[targets.blocks[i]] + amount);
+    return curve;
+}
+
+static void apply(Sliders *sliders, Targets targets, double factor, double amount)
+{
+    Curve curve = transform(sliders, targets, factor, amount);
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_nudge(Sliders *sliders, double step)
+{
+    Targets targets = marked_or_cursor(sliders);
+    Curve curve = transform(sliders, targets, 1, step);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = CLAMP(curve.values[targets.blocks[i]], sliders->low, sliders->high);
+    commit(sliders, &curve);
+}
+
+bool sliders_drag(Sliders *sliders, double position, bool amend)
+{
+    double value = round(100 * (sliders->low + CLAMP(position, 0, 1) * (sliders->high - sliders->low))) / 100;
+    if (amend && sliders->now > 0) {
+        sliders->newest = --sliders->now;
+        sliders->version++;
+    }
+    Targets targets =
+        sliders->marked[sliders->cursor] ? marked_or_cursor(sliders) : (Targets){{sliders->cursor}, 1};
+    Curve curve = transform(sliders, targets, 0, value);
+    return commit(sliders, &curve);
+}
+
+void sliders_set(Sliders *sliders, double value)
+{
+    Targets targets = marked_or_cursor(sliders);
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = value;
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_add(Sliders *sliders, double amount)
+{
+    apply(sliders, marked_or_cursor(sliders), 1, amount);
+}
+
+void sliders_multiply(Sliders *sliders, double factor)
+{
+    apply(sliders, marked_or_cursor(sliders), factor, 0);
+}
+
+void sliders_invert(Sliders *sliders)
+{
+    apply(sliders, marked_or_layers(sliders), -1, 1);
+}
+
+void sliders_ramp(Sliders *sliders, double first, double last)
+{
+    Targets targets = marked_or_layers(sliders);
+    Curve curve = active_curve(sliders);
+    for (int i = 0; i < targets.count; i++) {
+        double along = (double)i / MAX(targets.count - 1, 1);
+        curve.values[targets.blocks[i]] = sliders_tidy(first * (1 - along) + last * along);
+    }
+    commit_and_fit(sliders, &curve);
+}
+
+void sliders_reverse(Sliders *sliders)
+{
+    Targets targets = marked_or_layers(sliders);
+    Curve before = active_curve(sliders), curve = before;
+    for (int i = 0; i < targets.count; i++)
+        curve.values[targets.blocks[i]] = before.values[targets.blocks[targets.count - 1 - i]];
+    commit(sliders, &curve);
+}
+
+void sliders_mirror(Sliders *sliders)
+{
+    int last = sliders->blocks.count - 1, middle = (blocks_first_layer(sliders->blocks.family) + last) / 2;
+    Targets targets =
+        sliders->cursor <= middle ? marked_or(sliders, 0, middle) : marked_or(sliders, middle + 1, last);
+    Curve before = active_curve(sliders), curve = before;
+    for (int i = 0; i < targets.count; i++)
+        curve.values[sliders_facing(sliders, targets.blocks[i])] = before.values[targets.blocks[i]];
+    commit(sliders, &curve);
+}
+
+void sliders_set_origin(Sliders *sliders, const char *origin)
+{
+    Curve *curve = &sliders->history[sliders->now].curves[sliders->active];
+    curve->origin[0] = '\0';
+    append(curve->origin, sizeof curve->origin, "%s", origin);
+    curve->edited = false;
+}
+
+void sliders_load(Sliders *sliders, const double *values, const char *origin)
+{
+    Curve curve = active_curve(sliders);
+    memcpy(curve.values, values, (size_t)sliders->blocks.count * sizeof *values);
+    commit_and_fit(sliders, &curve);
+    sliders_set_origin(sliders, origin);
+}
+
+static bool travel(Sliders *sliders, int to)
+{
+    if (to < 0 || to > sliders->newest)
+        return false;
+    sliders->now = to;
+    sliders->version++;
+    fit_track(sliders);
+    return true;
+}
+
+bool sliders_undo(Sliders *sliders)
+{
+    return travel(sliders, sliders->now - 1);
+}
+
+bool sliders_redo(Sliders *sliders)
+{
+    return travel(sliders, sliders->now + 1);
+}

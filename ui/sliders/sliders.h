@@ -1,0 +1,105 @@
+/* Block weights as the user shapes them: values, marks, edits and undo. Nothing here draws. */
+#pragma once
+
+#include "family/blocks.h"
+#include "ui/term/rect.h"
+#include "weights/preset.h"
+
+enum {
+    CURVE_ALPHA,
+    CURVE_BETA,
+    CURVE_COUNT,
+    MAX_UNDO = 200
+};
+
+typedef struct {
+    double values[MAX_BLOCKS];
+    char origin[2 * PRESET_NAME_BYTES]; /* the preset that it came from, or "" */
+    bool edited;                        /* since then */
+} Curve;
+
+typedef struct {
+    Curve curves[CURVE_COUNT];
+} SliderState;
+
+typedef struct {
+    WeightUse use;
+    const char *symbol; /* for the first curve; NULL for the usual one */
+    Blocks blocks;
+    SliderState history[MAX_UNDO];
+    int now, newest; /* indices into the history */
+    int active;      /* the curve that edits change */
+    int cursor;
+    bool marked[MAX_BLOCKS];
+    double low, high; /* of the track: 0 and 1, widened to hold the values */
+    bool up_to_two;   /* the track reaches 2 at least */
+    unsigned version; /* goes up with every change of a value */
+    struct {
+        Blocks blocks;
+        SliderState state;
+    } left[FAMILY_COUNT]; /* as each family was left */
+} Sliders;
+
+/* Also initialises zeroed sliders. Blocks that were here before come back as they were left, so a wrong pick
+ * costs nothing. Otherwise blocks of the same name keep their values, and new ones start at 0.5, or
+ * for a LoRA at 1. */
+void sliders_set_blocks(Sliders *sliders, const Blocks *blocks);
+
+/* For an owner that keeps the curves and their history itself. Showing what is there already disturbs
+ * nothing.
+ */
+void sliders_show(Sliders *sliders, const Blocks *blocks, const SliderState *state, bool up_to_two);
+
+bool sliders_same_values(const Sliders *sliders, const Curve *a, const Curve *b);
+
+/* Rounds a computed value, so that 0.1 + 0.2 is not 0.30000000000000004 in recipes and presets. */
+double sliders_tidy(double value);
+
+const Curve *sliders_curve(const Sliders *sliders, int curve);
+int sliders_count_marked(const Sliders *sliders);
+
+/* The block across the U, or at the same distance from the other end. BASE faces itself. */
+int sliders_facing(const Sliders *sliders, int block);
+
+/* These change the marked blocks, or else the one under the cursor. */
+void sliders_nudge(Sliders *sliders, double step); /* stops at the ends of the track */
+void sliders_set(Sliders *sliders, double value);
+void sliders_add(Sliders *sliders, double amount);
+void sliders_multiply(Sliders *sliders, double factor);
+
+/* Returns whether it made an undo step. Passing that back as `amend` keeps a whole drag to one. */
+bool sliders_drag(Sliders *sliders, double position, bool amend);
+
+/* These change the marked blocks, or else all but BASE. */
+void sliders_ramp(Sliders *sliders, double first, double last);
+void sliders_invert(Sliders *sliders);
+void sliders_reverse(Sliders *sliders);
+
+/* Copies the marked blocks, or else the cursor's side, to the blocks that face them. */
+void sliders_mirror(Sliders *sliders);
+
+/* Replaces the whole curve. `origin` may be "". */
+void sliders_load(Sliders *sliders, const double *values, const char *origin);
+
+/* Records that the curve is now this preset, without an undo step. */
+void sliders_set_origin(Sliders *sliders, const char *origin);
+
+bool sliders_undo(Sliders *sliders);
+bool sliders_redo(Sliders *sliders);
+
+typedef struct {
+    Rect cells[MAX_BLOCKS]; /* of height 0 where scrolled out of sight */
+    int scroll;
+    int hidden_before, hidden_after;
+} SliderLayout;
+
+/* A UNet's blocks form a U, each input block facing the output block that its skip connection feeds. Other
+ * families fill columns. `scroll` is the last layout's, and changes only as far as the cursor needs. */
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll);
+
+/* The rows that showing every block takes at this width. */
+int slider_layout_rows(const Blocks *blocks, int width);
+
+/* Between a block and its place in reading order: down the left side, then down the right. The mapping is
+ * its own inverse. */
+int slider_reading_order(const Blocks *blocks, int index);

@@ -1,0 +1,144 @@
+/* Edits a line of text, and completes paths. */
+#include "ui/widgets/editor.h"
+
+#include "base/path.h"
+#include "base/text.h"
+#include "base/unicode.h"
+
+#include <assert.h>
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+void editor_set(Editor *editor, const char *text)
+{
+    editor->text[0] = '\0';
+    append(editor->text, sizeof editor->text, "%s", text);
+    editor->cursor = strlen(editor->text);
+}
+
+static size_t step_back(const Editor *editor, size_t from)
+{
+    while (from > 0 && (editor->text[--from] & 0xC0) == 0x80)
+        continue;
+    return from;
+}
+
+static size_t step_forward(const Editor *editor, size_t from)
+{
+    const char *next = editor->text + from;
+    if (*next)
+        utf8_next(&next);
+    return (size_t)(next - editor->text);
+}
+
+static size_t word_start(const Editor *editor)
+{
+    size_t start = step_back(editor, editor->cursor);
+    while (start > 0 && !strchr(" /,", editor->text[start - 1]))
+        start--;
+    return start;
+}
+
+static void cut(Editor *editor, size_t from, size_t to)
+{
+    memmove(editor->text + from, editor->text + to, strlen(editor->text + to) + 1);
+    editor->cursor = from;
+}
+
+static void insert(Editor *editor, char byte)
+{
+    char *at = editor->text + editor->cursor;
+    if (strlen(editor->text) + 1 == sizeof editor->text)
+        return;
+    memmove(at + 1, at, strlen(at) + 1);
+    *at = byte;
+    editor->cursor++;
+}
+
+void editor_key(Editor *editor, int key)
+{
+    size_t cursor = editor->cursor, length = strlen(editor->text);
+    assert(cursor <= length);
+    if (key == KEY_LEFT)
+        editor->cursor = step_back(editor, cursor);
+    else if (key == KEY_RIGHT)
+        editor->cursor = step_forward(editor, cursor);
+    else if (key == KEY_HOME || key == KEY_CONTROL('A'))
+        editor->cursor = 0;
+    else if (key == KEY_END || key == KEY_CONTROL('E'))
+        editor->cursor = length;
+    else if (key == KEY_BACKSPACE)
+        cut(editor, step_back(editor, cursor), cursor);
+    else if (key == KEY_DC)
+        cut(editor, cursor, step_forward(editor, cursor));
+    else if (key == KEY_CONTROL('W'))
+        cut(editor, word_start(editor), cursor);
+    else if (key == KEY_CONTROL('K'))
+        cut(editor, cursor, length);
+    else if (key == KEY_CONTROL('U'))
+        cut(editor, 0, length);
+    else if (key >= ' ' && key <= 0xFF)
+        insert(editor, (char)key);
+}
+
+/* Returns how many names start with `stem`, and what they all start with in `common`. */
+static int match_names(const char *folder, const char *stem, char *common, char *candidates, size_t size)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, NULL, alphasort), matches = 0;
+    for (int i = 0; i < count; i++) {
+        const char *name = entries[i]->d_name;
+        if (starts_with(name, stem) && (*name != '.' || *stem == '.')) {
+            append(candidates, size, "%s  ", name);
+            if (matches++ == 0)
+                append(common, NAME_MAX + 1, "%s", name);
+            size_t same = 0;
+            while (common[same] && common[same] == name[same])
+                same++;
+            common[same] = '\0';
+        }
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return matches;
+}
+
+void editor_complete_path(Editor *editor, char *candidates, size_t size)
+{
+    *candidates = '\0';
+    editor->cursor = strlen(editor->text);
+    if (strcmp(editor->text, "~") == 0)
+        insert(editor, '/');
+    char *path = path_expand_home(editor->text);
+    char *folder = path_folder(path);
+    char common[NAME_MAX + 1] = "";
+    int matches = match_names(folder, path_name(path), common, candidates, size);
+    for (const char *rest = matches ? common + strlen(path_name(path)) : ""; *rest; rest++)
+        insert(editor, *rest);
+    if (matches == 1) {
+        char *whole = path_join(folder, common);
+        if (path_is_folder(whole))
+            insert(editor, '/');
+        free(whole);
+        *candidates = '\0';
+    }
+    free(folder);
+    free(path);
+}
+
+void editor_draw(const Editor *editor, Pen *pen)
+{
+    char before[sizeof editor->text] = "";
+    append(before, sizeof before, "%.*s", (int)editor->cursor, editor->text);
+    size_t start = editor->cursor;
+    while (start > 0 && text_columns(before + step_back(editor, start)) < pen->end - pen->x - 3)
+        start = step_back(editor, start);
+    size_t after = step_forward(editor, editor->cursor);
+    pen_put(pen, STYLE_PLAIN, "%s%s", start ? "…" : "", before + start);
+    if (after == editor->cursor)
+        pen_put(pen, STYLE_CURSOR, " ");
+    pen_put(pen, STYLE_CURSOR, "%.*s", (int)(after - editor->cursor), editor->text + editor->cursor);
+    pen_put(pen, STYLE_PLAIN, "%s", editor->text + after);
+}
