@@ -73,6 +73,11 @@ libengine_a_SOURCES = \
 	src/family/name_map_rules.c \
 	src/family/names.c src/family/names.h \
 	src/family/training_metadata.c src/family/training_metadata.h \
+	src/format/diffusers/config.c \
+	src/format/diffusers/diffusers.h \
+	src/format/diffusers/internal.h \
+	src/format/diffusers/names.c \
+	src/format/diffusers/read.c \
 	src/format/fingerprint.c src/format/fingerprint.h \
 	src/format/hashes.c src/format/hashes.h \
 	src/format/header.c \

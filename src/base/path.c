@@ -31,6 +31,14 @@ char *path_folder(const char *path)
     return xstrndup(path, slash == path ? 1 : (size_t)(slash - path));
 }
 
+char *path_without_slash(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 1 && path[length - 1] == '/')
+        length--;
+    return xstrndup(path, length);
+}
+
 char *path_join(const char *folder, const char *name)
 {
     const char *slash = *folder && !*path_name(folder) ? "" : "/";

@@ -9,6 +9,7 @@ const char *path_name(const char *path);
 const char *path_extension(const char *path);
 
 char *path_folder(const char *path);
+char *path_without_slash(const char *path); /* at its end */
 char *path_join(const char *folder, const char *name);
 char *path_with_extension(const char *path, const char *extension);
 

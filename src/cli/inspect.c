@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "format/diffusers/diffusers.h"
 #include "format/model_files.h"
 #include "ops/prune/posterior.h"
 #include "recipe/job_file.h"
@@ -331,7 +332,7 @@ static bool list_files(Inspector *inspector, Error *error)
     for (size_t i = 0; i < operands->count; i++) {
         const char *path = operands->items[i];
         size_t before = inspector->paths.count;
-        bool folder = path_is_folder(path);
+        bool folder = path_is_folder(path) && !is_model_folder(path);
         inspector->brief |= folder;
         if (!folder)
             lines_add(&inspector->paths, "%s", path);

@@ -2,6 +2,7 @@
 #include "format/fingerprint.h"
 
 #include "base/sha256.h"
+#include "format/diffusers/diffusers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +41,18 @@ static bool fingerprint_part(const TensorFile *file, Fingerprint *fingerprint, E
     return ok;
 }
 
+/* What a folder's weight files do not say of themselves. */
+static void fingerprint_folder(const TensorFile *file, Fingerprint *fingerprint)
+{
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    for (size_t i = 0; i < file->shard_count; i++)
+        SHA256_Update(&context, file->shards[i].component->name, strlen(file->shards[i].component->name) + 1);
+    SHA256_Update(&context, (unsigned char[]){file->folder->predicts_v, file->folder->zero_snr}, 2);
+    SHA256_Update(&context, fingerprint->text, strlen(fingerprint->text));
+    sha256_finish(&context, fingerprint->text, sizeof fingerprint->text);
+}
+
 /* Strided tensors are slow to read, and an archive's directory has their checksums. */
 bool fingerprint_sample(const TensorFile *file, Fingerprint *fingerprint, Error *error)
 {
@@ -66,7 +79,9 @@ bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *e
     *fingerprint = (Fingerprint){0};
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++)
-        if (!fingerprint_part(part, fingerprint, error))
+        if (part->folder)
+            fingerprint_folder(part, fingerprint);
+        else if (!fingerprint_part(part, fingerprint, error))
             return false;
     return fingerprint_sample(file, fingerprint, error);
 }

@@ -1,7 +1,9 @@
 /* What a file's extension says, and finding the model files in a folder. */
 #include "format/model_files.h"
 
+#include "base/path.h"
 #include "base/text.h"
+#include "format/diffusers/diffusers.h"
 #include "format/safetensors/safetensors.h"
 
 #include <errno.h>
@@ -15,12 +17,13 @@ bool is_model_file_name(const char *name)
     for (size_t i = 0; i < COUNT_OF(extensions); i++)
         if (ends_with_any_case(name, extensions[i]))
             return true;
-    return false;
+    return is_component_file_name(path_name(name)); /* which adds a variant's index */
 }
 
 bool is_recipe_file_name(const char *name)
 {
-    return ends_with_any_case(name, ".json") && !is_model_file_name(name);
+    return ends_with_any_case(name, ".json") && !is_model_file_name(name) &&
+           !is_pipeline_index_name(path_name(name));
 }
 
 bool is_job_file_name(const char *name)

@@ -1,11 +1,13 @@
-/* Opens a model file: picks its reader, and joins an index's shards. Also tells whether it has changed since.
- */
+/* Opens a model file: picks its reader, and joins an index's shards or a folder's components. Also tells
+ * whether it has changed since. */
 #include "format/tensor_file.h"
 
 #include "base/file.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "format/diffusers/diffusers.h"
 #include "format/internal.h"
+#include "format/metadata.h"
 #include "format/safetensors/safetensors.h"
 #include "format/torch/checksums.h"
 #include "format/torch/torch.h"
@@ -24,7 +26,7 @@ enum {
 static const struct {
     const char *magic, *message;
 } magics[] = {
-    {"version https://git-lfs", "a Git LFS pointer, not the model itself; run `git lfs pull`"},
+    {LFS_POINTER_START, "a Git LFS pointer, not the model itself; run `git lfs pull`"},
     {"GGUF", "a GGUF file, which sdbench does not read; use the model's safetensors version"},
     {"\x89PNG", "a PNG image, not a model"},
 };
@@ -131,13 +133,15 @@ static bool check_totals(const TensorFile *file, Error *error)
            fail(error, "its shards are over the limit of 200,000 tensors, or of 32 MiB of headers");
 }
 
-static const TensorFile *open_shard(TensorFile *file, const char *name, Error *error)
+/* Opens the file of that name beside `neighbour`, unless it is among the shards from `first` on. */
+static const TensorFile *open_shard(TensorFile *file, size_t first, const char *neighbour, const char *name,
+                                    Error *error)
 {
-    for (size_t i = file->shard_count; i-- > 0;)
+    for (size_t i = file->shard_count; i-- > first;)
         if (strcmp(path_name(file->shards[i].path), name) == 0)
             return &file->shards[i];
     const char *path =
-        arena_printf(&file->arena, "%.*s%s", (int)(path_name(file->path) - file->path), file->path, name);
+        arena_printf(&file->arena, "%.*s%s", (int)(path_name(neighbour) - neighbour), neighbour, name);
     TensorFile *shard = &file->shards[file->shard_count];
     bool ok = (!strchr(name, '/') || fail(error, "the shard %.200s is not in its folder", name)) &&
               (file->shard_count < MAX_SHARDS || fail(error, "over the limit of %d shards", MAX_SHARDS)) &&
@@ -146,21 +150,34 @@ static const TensorFile *open_shard(TensorFile *file, const char *name, Error *e
     return ok && check_totals(file, error) ? shard : NULL;
 }
 
-static bool open_shards(TensorFile *file, Error *error)
+/* The index is the file itself, or that of one of its components. */
+static bool open_shards(TensorFile *file, TensorFile *index, Error *error)
 {
-    file->shards = arena_alloc(&file->arena, MAX_SHARDS, sizeof *file->shards);
-    for (const cJSON *item = file->shard_map->child; item; item = item->next) {
+    size_t first = file->shard_count;
+    if (!file->shards)
+        file->shards = arena_alloc(&file->arena, MAX_SHARDS, sizeof *file->shards);
+    for (const cJSON *item = index->shard_map->child; item; item = item->next) {
         if (!cJSON_IsString(item))
             return fail(error, "damaged: it names no file for %.200s", item->string);
-        const TensorFile *shard = open_shard(file, item->valuestring, error);
+        const TensorFile *shard = open_shard(file, first, index->path, item->valuestring, error);
         if (!shard)
             return false;
         if (!tensor_file_find(shard, item->string))
             return fail(error, "%s lacks %.200s; are the shards of one version?", shard->path, item->string);
     }
-    cJSON_Delete(file->shard_map);
-    file->shard_map = NULL;
+    cJSON_Delete(index->shard_map);
+    index->shard_map = NULL;
     return true;
+}
+
+/* A folder's scheduler says what these empty tensors say in a single file. */
+static Tensor *add_marker(Tensor *first, Tensor *next, const char *name)
+{
+    while (first < next && strcmp(first->name, name) != 0)
+        first++;
+    if (first == next)
+        *next++ = (Tensor){.name = name, .dtype = DTYPE_F32, .rank = 1};
+    return next;
 }
 
 /* Gives an index its shards' tensors and warnings, and the first one's metadata. Loaders take every tensor of
@@ -171,7 +188,7 @@ static bool join_shards(TensorFile *file, Error *error)
     size_t count = 0;
     for (size_t i = 0; i < file->shard_count; i++)
         count += file->shards[i].count;
-    Tensor *tensors = calloc(count + 1, sizeof *tensors), *next = tensors;
+    Tensor *tensors = calloc(count + 2, sizeof *tensors), *next = tensors;
     if (!tensors)
         return fail_memory(error);
     cJSON_Delete(file->metadata);
@@ -180,21 +197,93 @@ static bool join_shards(TensorFile *file, Error *error)
         const TensorFile *shard = &file->shards[i];
         for (size_t k = 0; k < shard->count; k++) {
             *next = shard->tensors[k];
+            if (shard->component && *shard->component->name)
+                next->name = arena_printf(&file->arena, "%s.%s", shard->component->name, next->name);
             next++->shard = shard;
         }
         lines_extend(&file->warnings, &shard->warnings);
     }
-    bool ok = tensor_file_take_tensors(file, tensors, count, error);
+    if (file->folder && file->folder->predicts_v)
+        next = add_marker(tensors, next, V_PREDICTION_MARKER);
+    if (file->folder && file->folder->zero_snr)
+        next = add_marker(tensors, next, ZERO_SNR_MARKER);
+    bool ok = tensor_file_take_tensors(file, tensors, (size_t)(next - tensors), error);
     free(tensors);
     return ok;
 }
 
+static bool open_component(TensorFile *file, const FolderComponent *component, Error *error)
+{
+    const char *path = component_path(file->folder, component, component->weights, &file->arena);
+    size_t first = file->shard_count;
+    TensorFile index;
+    bool ok;
+    if (!ends_with(path, ".json")) {
+        ok = open_shard(file, first, path, component->weights, error);
+    } else if ((ok = open_file(&index, path, false, error))) {
+        ok = index.shard_map ? open_shards(file, &index, error)
+                             : fail(error, "%s: not an index of shards", path);
+        tensor_file_close(&index);
+    }
+    for (TensorFile *shard = &file->shards[first]; ok && shard < file->shards + file->shard_count; shard++) {
+        shard->component = component;
+        if (component_files_clash(path_name(shard->path), path_name(file->shards[first].path)))
+            return fail(error, "%s: damaged: it names shards of two variants", path);
+    }
+    return ok;
+}
+
+/* It is the denoiser's. A recipe is true of the folder only while all its files are those that were written.
+ */
+static void choose_folder_metadata(TensorFile *file)
+{
+    const TensorFile *shard = file->shards, *end = shard + file->shard_count;
+    while (shard < end && !equals_any(shard->component->name, LIST("unet", "transformer")))
+        shard++;
+    if (shard < end) {
+        cJSON_Delete(file->metadata);
+        file->metadata = cJSON_Duplicate(shard->metadata, true);
+    }
+    for (shard = file->shards; shard < end; shard++)
+        if (!cJSON_Compare(json_get(shard->metadata, RECIPE_METADATA_KEY),
+                           json_get(file->metadata, RECIPE_METADATA_KEY), true))
+            metadata_drop(file->metadata, RECIPE_METADATA_KEY);
+}
+
+static bool open_folder(TensorFile *file, const char *path, Error *error)
+{
+    *file = (TensorFile){.format = FORMAT_FOLDER, .fd = -1, .tiles = tile_cache_new()};
+    file->shards = arena_alloc(&file->arena, MAX_SHARDS, sizeof *file->shards);
+    bool ok = model_folder_read(file, path, error);
+    const ModelFolder *folder = file->folder;
+    if (ok && ((file->fd = open(folder->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+               fstat(file->fd, &file->status) != 0))
+        ok = fail_errno(error, "cannot open it");
+    for (size_t i = 0; ok && i < folder->count; i++)
+        if (folder->components[i].weights && !folder->components[i].is_carried)
+            ok = open_component(file, &folder->components[i], error);
+    if (ok && join_shards(file, error)) {
+        choose_folder_metadata(file);
+        return true;
+    }
+    error_prefix(error, "%s", path);
+    tensor_file_close(file);
+    return false;
+}
+
 bool tensor_file_open(TensorFile *file, const char *path, Error *error)
 {
+    if (is_model_folder(path))
+        return open_folder(file, path, error);
+    if (path_is_folder(path))
+        return fail(error,
+                    "%s: is a folder, but no diffusers model: it has neither model_index.json, nor "
+                    "config.json with weights",
+                    path);
     if (!open_file(file, path, false, error))
         return false;
     file->whole_model = shards_index_path(file->path, &file->arena);
-    if (!file->shard_map || (open_shards(file, error) && join_shards(file, error)))
+    if (!file->shard_map || (open_shards(file, file, error) && join_shards(file, error)))
         return true;
     error_prefix(error, "%s", file->path);
     tensor_file_close(file);
@@ -243,6 +332,8 @@ bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
         struct stat now;
+        if (part->folder)
+            continue; /* which may gain other files meanwhile */
         if (stat(part->path, &now) == 0 && has_changed(&part->status, &now))
             return fail(error,
                         "%s: changed or replaced while it was being read; is it still downloading, or did "
@@ -256,9 +347,13 @@ bool tensor_file_check_unchanged(const TensorFile *file, Error *error)
 
 bool tensor_file_is_outdated(const TensorFile *file)
 {
+    const ModelFolder *folder = file->folder;
+    struct stat now;
+    if (folder && folder->scheduler && stat(folder->scheduler, &now) == 0 &&
+        has_changed(&folder->scheduler_status, &now))
+        return true;
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
-        struct stat now;
         Error ignored;
         if (stat(part->path, &now) == 0 &&
             (now.st_ino != part->status.st_ino ||

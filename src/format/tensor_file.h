@@ -9,8 +9,11 @@
 
 #include <sys/stat.h>
 
+#define LFS_POINTER_START "version https://git-lfs"
+
 typedef enum {
     FORMAT_NONE,
+    FORMAT_FOLDER,
     FORMAT_SAFETENSORS,
     FORMAT_TORCH,
     FORMAT_SHARDS
@@ -26,6 +29,9 @@ typedef struct TensorFile {
     struct TensorFile *shards;
     size_t shard_count;
     const char *whole_model; /* if it is named as one shard of several: the path of their index */
+    const struct ModelFolder
+        *folder; /* NULL unless it is a diffusers folder, whose weight files are its shards */
+    const struct FolderComponent *component; /* of such a shard */
     struct TileCache *tiles;
     Arena arena;
     /* Only a lazy model has this, in place of a file. It serves tensor_read(). */
@@ -43,7 +49,8 @@ typedef struct TensorFile {
     Lines warnings;
 } TensorFile;
 
-/* Reads the header only. A message starts with "PATH: ". After a failure there is nothing to close. */
+/* Reads the header only. A message starts with "PATH: ". After a failure there is nothing to close. A
+ * folder's `path` is the one form of those that name it: "DIR" or "DIR@VARIANT". */
 bool tensor_file_open(TensorFile *file, const char *path, Error *error);
 void tensor_file_close(TensorFile *file);
 

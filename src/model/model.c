@@ -254,8 +254,9 @@ bool model_open(Model *model, const char *path, Error *error)
     *model = (Model){0};
     if (!tensor_file_open(&model->file, path, error))
         return false;
-    model->config_path =
-        arena_printf(&model->file.arena, "%.*s" CONFIG_EXTENSION, (int)(path_extension(path) - path), path);
+    if (!model->file.folder)
+        model->config_path = arena_printf(&model->file.arena, "%.*s" CONFIG_EXTENSION,
+                                          (int)(path_extension(path) - path), path);
     model_index(model);
     return true;
 }

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/path.h"
+#include "format/diffusers/diffusers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -150,14 +151,19 @@ bool model_check_whole(const Model *model, bool thorough, Allowed allowed, Error
     const TensorFile *part;
     const char *fault = NULL, *index = model->file.whole_model;
     for (size_t i = 0; !fault && (part = tensor_file_part(&model->file, i)); i++)
-        if (part->format != FORMAT_SHARDS &&
-            !check_part(model, part, thorough && !model->lora, &fault, error))
+        if (!part->shard_count && !check_part(model, part, thorough && !model->lora, &fault, error))
             return false;
     if (fault && !refuse_unless_allowed(allowed, ALLOW_ZEROS, error,
                                         "%s %s a long run of weights that are all zero, as an unfinished "
                                         "download does; finish the download, or fetch it again",
                                         part->path, fault))
         return false;
+    const ModelFolder *folder = model->file.folder;
+    if (folder && folder->missing)
+        return refuse_unless_allowed(
+            allowed, ALLOW_PARTIAL, error,
+            "%s lacks the weights of %s, which its %s lists; download them, or name one component's folder",
+            model->file.path, folder->missing, folder->index);
     return !index || refuse_unless_allowed(allowed, ALLOW_PARTIAL, error,
                                            "%s is one shard of several; %s stands for the whole model%s",
                                            model->file.path, path_name(index),

@@ -19,11 +19,12 @@
 const Model *plan_open(Plan *plan, const char *path, Error *error)
 {
     for (size_t i = 0; i < plan->file_count; i++)
-        if (strcmp(plan->files[i]->model.file.path, path) == 0)
+        if (strcmp(plan->files[i]->path, path) == 0)
             return &plan->files[i]->model;
     PlanFile *file = arena_alloc(&plan->graph.arena, 1, sizeof *file);
     if (!model_open(&file->model, path, error))
         return NULL;
+    file->path = arena_printf(&file->model.file.arena, "%s", path);
     lines_extend(&plan->warnings, &file->model.file.warnings);
     if (!model_check_whole(&file->model, true, (Allowed){plan->allowed, &plan->warnings}, error)) {
         model_close(&file->model);

@@ -24,6 +24,7 @@ typedef struct {
 #define FOREIGN_CONFIG_ENDING ".old"
 
 typedef struct {
+    const char *path; /* as it was asked for */
     Model model;
     Fingerprint fingerprint; /* empty until plan_fingerprint() */
 } PlanFile;

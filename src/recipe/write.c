@@ -163,11 +163,12 @@ static bool add_open_file(RecipeWriter *writer, StepPlace user, const char *path
     Label maker = {""};
     if (!fingerprint || !add_ancestors(writer, &model->file, user.generation + 1, &maker, error))
         return false;
-    char *way = writer->path ? path_relative(path, writer->path) : NULL;
+    const TensorFile *file = &model->file;
+    char *way = writer->path ? path_relative(file->path, writer->path) : NULL;
     *id = add_file(writer,
-                   &(Wanted){.name = path_name(path),
+                   &(Wanted){.name = path_name(file->path),
                              .path = way,
-                             .size = model->file.size,
+                             .size = file->folder ? tensor_file_total_size(file) : file->size,
                              .fingerprint = fingerprint->text,
                              .sample = fingerprint->sample},
                    maker.text);

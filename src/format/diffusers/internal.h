@@ -1,0 +1,44 @@
+/* What reading and writing a diffusers folder share. */
+#pragma once
+
+#include "format/diffusers/diffusers.h"
+
+#define COMPONENT_CONFIG "config.json"
+#define MODULAR_INDEX "modular_model_index.json"
+#define SCHEDULER_CONFIG "scheduler/scheduler_config.json"
+#define PREDICTION_SETTING "prediction_type"
+#define ZERO_SNR_SETTING "rescale_betas_zero_snr"
+
+enum {
+    MAX_FOLDER_CONFIG_BYTES = 4 << 20,
+    MAX_FOLDER_CONFIG_VALUES = 100000
+};
+
+/* names.c */
+
+typedef struct {
+    const char *stem; /* "diffusion_pytorch_model" */
+    char variant[32]; /* "fp16"; empty for the plain weights */
+    bool is_torch, is_shard, is_index;
+} WeightsName;
+
+bool weights_name_parse(const char *name, WeightsName *parsed);
+
+/* Today's form of the name in safetensors: of the index, or of shard `number` of `count`, or with a count of
+ * 0 of the only file. */
+const char *weights_name_print(const WeightsName *name, size_t number, size_t count, Arena *arena);
+
+/* config.c: the top level of a JSON object, as text. Python writes -Infinity, which is not JSON, and tells
+ * 1.0 from 1, so a config cannot go through a parser and come out the same. */
+
+/* Whether the text is an object whose members can be told apart. */
+bool config_is_object(const char *text);
+
+/* Whether the key is there; with that JSON text as its value, unless `value` is NULL. */
+bool config_has(const char *text, const char *key, const char *value);
+
+/* The text with that value for the key, or with NULL without the key. Any other byte stays. */
+const char *config_set(const char *text, const char *key, const char *value, Arena *arena);
+
+/* The file's text, which is such an object. */
+const char *config_read(const char *path, Arena *arena, Error *error);
