@@ -67,11 +67,15 @@ libengine_a_SOURCES = \
 	src/compute/work.c src/compute/work.h \
 	src/compute/worker_pool.c src/compute/worker_pool.h \
 	src/family/blocks.c src/family/blocks.h \
+	src/family/detect.c src/family/detect.h \
 	src/family/family.c src/family/family.h \
 	src/family/internal.h \
 	src/family/name_map.c src/family/name_map.h \
-	src/family/name_map_rules.c \
+	src/family/name_rules.c \
 	src/family/names.c src/family/names.h \
+	src/family/old_internal.h src/family/old_map.c src/family/old_map.h src/family/old_map_rules.c src/family/shims.h \
+	src/family/pattern.c \
+	src/family/read.c \
 	src/family/training_metadata.c src/family/training_metadata.h \
 	src/format/diffusers/config.c \
 	src/format/diffusers/diffusers.h \
@@ -233,5 +237,13 @@ libengine_a_SOURCES = \
 	src/weights/weights.c src/weights/weights.h
 
 # These files are embedded by the assembler, which the compiler's dependency list does not see.
+src/family/family.$(OBJEXT): families.json
 src/weights/presets.$(OBJEXT): data/presets.tsv
 src/ops/demo/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
+
+# Every file in data/families, as one list. It is put together each time, so that a new file needs no line here, but written
+# only when it changes.
+CLEANFILES += families.json
+families.json: FORCE
+	@text=$$(awk 'FNR == 1 { print NR == 1 ? "[" : "," } { sub(/^ +/, ""); print } END { print "]" }' $(srcdir)/data/families/*.json) && \
+	{ test "$$text" = "$$(cat $@ 2>/dev/null)" || printf '%s\n' "$$text" >$@; }

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "family/internal.h"
 
 #include <assert.h>
 #include <ctype.h>
@@ -10,52 +11,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum {
-    MAX_SERIES = 2,
-    MAX_LAYER_NUMBER = 99999
-};
-
-/* A transformer's numbered blocks of one kind. */
+/* Where each of a family's rules has its blocks. */
 typedef struct {
-    const char *stem, *prefix, *about;
-    int count; /* 0 where each model has its own number, and then there is no other series */
-} Series;
-
-/* A UNet has a depth, a transformer has series, and an unknown model neither. */
-typedef struct {
-    int unet_depth;
-    Series series[MAX_SERIES + 1]; /* ends with a NULL stem */
-    bool lacks_base;               /* CLIP and T5 have a block each, and the VAE has none */
-} Architecture;
-
-static const Architecture architectures[FAMILY_COUNT] = {
-    [FAMILY_SD1] = {.unet_depth = 12},
-    [FAMILY_SD2] = {.unet_depth = 12},
-    [FAMILY_SDXL] = {.unet_depth = 9},
-    [FAMILY_SD3] = {.series = {{"J", "joint_blocks.", "separate image and text streams", 0}}},
-    [FAMILY_FLUX] = {.series = {{"D", "double_blocks.", "separate image and text streams", 19},
-                                {"S", "single_blocks.", "one stream for image and text", 38}},
-                     .lacks_base = true},
-};
+    int first[MAX_BLOCK_RULES], count[MAX_BLOCK_RULES];
+    int catch_all;
+} BlockPlaces;
 
 int blocks_unet_depth(Family family)
 {
-    return architectures[family].unet_depth;
+    return family_traits(family)->is_unet ? family_description(family)->blocks[1].counts[0] : 0;
 }
 
 bool blocks_are_fixed(Family family)
 {
-    return architectures[family].unet_depth || architectures[family].series->count;
+    return family_traits(family)->list_count > 0;
 }
 
 bool blocks_have_base(Family family)
 {
-    return !architectures[family].lacks_base;
+    return family == FAMILY_UNKNOWN || family_description(family)->blocks->holds == HOLDS_REST;
 }
 
 int blocks_first_layer(Family family)
 {
-    return blocks_have_base(family) ? 1 : 2;
+    int first = 1;
+    while (family != FAMILY_UNKNOWN && family_description(family)->blocks[first].holds != HOLDS_DENOISER)
+        first++;
+    return first;
 }
 
 /* A negative number adds a block without one. */
@@ -68,93 +50,121 @@ static Block *add(Blocks *blocks, const char *stem, int number, const char *abou
     return block;
 }
 
-static void add_unet(Blocks *blocks, int depth)
+const BlockRule *block_rule_within(const FamilyDescription *description, const BlockRule *rule, int *number)
 {
-    static const char *const levels[] = {"full resolution", "1/2 resolution", "1/4 resolution",
-                                         "1/8 resolution"};
-    add(blocks, "BASE", -1, "text encoder and VAE");
-    for (int i = 0; i < depth; i++)
-        add(blocks, "IN", i, i ? levels[i / 3] : "first convolution, time embedding");
-    add(blocks, "M", 0, "middle of the UNet");
-    for (int i = 0; i < depth; i++)
-        add(blocks, "OUT", i,
-            i < depth - 1 ? levels[(depth - 1 - i) / 3] : "full resolution, last convolution");
-}
-
-static void add_transformer(Blocks *blocks, int own_count)
-{
-    if (blocks_have_base(blocks->family)) {
-        add(blocks, "BASE", -1, "text encoders and VAE");
-    } else {
-        add(blocks, "CLIP", -1, "CLIP text encoder");
-        add(blocks, "T5", -1, "T5 text encoder");
+    for (const BlockRule *earlier = description->blocks; !rule->is_series && earlier < rule; earlier++) {
+        const char *rest = after_prefix(rule->name, earlier->name);
+        if (rest && (earlier->is_series ? isdigit((unsigned char)*rest) : !*rest)) {
+            *number = (int)strtol(rest, NULL, 10);
+            return earlier;
+        }
     }
-    add(blocks, "IN", -1, "input embeddings");
-    for (const Series *series = architectures[blocks->family].series; series->stem; series++)
-        for (int i = 0; i < (series->count ? series->count : own_count); i++)
-            add(blocks, series->stem, i, series->about);
-    add(blocks, "OUT", -1, "final layer");
+    return NULL;
 }
 
-static void start(Blocks *blocks, Family family, int own_count)
+const BlockRule *block_rule_of(const FamilyDescription *description, const char *key, int *number)
 {
-    *blocks = (Blocks){.family = family};
-    if (blocks_unet_depth(family))
-        add_unet(blocks, blocks_unet_depth(family));
-    else if (family == FAMILY_UNKNOWN)
-        add(blocks, "BASE", -1, "outside the numbered layers");
-    else
-        add_transformer(blocks, own_count);
-}
-
-void blocks_of_family(Blocks *blocks, Family family)
-{
-    start(blocks, family, 0);
-}
-
-/* The N of "PREFIX" "N." if it is below the limit, else -1. */
-static int number_after(const char *name, const char *prefix, int limit)
-{
-    const char *digits = after_prefix(name, prefix);
-    if (!digits || !isdigit((unsigned char)*digits))
-        return -1;
-    char *end;
-    long number = strtol(digits, &end, 10);
-    return *end == '.' && number < limit ? (int)number : -1;
-}
-
-/* The order is BASE, the input blocks, M00 and the output blocks. */
-static int unet_block(const char *name, int depth)
-{
-    int input = number_after(name, "input_blocks.", depth);
-    int output = number_after(name, "output_blocks.", depth);
-    if (input >= 0)
-        return 1 + input;
-    if (output >= 0)
-        return 2 + depth + output;
-    if (starts_with(name, "middle_block."))
-        return 1 + depth;
-    if (starts_with(name, "time_embed.") || starts_with(name, "label_emb."))
-        return 1;
-    return starts_with(name, "out.") ? 1 + 2 * depth : NO_BLOCK;
-}
-
-static int transformer_block(const Blocks *blocks, const char *name)
-{
-    int in = blocks_first_layer(blocks->family), first = in + 1, out = blocks->count - 1;
-    for (const Series *series = architectures[blocks->family].series; series->stem; series++) {
-        int number = number_after(name, series->prefix, series->count ? series->count : out - first);
-        if (number >= 0)
-            return first + number;
-        first += series->count;
+    const char *name = pattern_subject(key), *furthest = name;
+    const BlockRule *best = NULL;
+    for (const BlockRule *rule = description->blocks; rule < description->blocks + description->block_count;
+         rule++) {
+        for (const char *const *pattern = rule->patterns; *pattern; pattern++) {
+            int found;
+            const char *rest =
+                **pattern == *name || strchr("#{*", **pattern) ? pattern_match(*pattern, name, &found) : NULL;
+            if (rest && rest > furthest) {
+                furthest = rest;
+                best = rule;
+                *number = rule->is_series ? found : 0;
+            }
+        }
     }
-    if (starts_with(name, "final_layer."))
-        return out;
-    bool embedding = !strstr(name, "_blocks.") && family_has_denoiser_name(FAMILY_BIT(blocks->family), name);
-    return embedding ? in : NO_BLOCK;
+    return best;
 }
 
-/* A numbered layer of an unknown model is a name up to its first number: "encoder.layer.3". */
+/* `found` is one more than the highest number that the model has in the series. */
+static int series_length(const FamilyDescription *description, const BlockRule *rule, BlockSizing sizing,
+                         int found)
+{
+    const int *usual = rule->counts;
+    if (description->traits.is_unet || (sizing == SIZE_FIXED && description->traits.list_count))
+        return *usual;
+    if (sizing == SIZE_AS_FOUND)
+        return description->traits.list_count ? MAX(found, *usual) : found;
+    while (*usual && (sizing == SIZE_FIXED ? usual[1] : *usual < found))
+        usual++;
+    return MAX(found, *usual);
+}
+
+static void add_blocks(Blocks *blocks, BlockSizing sizing, const int *found, BlockPlaces *places)
+{
+    const FamilyDescription *description = family_description(blocks->family);
+    places->catch_all = NO_BLOCK;
+    for (int i = 0, count = (int)description->block_count; i < count; i++) {
+        const BlockRule *rule = &description->blocks[i];
+        int number;
+        const BlockRule *earlier = block_rule_within(description, rule, &number);
+        int at = earlier ? (int)(earlier - description->blocks) : 0;
+        if (earlier && number < places->count[at]) {
+            places->first[i] = places->first[at] + number;
+            places->count[i] = 1;
+            continue;
+        }
+        int room = MAX_BLOCKS - blocks->count - (count - 1 - i); /* leaves one for each later rule */
+        places->first[i] = blocks->count;
+        places->count[i] =
+            rule->is_series ? MIN(series_length(description, rule, sizing, found[i]), room) : 1;
+        if (places->catch_all == NO_BLOCK && !rule->is_series && rule->holds != HOLDS_TEXT_ENCODER)
+            places->catch_all = blocks->count;
+        const char *const *about = rule->about;
+        for (number = 0; number < places->count[i]; number++) {
+            add(blocks, rule->name, rule->is_series ? number : -1, *about ? *about : "");
+            about += *about && about[1];
+        }
+    }
+}
+
+static bool is_never_blended(const ModelTensor *entry)
+{
+    return entry->part == PART_SCHEDULE || entry->part == PART_MARKER || entry->part == PART_SCALE;
+}
+
+/* A layer past the end of its series follows the last of that series, unless there is a block for the rest.
+ */
+static int place(Blocks *blocks, const BlockPlaces *places, const ModelTensor *entry, int rule, int number)
+{
+    bool has_base = blocks_have_base(blocks->family);
+    if (rule >= 0 && number < places->count[rule])
+        return places->first[rule] + number;
+    if (entry->part != PART_DENOISER && (has_base || entry->part != PART_OTHER))
+        return has_base || entry->part == PART_TEXT_ENCODER ? 0 : NO_BLOCK;
+    blocks->strays++;
+    return rule >= 0 && !has_base && places->count[rule] ? places->first[rule] + places->count[rule] - 1
+                                                         : places->catch_all;
+}
+
+static void assign_by_rules(Blocks *blocks, BlockSizing sizing, const ModelTensor *entries, size_t count,
+                            int *assigned)
+{
+    const FamilyDescription *description = family_description(blocks->family);
+    int found[MAX_BLOCK_RULES] = {0}, *numbers = xcalloc(count + 1, sizeof *numbers);
+    for (size_t i = 0; i < count; i++) {
+        const BlockRule *rule = block_rule_of(description, entries[i].key, &numbers[i]);
+        bool fits = rule && (entries[i].part == PART_DENOISER) == (rule->holds == HOLDS_DENOISER);
+        assigned[i] = fits ? (int)(rule - description->blocks) : -1;
+        if (fits && numbers[i] < MAX_BLOCKS)
+            found[assigned[i]] = MAX(found[assigned[i]], numbers[i] + 1);
+    }
+    BlockPlaces places;
+    add_blocks(blocks, sizing, found, &places);
+    for (size_t i = 0; i < count; i++)
+        assigned[i] = is_never_blended(&entries[i])
+                          ? NO_BLOCK
+                          : place(blocks, &places, &entries[i], assigned[i], numbers[i]);
+    free(numbers);
+}
+
+/* A numbered layer is a stored name up to its first number: "encoder.layer.3". */
 typedef struct {
     const char *name;
     int stack_length; /* of the part before the number */
@@ -170,13 +180,12 @@ static bool find_layer(const ModelTensor *entry, NumberedLayer *layer)
 {
     if (entry->part != PART_OTHER && entry->part != PART_DENOISER)
         return false;
-    for (const char *word = entry->key, *dot; (dot = strchr(word, '.')); word = dot + 1) {
-        *layer =
-            (NumberedLayer){entry->key, (int)(word - entry->key), number_after(word, "", MAX_LAYER_NUMBER)};
-        if (layer->number >= 0)
-            return true;
-    }
-    return false;
+    const char *name = entry->stored_name ? entry->stored_name : entry->key;
+    int number;
+    const char *digits = name_layer_number(name, &number);
+    if (digits)
+        *layer = (NumberedLayer){name, (int)(digits - name), number};
+    return digits != NULL;
 }
 
 static int compare_stacks(const NumberedLayer *a, const NumberedLayer *b)
@@ -212,79 +221,44 @@ static void add_layers(Blocks *blocks, const ModelTensor *entries, size_t count,
     }
 }
 
-/* Without BASE, a layer past the end of its series follows the last of that series, and any other weight the
- * input embeddings. */
-static int stray_block(const Blocks *blocks, const char *key)
+static void assign_by_layers(Blocks *blocks, const ModelTensor *entries, size_t count, int *assigned)
 {
-    const char *name = after_prefix(key, DENOISER_PREFIX);
-    int in = blocks_first_layer(blocks->family), last = in;
-    for (const Series *series = architectures[blocks->family].series; name && series->stem; series++) {
-        last += series->count;
-        if (starts_with(name, series->prefix))
-            return last;
-    }
-    return in;
-}
-
-static int assign(Blocks *blocks, const NumberedLayers *layers, const ModelTensor *entry)
-{
-    if (entry->part == PART_SCHEDULE || entry->part == PART_MARKER || entry->part == PART_SCALE)
-        return NO_BLOCK;
-    bool has_base = blocks_have_base(blocks->family);
-    int rest = has_base ? 0 : NO_BLOCK;
-    int block, depth = blocks_unet_depth(blocks->family);
-    if (blocks->family == FAMILY_UNKNOWN) {
-        NumberedLayer layer;
-        if (!layers->items || !find_layer(entry, &layer))
-            return rest;
-        const NumberedLayer *found =
-            bsearch(&layer, layers->items, layers->count, sizeof layer, compare_layers);
-        block = found ? 1 + (int)(found - layers->items) : NO_BLOCK;
-    } else if (entry->part == PART_DENOISER) {
-        const char *name = entry->key + strlen(DENOISER_PREFIX);
-        block = depth ? unet_block(name, depth) : transformer_block(blocks, name);
-    } else if (!has_base && entry->part == PART_TEXT_ENCODER) {
-        block = strstr(entry->key, ".t5") ? 1 : 0;
-    } else if (!has_base && entry->part == PART_OTHER) {
-        block = NO_BLOCK;
-    } else {
-        return rest;
-    }
-    blocks->strays += block == NO_BLOCK;
-    return block != NO_BLOCK ? block : has_base ? rest : stray_block(blocks, entry->key);
-}
-
-/* For a transformer whose models differ in their number of blocks; else 0. */
-static int count_own_blocks(Family family, const ModelTensor *entries, size_t count)
-{
-    const Series *series = architectures[family].series;
-    int own_count = 0, most = MAX_BLOCKS - blocks_first_layer(family) - 2; /* less IN and OUT */
-    for (size_t i = 0; series->stem && !series->count && i < count; i++) {
-        const char *name = after_prefix(entries[i].key, DENOISER_PREFIX);
-        int number = name ? number_after(name, series->prefix, most) : -1;
-        own_count = MAX(own_count, number + 1);
-    }
-    return own_count;
-}
-
-void blocks_of_entries(Blocks *blocks, Family family, const ModelTensor *entries, size_t count, int *assigned)
-{
-    start(blocks, family, count_own_blocks(family, entries, count));
     NumberedLayers layers = {0};
-    if (family == FAMILY_UNKNOWN)
-        add_layers(blocks, entries, count, &layers);
-
+    add(blocks, "BASE", -1, "outside the numbered layers");
+    add_layers(blocks, entries, count, &layers);
     for (size_t i = 0; i < count; i++) {
-        const ModelTensor *entry = &entries[i];
-        int block = assign(blocks, &layers, entry);
-        if (assigned)
-            assigned[i] = block;
-        if (block != NO_BLOCK && entry->tensor && dtype_is_computable(entry->tensor->dtype)) {
-            blocks->items[block].tensors++;
-            blocks->items[block].values += entry->tensor->elements;
-        }
+        NumberedLayer layer;
+        bool numbered = find_layer(&entries[i], &layer);
+        const NumberedLayer *found =
+            numbered ? bsearch(&layer, layers.items, layers.count, sizeof layer, compare_layers) : NULL;
+        blocks->strays += numbered && !found;
+        assigned[i] = found ? 1 + (int)(found - layers.items) : is_never_blended(&entries[i]) ? NO_BLOCK : 0;
     }
     free(layers.items);
+}
+
+void blocks_of_entries(Blocks *blocks, Family family, BlockSizing sizing, const ModelTensor *entries,
+                       size_t count, int *assigned)
+{
+    int *own = assigned ? NULL : xcalloc(count + 1, sizeof *own), *block_of = assigned ? assigned : own;
+    *blocks = (Blocks){.family = family};
+    if (family == FAMILY_UNKNOWN)
+        assign_by_layers(blocks, entries, count, block_of);
+    else
+        assign_by_rules(blocks, sizing, entries, count, block_of);
+    for (size_t i = 0; i < count; i++) {
+        const Tensor *tensor = entries[i].tensor;
+        if (block_of[i] != NO_BLOCK && tensor && dtype_is_computable(tensor->dtype)) {
+            blocks->items[block_of[i]].tensors++;
+            blocks->items[block_of[i]].values += tensor->elements;
+        }
+    }
+    free(own);
+}
+
+void blocks_of_family(Blocks *blocks, Family family)
+{
+    blocks_of_entries(blocks, family, SIZE_FIXED, NULL, 0, NULL);
 }
 
 size_t block_stem_length(const char *name)

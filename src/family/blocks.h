@@ -3,7 +3,6 @@
 
 #include "base/error.h"
 #include "family/family.h"
-#include "family/names.h"
 
 enum {
     MAX_BLOCKS = 256,
@@ -11,7 +10,7 @@ enum {
 };
 
 typedef struct {
-    char name[8];
+    char name[BLOCK_NAME_BYTES];
     char about[56]; /* a few words on what it holds */
     uint64_t tensors, values;
 } Block;
@@ -21,21 +20,30 @@ typedef struct {
     Family family;
     int count;
     Block items[MAX_BLOCKS];
-    size_t strays; /* tensors that fit no block, and so follow BASE or, without one, a neighbour */
+    size_t strays; /* tensors that fit no block, and so follow the first or, if that is a text encoder, a
+                      neighbour */
 } Blocks;
 
-/* The blocks that every model of a family has. SD3 and unknown models add theirs in blocks_of_entries(). */
+/* The blocks of a family's largest usual model. FAMILY_UNKNOWN has only BASE. */
 void blocks_of_family(Blocks *blocks, Family family);
 
 typedef struct {
     const char *key;      /* the name as a full checkpoint spells it; models are matched by this */
     const Tensor *tensor; /* NULL where only the name is known */
     Part part;
+    const char *stored_name; /* what its file calls it, or its first part; NULL if that is the key */
 } ModelTensor;
 
-/* What model_blocks() does, for any names. */
-void blocks_of_entries(Blocks *blocks, Family family, const ModelTensor *entries, size_t count,
-                       int *assigned);
+/* How long a series of blocks is. A UNet's always has its usual length. */
+typedef enum {
+    SIZE_AS_FOUND, /* for a checkpoint; but in a family with lists, no shorter than those need */
+    SIZE_USUAL, /* for a LoRA, which may leave out the last layers: that of the smallest model that it fits */
+    SIZE_FIXED, /* as blocks_of_family() has it */
+} BlockSizing;
+
+/* What model_blocks() does, for any names. With FAMILY_UNKNOWN, the blocks are the numbered layers. */
+void blocks_of_entries(Blocks *blocks, Family family, BlockSizing sizing, const ModelTensor *entries,
+                       size_t count, int *assigned);
 
 /* The length of a name before its number: 3 for "OUT04". */
 size_t block_stem_length(const char *name);
@@ -58,7 +66,7 @@ int blocks_unet_depth(Family family);
 /* Whether all models of the family have the same blocks, so that a list's length has a meaning. */
 bool blocks_are_fixed(Family family);
 
-/* Without BASE, the VAE is not blended. */
+/* Whether the first block holds all that is not the denoiser. Without one, the VAE is not blended. */
 bool blocks_have_base(Family family);
 
 /* The index of the first block after BASE, or after the text encoders' own. */

@@ -1,56 +1,96 @@
-/* Model families, told from tensor names. */
+/* Model families. Each is described by a file: those in data/families are built in, and users can add their
+ * own. docs/families.md has the format. The files are read on first use, and stay for the whole process. */
 #pragma once
 
+#include "base/error.h"
+#include "base/lines.h"
+#include "family/names.h"
 #include "tensor/tensor.h"
 
-/* Where names fit several, the first is reported. */
-typedef enum {
-    FAMILY_SD1,
-    FAMILY_SD2,
-    FAMILY_SDXL,
-    FAMILY_SD3,
-    FAMILY_FLUX,
-    FAMILY_UNKNOWN,
-    FAMILY_COUNT,
-} Family;
-
-typedef unsigned FamilySet;
-#define FAMILY_BIT(family) (1U << (family))
+/* An index, below family_count() or FAMILY_UNKNOWN. The oldest family comes first, and where a file fits
+ * several, the first is reported. What is stored is the id, since indices change when a file is added. */
+typedef int Family;
+typedef uint64_t FamilySet;
 
 enum {
-    FITS_SD1 = FAMILY_BIT(FAMILY_SD1),
-    FITS_SD2 = FAMILY_BIT(FAMILY_SD2),
-    FITS_SDXL = FAMILY_BIT(FAMILY_SDXL),
-    FITS_SD3 = FAMILY_BIT(FAMILY_SD3),
-    FITS_FLUX = FAMILY_BIT(FAMILY_FLUX),
-    FITS_UNKNOWN = FAMILY_BIT(FAMILY_UNKNOWN),
-    FITS_UNET = FITS_SD1 | FITS_SD2 | FITS_SDXL,
-    FITS_ANY = FITS_UNKNOWN - 1,
+    MAX_FAMILIES = 64,
+    FAMILY_UNKNOWN = MAX_FAMILIES - 1, /* of a model that nobody has described */
+    BLOCK_NAME_BYTES = 8
 };
 
-/* What is known of a family apart from its tensors' names and its blocks. */
+#define FAMILY_BIT(family) ((FamilySet)1 << (family))
+#define ONLY_UNKNOWN FAMILY_BIT(FAMILY_UNKNOWN)
+
+/* One network of a pipeline. Here and below, lists of strings end with NULL and are never NULL themselves. */
+typedef struct {
+    Part part;
+    const char *prefix;                /* that its keys have */
+    const char *const *other_prefixes; /* that files may have instead */
+    const char *folder;                /* diffusers' name for it, with a dot after it */
+    const char *kohya, *comfy;         /* the prefixes of its LoRA modules in those namings */
+    const char *const *other_lora_prefixes;
+    const struct NameTable *names; /* see name_map.h */
+} Component;
+
+/* A pasted list of weights, which is known by its length. */
+typedef struct {
+    int length;
+    const char (*blocks)[BLOCK_NAME_BYTES]; /* for each value; "*" stands for the blocks without a number */
+    const char *about;                      /* "without BASE"; empty for the list of all blocks */
+    bool for_lora;
+} ListForm;
+
 typedef struct {
     const char *id, *label;
+    const char *path;            /* of the user's file; NULL if it is built in */
+    const Component *components; /* the first is the denoiser */
+    size_t component_count;
+    const ListForm *lists; /* a family that has any has the same blocks in models of every size */
+    size_t list_count;
+    Family also_blocks_of; /* whose blocks weights may be written for as well; usually FAMILY_UNKNOWN */
+    bool is_unet;          /* laid out as Stable Diffusion's: sliders form a U, and re-basin applies */
+
+    FamilySet latents;        /* the families whose VAEs can stand in for its own */
+    unsigned latent_channels; /* 0 if they vary */
     const char *vae_prefix;
-    FamilySet latents;          /* the families whose VAEs can stand in for its own */
-    unsigned latent_channels;   /* 0 if they vary */
-    const char *declared_as[4]; /* how trainers' names for it start; ends with NULL */
-    const char *kohya_version;  /* ss_base_model_version; NULL if there is none */
-    const char *kohya_module;   /* ss_network_module */
+
+    const char *const *declared_as; /* how trainers' names for it start */
+    const char *kohya_version;      /* ss_base_model_version; NULL if there is none */
+    const char *kohya_module;       /* ss_network_module */
+    bool kohya_uses_diffusers;      /* kohya names its denoiser's modules by diffusers' paths */
 } FamilyTraits;
 
-extern const FamilyTraits family_traits[FAMILY_COUNT];
+/* Not counting FAMILY_UNKNOWN. */
+int family_count(void);
+FamilySet family_all(void);
 
-/* Voting lets missing and stray names pass. */
-void family_vote(size_t votes[FAMILY_COUNT], FamilySet fits);
-FamilySet family_most_voted(const size_t votes[FAMILY_COUNT], FamilySet among);
-
-/* The families that most of the names fit. Never empty. */
-FamilySet family_detect(const Tensor *tensors, size_t count);
-Family family_first(FamilySet families);
-
+const FamilyTraits *family_traits(Family family);
 const char *family_id(Family family);    /* "sdxl", for JSON and options */
 const char *family_label(Family family); /* "SDXL", for people */
 
-/* Whether a name without "model.diffusion_model." belongs to the denoiser of one of these families. */
+/* By its id, in any letter case. Fails, listing the ids. */
+bool family_require(const char *id, Family *family, Error *error);
+
+Family family_first(FamilySet families);
+
+/* One message for each of the user's files that could not be used. */
+const Lines *family_problems(void);
+
+/* Parts of the names of layers that only some variants of some family have. */
+const char *const *family_variant_layers(void);
+
+typedef enum {
+    PRECISION_ANY,  /* in the main stack: it may be quantised, if it is a matrix */
+    PRECISION_HIGH, /* at least 16 bits */
+    PRECISION_F32,
+} NeededPrecision;
+
+NeededPrecision family_precision(Family family, const char *key);
+
+/* Whether this is the weight that reads the latents, which variants widen for a mask or a picture. */
+bool family_is_first_layer(Family family, const char *key);
+
+/* Whether one of the families has a block for this name of a denoiser's tensor, given without its prefix. */
 bool family_has_denoiser_name(FamilySet families, const char *name);
+
+#include "family/shims.h"

@@ -1,105 +1,127 @@
-/* Walks the tables of name_map_rules.c, from either side. */
-#include "family/name_map.h"
-
+/* Looks names up in a component's table, from either side. */
 #include "base/text.h"
 #include "family/internal.h"
 
 #include <assert.h>
-#include <ctype.h>
 #include <string.h>
 
-enum {
-    MAX_DEPTH = 5,
-    MAX_DIGITS = 3
-};
-
-typedef enum {
-    DIFFUSERS,
-    NATIVE
-} Side;
+/* The numbers in a name, by the depth of the rule that they are in and by side. */
+typedef struct {
+    int at[MAX_RULE_DEPTH][2][2];
+} NameNumbers;
 
 typedef struct {
-    const NameMapRule *rule;
-    int numbers[2][2]; /* by side */
-} RuleStep;
+    LayerPath path;
+    bool flat; /* an underscore may stand for a dot */
+    NameSide side;
+    const NameRule *rule; /* the latest match */
+    NameNumbers numbers;
+} NameSearch;
 
-typedef struct {
-    RuleStep steps[MAX_DEPTH];
-    int depth;
-    Side side;
-    Family family;
-    int skip; /* whole matches still to pass over */
-} RuleWalk;
-
-static const char *pattern_of(const NameMapRule *rule, Side side)
+static bool is_digit(char character)
 {
-    return side == NATIVE ? rule->native : rule->diffusers;
+    return character >= '0' && character <= '9';
+}
+
+uint32_t name_hash(uint32_t hash, const char *text, size_t length)
+{
+    for (size_t i = 0; i < length; i++) {
+        char character = text[i];
+        if (is_digit(character) && i && is_digit(text[i - 1]))
+            continue;
+        hash = 33 * hash + (unsigned char)(is_digit(character) ? '#' : character == '_' ? '.' : character);
+    }
+    return hash;
+}
+
+LayerPath layer_path(const char *text, size_t length)
+{
+    return (LayerPath){text, length, name_hash(0, text, length)};
 }
 
 /* Returns the rest of the text, or NULL. */
-static const char *match(const char *pattern, const char *text, int *numbers)
+static const char *match_part(const char *pattern, const char *text, bool flat, int *numbers)
 {
     for (; *pattern; pattern++) {
-        if (*pattern == *text || (*pattern == '.' && *text == '_')) {
-            if (*text++ == '#')
+        if (*pattern != '#') {
+            if (*pattern != *text && !(flat && *pattern == '.' && *text == '_'))
                 return NULL;
-        } else if (*pattern == '#' && isdigit((unsigned char)*text)) {
-            for (int digits = 0; digits < MAX_DIGITS && isdigit((unsigned char)*text); digits++)
-                *numbers = 10 * *numbers + (*text++ - '0');
-            numbers++;
-        } else {
-            return NULL;
+            text++;
+            continue;
         }
+        /* "01" would come back as "1". */
+        if (!is_digit(*text) || (*text == '0' && is_digit(text[1])))
+            return NULL;
+        for (int digits = 0; digits < MAX_NUMBER_DIGITS && is_digit(*text); digits++)
+            *numbers = 10 * *numbers + (*text++ - '0');
+        numbers++;
     }
     return text;
 }
 
-/* Fills in the other side's numbers. False if they have no counterpart. */
-static bool convert_numbers(RuleStep *step, Side from)
+/* Fills in the numbers of the side that was not matched. False if they have no counterpart. */
+static bool convert_numbers(const NameRule *rule, int numbers[2][2], NameSide from)
 {
-    const NameMapRule *rule = step->rule;
-    int *native = step->numbers[NATIVE], *diffusers = step->numbers[DIFFUSERS];
+    int *native = numbers[SIDE_NATIVE], *other = numbers[SIDE_OTHER];
     if (!rule->step) {
-        memcpy(step->numbers[!from], step->numbers[from], sizeof step->numbers[0]);
+        memcpy(numbers[!from], numbers[from], sizeof numbers[0]);
         return true;
     }
-    if (from == DIFFUSERS) {
-        native[0] = rule->step * diffusers[0] + rule->offset + diffusers[1];
+    if (from == SIDE_OTHER) {
+        native[0] = rule->step * other[0] + rule->offset + other[1];
     } else {
-        diffusers[0] = (native[0] - rule->offset) / rule->step;
-        diffusers[1] = (native[0] - rule->offset) % rule->step;
+        other[0] = (native[0] - rule->offset) / rule->step;
+        other[1] = (native[0] - rule->offset) % rule->step;
     }
-    bool two_numbers = strchr(rule->diffusers, '#') != strrchr(rule->diffusers, '#');
-    return native[0] >= 0 && diffusers[0] >= 0 && diffusers[1] >= 0 &&
-           diffusers[1] < (two_numbers ? rule->step - rule->offset : 1);
+    bool two_numbers = strchr(rule->patterns[SIDE_OTHER], '#') != strrchr(rule->patterns[SIDE_OTHER], '#');
+    return native[0] >= 0 && native[0] < 1000 && other[0] >= 0 && other[0] < 1000 && other[1] >= 0 &&
+           other[1] < (two_numbers ? rule->step - rule->offset : 1);
 }
 
-static const char *take_step(RuleWalk *walk, const NameMapRule *rule, const char *text)
+/* NOLINTNEXTLINE(misc-no-recursion): at most MAX_RULE_DEPTH deep */
+static const char *match_rule(NameSearch *search, const NameRule *rule)
 {
-    const char *pattern = pattern_of(rule, walk->side);
-    if (*pattern != *text || (rule->read_only && walk->side == NATIVE) ||
-        (rule->only && !(rule->only & FAMILY_BIT(walk->family))))
+    const char *text = rule->parent ? match_rule(search, rule->parent) : search->path.text;
+    if (!text)
         return NULL;
-    assert(walk->depth < MAX_DEPTH); /* the tables nest no deeper */
-    RuleStep *step = &walk->steps[walk->depth];
-    *step = (RuleStep){.rule = rule};
-    const char *rest = match(pattern, text, step->numbers[walk->side]);
-    return rest && convert_numbers(step, walk->side) ? rest : NULL;
+    int(*numbers)[2] = search->numbers.at[rule->depth];
+    memset(numbers, 0, sizeof search->numbers.at[0]);
+    text = match_part(rule->patterns[search->side], text, search->flat, numbers[search->side]);
+    return text && convert_numbers(rule, numbers, search->side) ? text : NULL;
 }
 
-/* NOLINTNEXTLINE(misc-no-recursion): as deep as the tables */
-static bool descend(RuleWalk *walk, const NameMapRule *rules, const char *text)
+/* The numbers are left as they are, since clearing them would cost as much as the search. */
+static void start_search(NameSearch *search, LayerPath path, bool flat, NameSide side)
 {
-    for (const NameMapRule *rule = rules; rule->diffusers; rule++) {
-        const char *rest = take_step(walk, rule, text);
-        if (!rest)
-            continue;
-        walk->depth++;
-        if (rule->inner ? descend(walk, rule->inner, rest) : !*rest && walk->skip-- == 0)
-            return true;
-        walk->depth--;
+    search->path = path;
+    search->flat = flat;
+    search->side = side;
+    search->rule = NULL;
+}
+
+/* Goes on to the next rule that matches the whole path, in the order of the family's file. */
+static bool next_match(NameSearch *search, const NameTable *table)
+{
+    NameSide side = search->side;
+    const NameRule *rule =
+        search->rule ? search->rule->next[side] : table->buckets[side][search->path.hash & table->mask];
+    while (rule && (rule->hashes[side] != search->path.hash ||
+                    match_rule(search, rule) != search->path.text + search->path.length))
+        rule = rule->next[side];
+    search->rule = rule;
+    return rule != NULL;
+}
+
+/* Only the parts of a fused tensor follow each other; any other later match is a more general rule. */
+static bool nth_match(NameSearch *search, const NameTable *table, int nth)
+{
+    bool found = next_match(search, table);
+    for (; found && nth > 0; nth--) {
+        const Arrangement *arrangement = &search->rule->arrangement;
+        RowShare share = search->side == SIDE_NATIVE ? arrangement->of_native : arrangement->of_other;
+        found = share.first + share.count < share.total && next_match(search, table);
     }
-    return false;
+    return found;
 }
 
 /* By hand, since printf would be most of the time that a folder of LoRAs takes. */
@@ -113,97 +135,121 @@ static char *spell_number(char *out, int number)
     return out;
 }
 
-/* The tables and MAX_DIGITS keep every name within the buffer. */
-static void spell(const RuleWalk *walk, Side side, const char *prefix, const char *suffix, MappedName *mapped)
+/* NOLINTNEXTLINE(misc-no-recursion): at most MAX_RULE_DEPTH deep */
+static char *spell_path(const NameSearch *search, const NameRule *rule, NameSide side, char *out)
 {
-    char *out = stpcpy(mapped->name, prefix);
-    for (const RuleStep *step = walk->steps; step < walk->steps + walk->depth; step++) {
-        const int *number = step->numbers[side];
-        for (const char *pattern = pattern_of(step->rule, side); *pattern; pattern++) {
-            if (*pattern == '#')
-                out = spell_number(out, *number++);
-            else
-                *out++ = *pattern;
-        }
+    if (rule->parent)
+        out = spell_path(search, rule->parent, side, out);
+    const int *number = search->numbers.at[rule->depth][side];
+    for (const char *pattern = rule->patterns[side]; *pattern; pattern++) {
+        if (*pattern == '#')
+            out = spell_number(out, *number++);
+        else
+            *out++ = *pattern;
     }
-    stpcpy(out, suffix);
+    return out;
 }
 
-static const NameMapRule *last_rule(const RuleWalk *walk)
+/* The limits that a family's file is read under keep every name within the buffer. */
+static bool spell(const NameSearch *search, const Component *component, NameSide side, const char *ending,
+                  MappedName *mapped)
 {
-    return walk->steps[walk->depth - 1].rule;
-}
-
-static const char *weight_suffix(const RuleWalk *walk)
-{
-    return last_rule(walk)->weight ? last_rule(walk)->weight : ".weight";
-}
-
-static bool find_layer(const NameMapRoot *root, RuleWalk *walk, const char *path, MappedName *mapped)
-{
-    if (!descend(walk, root->rules, path))
-        return false;
-    spell(walk, NATIVE, root->native, weight_suffix(walk), mapped);
-    mapped->fused_part = walk->side == NATIVE ? FUSED_WHOLE : last_rule(walk)->fused_part;
-    mapped->exact = true;
+    const NameRule *rule = search->rule;
+    const char *prefix = side == SIDE_NATIVE ? component->prefix : rule->own_folder ? "" : component->folder;
+    assert(strlen(ending) <= MAX_ENDING_BYTES);
+    stpcpy(spell_path(search, rule, side, stpcpy(mapped->name, prefix)), ending);
+    mapped->native = search->side == SIDE_NATIVE;
+    mapped->arrangement = search->side == side ? SAME_ARRANGEMENT : rule->arrangement;
+    mapped->component = component;
     return true;
 }
 
-static bool find_start(const NameMapRoot *root, RuleWalk *walk, const char *path, MappedName *mapped)
+/* What a stored ending is in diffusers' spelling, or NULL if the rule's layer cannot have it. */
+static const char *usual_ending(const NameRule *rule, NameSide side, const char *ending)
 {
-    for (const NameMapRule *rule = root->rules; root->component != COMPONENT_VAE && rule->diffusers; rule++) {
-        if (rule->inner && take_step(walk, rule, path)) {
-            walk->depth++;
-            *mapped = (MappedName){.exact = false};
-            spell(walk, NATIVE, root->native, "", mapped);
-            return true;
-        }
-    }
-    return false;
+    if (rule->is_tensor)
+        return *ending ? NULL : ending;
+    if (side == SIDE_NATIVE && strcmp(ending, rule->weight) == 0)
+        return ".weight";
+    if (side == SIDE_NATIVE && *rule->weight != '.')
+        return *rule->weight && strcmp(ending, "_bias") == 0 ? ".bias" : NULL;
+    return *ending == '.' ? ending : NULL;
 }
 
-bool name_in_checkpoint(Family family, unsigned components, const char *path, MappedName *mapped)
+static const char *native_ending(const NameRule *rule, const char *usual)
 {
-    for (int whole = 1; whole >= 0; whole--) {
-        for (const NameMapRoot *root = name_map_roots; root->families; root++) {
-            if (!(root->families & FAMILY_BIT(family)) || !(root->component & components))
+    return strcmp(usual, ".weight") == 0                         ? rule->weight
+           : *rule->weight == '_' && strcmp(usual, ".bias") == 0 ? "_bias"
+                                                                 : usual;
+}
+
+/* Tries each place where the name's ending may start. Returns that ending as diffusers has it, or NULL. */
+static const char *find_tensor(NameSearch *search, const NameTable *table, const char *name, bool native_only,
+                               int nth)
+{
+    const char *end = name + strlen(name);
+    const char *endings[] = {strrchr(name, '.'), end, strrchr(name, '_')};
+    for (const char **ending = endings; ending < endings + COUNT_OF(endings); ending++) {
+        if (!*ending || end - *ending > MAX_ENDING_BYTES)
+            continue;
+        LayerPath path = layer_path(name, (size_t)(*ending - name));
+        for (NameSide side = SIDE_NATIVE; side <= (native_only ? SIDE_NATIVE : SIDE_OTHER); side++) {
+            start_search(search, path, false, side);
+            const char *usual = next_match(search, table) ? usual_ending(search->rule, side, *ending) : NULL;
+            if (!usual)
                 continue;
-            for (Side side = DIFFUSERS; side <= NATIVE; side++)
-                if ((whole ? find_layer : find_start)(root, &(RuleWalk){.side = side, .family = family}, path,
-                                                      mapped))
-                    return true;
+            if (nth == 0)
+                return usual;
+            search->rule = NULL;
+            return (native_only || side == SIDE_OTHER) && nth_match(search, table, nth) ? usual : NULL;
         }
+    }
+    return NULL;
+}
+
+bool name_to_key(const Component *component, const char *name, int nth, MappedName *mapped)
+{
+    NameSearch search;
+    const char *ending = find_tensor(&search, component->names, name, false, nth);
+    return ending && spell(&search, component, SIDE_NATIVE, native_ending(search.rule, ending), mapped);
+}
+
+bool name_from_key(Family family, const char *key, int nth, MappedName *mapped)
+{
+    const FamilyTraits *traits = family_traits(family);
+    for (size_t i = 0; i < traits->component_count; i++) {
+        const Component *component = &traits->components[i];
+        const char *name = after_prefix(key, component->prefix);
+        NameSearch search;
+        const char *ending = name ? find_tensor(&search, component->names, name, true, nth) : NULL;
+        if (ending)
+            return spell(&search, component, SIDE_OTHER, ending, mapped);
     }
     return false;
 }
 
-static bool find_tensor(const NameMapRoot *root, RuleWalk *walk, const char *name, MappedName *mapped)
+bool layer_to_key(const Component *component, LayerPath path, int nth, MappedName *mapped)
 {
-    static const struct {
-        const char *native, *of_weight, *diffusers;
-    } endings[] = {{".weight", ".weight", ".weight"}, {".bias", ".weight", ".bias"},
-                   {".scale", ".scale", ".weight"},   {"_weight", "_weight", ".weight"},
-                   {"_bias", "_weight", ".bias"},     {"", "", ".weight"}};
-    size_t ending = 0;
-    while (!ends_with(name, endings[ending].native))
-        ending++;
-    char path[sizeof mapped->name] = "";
-    append(path, sizeof path, "%.*s", (int)(strlen(name) - strlen(endings[ending].native)), name);
-    if (!descend(walk, root->rules, path) || strcmp(weight_suffix(walk), endings[ending].of_weight) != 0)
-        return false;
-    *mapped = (MappedName){.fused_part = last_rule(walk)->fused_part, .exact = true};
-    bool buffer = strcmp(path, "pos_embed") == 0; /* not a layer, so it has no weight */
-    spell(walk, DIFFUSERS, root->diffusers, buffer ? "" : endings[ending].diffusers, mapped);
-    return true;
+    /* A path that both sides have is diffusers', since trainers see a transposed layer as a linear one. */
+    NameSearch search;
+    start_search(&search, path, true, SIDE_OTHER);
+    if (!nth_match(&search, component->names, nth)) {
+        start_search(&search, path, true, SIDE_NATIVE);
+        if (nth || !next_match(&search, component->names))
+            return false;
+    }
+    return spell(&search, component, SIDE_NATIVE, search.rule->is_tensor ? "" : search.rule->weight, mapped);
 }
 
-bool name_in_diffusers(Family family, const char *key, int part_index, MappedName *mapped)
+bool layer_to_key_start(const Component *component, const char *path, MappedName *mapped)
 {
-    for (const NameMapRoot *root = name_map_roots; root->families; root++) {
-        const char *name = root->families & FAMILY_BIT(family) ? after_prefix(key, root->native) : NULL;
-        if (name && find_tensor(root, &(RuleWalk){.side = NATIVE, .family = family, .skip = part_index}, name,
-                                mapped))
-            return true;
+    const NameTable *table = component->names;
+    for (int side = SIDE_OTHER; side >= SIDE_NATIVE; side--) {
+        NameSearch search;
+        start_search(&search, (LayerPath){.text = path}, true, (NameSide)side);
+        for (size_t i = 0; i < table->group_count; i++)
+            if (match_rule(&search, search.rule = table->groups[i]))
+                return spell(&search, component, SIDE_NATIVE, "", mapped);
     }
     return false;
 }

@@ -2,8 +2,15 @@
 #include "family/names.h"
 
 #include "base/text.h"
+#include "family/family.h"
 
+#include <ctype.h>
+#include <stdlib.h>
 #include <string.h>
+
+enum {
+    MAX_LAYER_NUMBER = 99999
+};
 
 static bool is_schedule(const char *name)
 {
@@ -68,6 +75,19 @@ const char *name_after_missing_text_model(const char *name)
     return rest && starts_with_any(rest, LIST("embeddings.", "encoder.", "final_layer_norm.")) ? rest : NULL;
 }
 
+const char *name_layer_number(const char *name, int *number)
+{
+    for (const char *word = name, *dot; (dot = strchr(word, '.')); word = dot + 1) {
+        char *end = NULL;
+        long value = isdigit((unsigned char)*word) ? strtol(word, &end, 10) : 0;
+        if (end == dot && value < MAX_LAYER_NUMBER) {
+            *number = (int)value;
+            return word;
+        }
+    }
+    return NULL;
+}
+
 /* Whether the text stands in the name between dots or its ends. */
 static bool has_words(const char *name, const char *text)
 {
@@ -85,26 +105,6 @@ static bool has_any_words(const char *name, const char *const *texts)
     return *texts != NULL;
 }
 
-/* Of Flux dev and klein, Wan I2V and VACE, Qwen-Image Layered, Chroma Radiance and LTX 2.5; then the unused
- * layers of some releases of Z-Image, Krea 2 and Anima. */
-const char *const variant_layers[] = {"guidance_in",
-                                      "guidance_embedder",
-                                      "ref_time_in",
-                                      "img_emb",
-                                      "k_img",
-                                      "v_img",
-                                      "norm_k_img",
-                                      "vace_blocks",
-                                      "vace_patch_embedding",
-                                      "addition_t_embedding",
-                                      "nerf_blocks",
-                                      "keyframes_abs_pos_embedding",
-                                      "norm_final",
-                                      "last.up",
-                                      "last.down",
-                                      "pos_embedder",
-                                      NULL};
-
 bool name_is_optional(const char *name)
 {
     const char *const *buffers = LIST("position_ids", "logit_scale", "attn_mask", "inv_freq", "freqs",
@@ -112,7 +112,8 @@ bool name_is_optional(const char *name)
     /* SD2 stops before its text encoder's last layer. */
     const char *const *unused = LIST("encoder.embed_tokens", "lm_head", "model_ema", "loss",
                                      "visual_projection", "cond_stage_model.model.transformer.resblocks.23");
-    if (has_any_words(name, buffers) || has_any_words(name, unused) || has_any_words(name, variant_layers))
+    if (has_any_words(name, buffers) || has_any_words(name, unused) ||
+        has_any_words(name, family_variant_layers()))
         return true;
     /* Of the text encoders, only OpenCLIP G has its projection used. */
     return has_words(name, "text_projection") && !has_words(name, "clip_g") &&

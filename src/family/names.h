@@ -46,8 +46,8 @@ enum {
 };
 bool name_is_first_convolution(const char *name);
 
-/* Parts of the names of layers that only some variants of a family have. Ends with NULL. */
-extern const char *const variant_layers[];
+/* Where the first number between dots stands in a name, or NULL. */
+const char *name_layer_number(const char *name, int *number);
 
 /* A tensor that a whole network may lack: a buffer, an unused layer, or one that only some variants have. */
 bool name_is_optional(const char *name);

@@ -9,12 +9,20 @@ const char *metadata_value(const cJSON *metadata, const char *key)
     return text && *text && strcmp(text, "None") != 0 ? text : NULL;
 }
 
-static bool declares(const char *text, Family family)
+/* The longest start wins, since "flux2" starts as "flux" does. */
+static Family declared_by(const char *text)
 {
-    for (const char *const *start = family_traits[family].declared_as; *start; start++)
-        if (strncasecmp(text, *start, strlen(*start)) == 0)
-            return true;
-    return false;
+    Family declared = FAMILY_UNKNOWN;
+    size_t longest = 0;
+    for (Family family = 0; family < family_count(); family++) {
+        for (const char *const *start = family_traits(family)->declared_as; *start; start++) {
+            if (strlen(*start) > longest && strncasecmp(text, *start, strlen(*start)) == 0) {
+                longest = strlen(*start);
+                declared = family;
+            }
+        }
+    }
+    return declared;
 }
 
 Family metadata_declared_family(const cJSON *metadata)
@@ -22,12 +30,12 @@ Family metadata_declared_family(const cJSON *metadata)
     static const char *const keys[] = {"ss_base_model_version", "modelspec.architecture"};
     for (size_t k = 0; k < COUNT_OF(keys); k++) {
         const char *text = metadata_value(metadata, keys[k]);
-        for (Family family = 0; text && family < FAMILY_COUNT; family++)
-            if (declares(text, family))
-                return family;
+        Family declared = text ? declared_by(text) : FAMILY_UNKNOWN;
+        if (declared != FAMILY_UNKNOWN)
+            return declared;
     }
     const char *v2 = metadata_value(metadata, "ss_v2");
-    return v2 && strcasecmp(v2, "true") == 0 ? FAMILY_SD2 : FAMILY_UNKNOWN;
+    return v2 && strcasecmp(v2, "true") == 0 ? declared_by("sd_v2") : FAMILY_UNKNOWN;
 }
 
 const TrainingSetting training_settings[] = {

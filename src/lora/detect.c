@@ -1,5 +1,6 @@
 /* Tells apart families whose layers have the same names. Each kind of evidence only settles what the stronger
  * kinds left open, so metadata, which some tools fill with defaults, comes last. */
+#include "family/detect.h"
 #include "base/text.h"
 #include "family/training_metadata.h"
 #include "lora/internal.h"
@@ -101,8 +102,8 @@ static bool is_another_transformer(const Lora *lora)
 FamilySet lora_narrow_families(const Lora *lora, const char *const *names, FamilySet candidates)
 {
     if (!(candidates & FITS_UNET) && is_another_transformer(lora))
-        return FITS_UNKNOWN;
-    size_t votes[EVIDENCE_KINDS][FAMILY_COUNT] = {{0}};
+        return ONLY_UNKNOWN;
+    size_t votes[EVIDENCE_KINDS][MAX_FAMILIES] = {{0}};
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         if (!module->target)

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/error.h"
-#include "family/name_map.h"
 #include "family/names.h"
+#include "family/old_map.h"
 
 /* Δ is made of one or two terms, each a whole matrix or a product: left · right, with a Tucker core between
  * them in some convolutions. */

@@ -57,7 +57,7 @@ static void drop_weight(char *name)
 /* Either may be the longer: "linear1_qkv" is in "linear1", and "key_norm" has a ".scale". */
 static bool is_native_path(const char *path, const char *target)
 {
-    char own[sizeof((MappedName){0}).name] = "", native[sizeof own] = "";
+    char own[sizeof((OldMappedName){0}).name] = "", native[sizeof own] = "";
     append(own, sizeof own, "%s", path);
     append(native, sizeof native, "%s", target + strlen(DENOISER_PREFIX));
     drop_weight(native);
@@ -66,7 +66,7 @@ static bool is_native_path(const char *path, const char *target)
 
 static void learn_from(Naming *naming, const LoraModule *module)
 {
-    MappedName mapped;
+    OldMappedName mapped;
     const char *path;
     if (!module->target || !name_in_diffusers(naming->family, module->target, 0, &mapped))
         return;
@@ -102,9 +102,9 @@ bool naming_learn(const Lora *lora, Naming *naming)
     return true;
 }
 
-bool naming_module(const Naming *naming, const char *key, int part_index, MappedName *module)
+bool naming_module(const Naming *naming, const char *key, int part_index, OldMappedName *module)
 {
-    MappedName mapped = {.fused_part = FUSED_WHOLE};
+    OldMappedName mapped = {.fused_part = FUSED_WHOLE};
     const char *path =
         naming->native || naming->family == FAMILY_UNKNOWN ? after_prefix(key, DENOISER_PREFIX) : NULL;
     if (!path && naming->family == FAMILY_UNKNOWN)
@@ -113,7 +113,7 @@ bool naming_module(const Naming *naming, const char *key, int part_index, Mapped
         return false;
     const char *prefix = naming->prefixes[path ? 0 : place_of(mapped.name)];
     path = path ? path : strchr(mapped.name, '.') + 1;
-    *module = (MappedName){.fused_part = mapped.fused_part, .exact = true};
+    *module = (OldMappedName){.fused_part = mapped.fused_part, .exact = true};
     append(module->name, sizeof module->name, "%s%s", prefix, path);
     drop_weight(module->name);
     if (lora_name_is_flat(prefix) && naming->family != FAMILY_UNKNOWN && ends_with(module->name, ".scale"))

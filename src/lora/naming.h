@@ -1,7 +1,7 @@
 /* How a written LoRA names its modules. */
 #pragma once
 
-#include "family/name_map.h"
+#include "family/old_map.h"
 #include "lora/lora.h"
 
 typedef enum {
@@ -32,4 +32,4 @@ bool naming_learn(const Lora *lora, Naming *naming);
 
 /* The module for a checkpoint's weight. Where the naming splits a fused layer there is one for each
  * `part_index`, counted from 0. */
-bool naming_module(const Naming *naming, const char *key, int part_index, MappedName *module);
+bool naming_module(const Naming *naming, const char *key, int part_index, OldMappedName *module);

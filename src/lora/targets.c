@@ -28,7 +28,7 @@ static const char *with_dots_around_numbers(Arena *arena, const char *name)
     return copy;
 }
 
-static FusedPart fused_part_of(const MappedName *mapped, const LoraModule *module)
+static FusedPart fused_part_of(const OldMappedName *mapped, const LoraModule *module)
 {
     if (module->tensors[ROLE_LEFT] &&
         strstr(module->tensors[ROLE_LEFT]->name + strlen(module->name), "embedding"))
@@ -54,7 +54,7 @@ static void place(ModulePlacer *placer, size_t index)
     LoraModule *module = &placer->lora->modules[index];
     const char *name = placer->names[index], *path, *key = name;
     unsigned components = lora_prefix_find(name, &path)->components;
-    MappedName mapped = {.exact = false};
+    OldMappedName mapped = {.exact = false};
     bool found = name_in_checkpoint(placer->family, components, path, &mapped);
     if (found)
         key = arena_copy(placer->arena, mapped.name, strlen(mapped.name) + 1);
@@ -64,7 +64,7 @@ static void place(ModulePlacer *placer, size_t index)
     module->target = mapped.exact ? key : NULL;
     module->fused_part = fused_part_of(&mapped, module);
     module->part = found ? name_part(key) : components & COMPONENT_DENOISER ? PART_OTHER : PART_TEXT_ENCODER;
-    placer->entries[index] = (ModelTensor){key, NULL, module->part};
+    placer->entries[index] = (ModelTensor){key, NULL, module->part, NULL};
     placer->in_denoiser += mapped.exact && module->part == PART_DENOISER;
     placer->elsewhere += mapped.exact && module->part != PART_DENOISER;
     placer->lost_in_denoiser += !found && components & COMPONENT_DENOISER;
@@ -83,8 +83,8 @@ static void place_all(ModulePlacer *placer, Family family)
 static FamilySet find_candidates(ModulePlacer *placer)
 {
     size_t most = 0;
-    FamilySet candidates = FITS_UNKNOWN;
-    for (Family family = 0; family < FAMILY_UNKNOWN; family++) {
+    FamilySet candidates = ONLY_UNKNOWN;
+    for (Family family = 0; family < FAMILY_COUNT; family++) {
         place_all(placer, family);
         size_t matched = placer->in_denoiser + placer->elsewhere;
         if (placer->in_denoiser == placer->lora->count - placer->elsewhere && placer->in_denoiser &&
@@ -109,8 +109,9 @@ static size_t add_last_block(const ModulePlacer *placer)
         const char *number = after_prefix(placer->entries[i].key, DENOISER_PREFIX "joint_blocks.");
         large |= number && strtol(number, NULL, 10) >= 24;
     }
-    placer->entries[lora->count] = (ModelTensor){
-        large ? DENOISER_PREFIX "joint_blocks.37." : DENOISER_PREFIX "joint_blocks.23.", NULL, PART_DENOISER};
+    placer->entries[lora->count] =
+        (ModelTensor){large ? DENOISER_PREFIX "joint_blocks.37." : DENOISER_PREFIX "joint_blocks.23.", NULL,
+                      PART_DENOISER, NULL};
     return lora->count + (lora->family == FAMILY_SD3);
 }
 
@@ -120,7 +121,7 @@ static void assign_blocks(const ModulePlacer *placer)
     assert(placer->family == lora->family);
     size_t count = add_last_block(placer);
     int *assigned = arena_alloc(placer->arena, count, sizeof *assigned);
-    blocks_of_entries(&lora->blocks, lora->family, placer->entries, count, assigned);
+    blocks_of_entries(&lora->blocks, lora->family, SIZE_AS_FOUND, placer->entries, count, assigned);
     bool known = lora->family != FAMILY_UNKNOWN;
     if (known && blocks_have_base(lora->family))
         stpcpy(lora->blocks.items[0].about, "text encoder");

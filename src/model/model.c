@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "family/detect.h"
 #include "format/layout.h"
 #include "graph/leaves.h"
 
@@ -66,7 +67,7 @@ static void respell_projection(Model *model, const ModelTensor *entry)
     transposed.value = node_transposed(&model->graph, stored->value, stored->shape[0]);
     int stem = (int)(strlen(entry->key) - (plain ? 0 : strlen(".weight")));
     model->projection = (ModelTensor){arena_printf(arena, "%.*s%s", stem, entry->key, plain ? ".weight" : ""),
-                                      arena_copy(arena, &transposed, sizeof transposed), entry->part};
+                                      arena_copy(arena, &transposed, sizeof transposed), entry->part, NULL};
 }
 
 /* FP8 with a scale for each tensor, row or run of a row is multiplied out on reading. These other kinds of
@@ -140,7 +141,7 @@ static void link_scales(Model *model)
     for (ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
         const char *part = last_part(entry->key);
         bytes[entry->tensor->dtype] +=
-            entry->part == PART_DENOISER || model->families == FITS_UNKNOWN ? entry->tensor->bytes : 0;
+            entry->part == PART_DENOISER || model->families == ONLY_UNKNOWN ? entry->tensor->bytes : 0;
         bool is_scale = equals_any(part, LIST("scale_weight", "weight_scale"));
         if (is_scale)
             link_scale(model, entry->tensor);
@@ -182,7 +183,7 @@ static void index_checkpoint(Model *model)
     for (size_t i = 0; i < model->count; i++) {
         const Tensor *tensor = &model->file.tensors[i];
         const char *key = choose_key(model, tensor->name);
-        model->entries[i] = (ModelTensor){key, tensor, name_part(key)};
+        model->entries[i] = (ModelTensor){key, tensor, name_part(key), NULL};
     }
     sort_unless_sorted(model->entries, model->count, sizeof *model->entries, compare_keys);
     add_hints(model);
@@ -200,7 +201,7 @@ static void index_lora(Model *model)
         Part part = module                                      ? module->part
                     : name_part(tensor->name) == PART_OPTIMIZER ? PART_OPTIMIZER
                                                                 : PART_OTHER;
-        model->entries[i] = (ModelTensor){tensor->name, tensor, part};
+        model->entries[i] = (ModelTensor){tensor->name, tensor, part, NULL};
     }
 }
 
@@ -244,7 +245,7 @@ bool model_index_like(Model *model, const Model *like)
     model->hint_count = like->hint_count;
     model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
     for (size_t i = 0; i < model->count; i++)
-        model->entries[i] = (ModelTensor){tensors[i].name, &tensors[i], like->entries[i].part};
+        model->entries[i] = (ModelTensor){tensors[i].name, &tensors[i], like->entries[i].part, NULL};
     model_respell_projection(model);
     return true;
 }
@@ -339,7 +340,7 @@ size_t model_count_from(const Model *model, const char *prefix, size_t length, s
 bool model_is_in_denoiser(const Model *model, const ModelTensor *entry)
 {
     return entry->part == PART_DENOISER ||
-           (entry->part == PART_OTHER && model->kind == KIND_OTHER && model->families & FITS_UNKNOWN);
+           (entry->part == PART_OTHER && model->kind == KIND_OTHER && model->families & ONLY_UNKNOWN);
 }
 
 size_t model_count_part(const Model *model, Part part)
@@ -396,7 +397,7 @@ bool model_shared_family(const Model *const *models, size_t count, Family *famil
 void model_blocks(const Model *model, Family family, Blocks *blocks, int *assigned)
 {
     if (!model->lora) {
-        blocks_of_entries(blocks, family, model->entries, model->count, assigned);
+        blocks_of_entries(blocks, family, SIZE_AS_FOUND, model->entries, model->count, assigned);
         return;
     }
     *blocks = model->lora->blocks;

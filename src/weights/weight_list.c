@@ -14,9 +14,9 @@ typedef struct {
     Family family;
     bool has_base, for_lora;
     unsigned inputs, outputs;
-} ListForm;
+} UnetForm;
 
-static const ListForm forms[] = {
+static const UnetForm forms[] = {
     {26, FAMILY_SD1, true, false, SPAN(0, 11), SPAN(0, 11)},
     {25, FAMILY_SD1, false, false, SPAN(0, 11), SPAN(0, 11)},
     {17, FAMILY_SD1, true, true, SPAN(1, 2) | SPAN(4, 5) | SPAN(7, 8), SPAN(3, 11)},
@@ -30,7 +30,7 @@ enum {
     FLUX_LAYERS = 57 /* the double and single blocks, which a list may have alone or after one for all else */
 };
 
-static const ListForm *find_form(int length)
+static const UnetForm *find_form(int length)
 {
     for (size_t i = 0; i < COUNT_OF(forms); i++)
         if (forms[i].length == length)
@@ -45,7 +45,7 @@ static bool has_flux_layers(int length)
 
 bool weight_list_family(int length, Family *family)
 {
-    const ListForm *form = find_form(length);
+    const UnetForm *form = find_form(length);
     bool flux = length == FLUX_LENGTH || has_flux_layers(length);
     *family = form ? form->family : flux ? FAMILY_FLUX : FAMILY_SD1;
     return form || flux || length == 1;
@@ -53,11 +53,11 @@ bool weight_list_family(int length, Family *family)
 
 WeightUse weight_list_use(int length)
 {
-    const ListForm *form = find_form(length);
+    const UnetForm *form = find_form(length);
     return (form && form->for_lora) || has_flux_layers(length) ? USE_LORA : USE_MERGE;
 }
 
-static bool form_fits(const ListForm *form, Family family)
+static bool form_fits(const UnetForm *form, Family family)
 {
     if (blocks_unet_depth(form->family) == blocks_unet_depth(family))
         return true;
@@ -106,7 +106,7 @@ bool weight_list_apply(const double *list, int length, const Blocks *blocks, Wei
             weights[i] = strchr("DS", blocks->items[i].name[0]) ? *list++ : rest;
         return true;
     }
-    const ListForm *form = find_form(length);
+    const UnetForm *form = find_form(length);
     if (!form || !form_fits(form, blocks->family))
         return refuse_length(length, blocks, use, error);
 
@@ -127,7 +127,7 @@ bool weight_list_apply(const double *list, int length, const Blocks *blocks, Wei
 
 void weight_list_warn_of_gaps(int length, const Blocks *blocks, const double *weights, Lines *warnings)
 {
-    const ListForm *form = find_form(length);
+    const UnetForm *form = find_form(length);
     int depth = blocks_unet_depth(blocks->family);
     char names[128] = "";
     for (int i = 0; form && i < 2 * depth; i++) {

@@ -48,8 +48,8 @@ static const KnownModel *add_model(KnownModels *known, const Model *model, const
         return NULL;
     }
     facts.size = facts.is_recipe ? 0 : tensor_file_total_size(&model->file);
-    facts.blocks = xcalloc(FAMILY_COUNT, sizeof(Blocks));
-    for (Family family = 0; family < FAMILY_COUNT; family++)
+    facts.blocks = xcalloc(MAX_FAMILIES, sizeof(Blocks));
+    for (Family family = 0; family < MAX_FAMILIES; family++)
         if (model->families & FAMILY_BIT(family))
             model_blocks(model, family, &facts.blocks[family], NULL);
     return add(known, facts);

@@ -37,7 +37,7 @@ typedef struct {
     struct {
         Blocks blocks;
         SliderState state;
-    } left[FAMILY_COUNT]; /* as each family was left */
+    } left[MAX_FAMILIES]; /* as each family was left */
 } Sliders;
 
 /* Also initialises zeroed sliders. Blocks that were here before come back as they were left, so a wrong pick

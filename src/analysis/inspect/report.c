@@ -154,7 +154,7 @@ static cJSON *tensor_to_json(const Model *model, const ModelTensor *entry, const
     if (model->lora)
         return json;
     cJSON *names = put(json, "diffusers_names", cJSON_CreateArray());
-    MappedName mapped;
+    OldMappedName mapped;
     for (int part = 0; name_in_diffusers(blocks->family, entry->key, part, &mapped); part++)
         cJSON_AddItemToArray(names, cJSON_CreateString(mapped.name));
     return json;

@@ -93,7 +93,7 @@ bool binding_init(LoraBinding *binding, const Model *model, const Lora *lora, St
 {
     *binding = (LoraBinding){.model = model, .lora = lora};
     FamilySet shared = lora->possible & model->families;
-    if (!shared && !((lora->possible | model->families) & FITS_UNKNOWN))
+    if (!shared && !((lora->possible | model->families) & ONLY_UNKNOWN))
         return refuse(binding, "the families differ", error);
     if (shared && !(shared & FAMILY_BIT(lora->family)))
         binding->lora = lora_in_family(lora, family_first(shared), step->arena);

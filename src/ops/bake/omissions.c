@@ -70,7 +70,7 @@ static bool lacks_network(const Model *model, const char *name, Part part)
     if (part == PART_TEXT_ENCODER && model_count_from(model, "text_encoder", strlen("text_encoder"), 1))
         return false;
     return (part == PART_TEXT_ENCODER || part == PART_VAE ||
-            (part == PART_DENOISER && model->families != FITS_UNKNOWN &&
+            (part == PART_DENOISER && model->families != ONLY_UNKNOWN &&
              model_count_part(model, PART_OTHER) == 0)) &&
            model_count_part(model, part) == 0;
 }
@@ -86,7 +86,7 @@ static bool has_layer(const char *name, const char *layer)
 
 static bool lacks_as_a_variant(const Model *model, const char *name)
 {
-    for (const char *const *layer = variant_layers; *layer; layer++) {
+    for (const char *const *layer = family_variant_layers(); *layer; layer++) {
         bool lacks = has_layer(name, *layer);
         for (size_t i = 0; lacks && i < model->count; i++)
             lacks = !has_layer(model->entries[i].key, *layer);

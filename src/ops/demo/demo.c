@@ -242,7 +242,7 @@ typedef struct {
     const DemoLora *style;
     ModelNode *result;
     uint64_t rank;
-    MappedName module;
+    OldMappedName module;
     double size; /* of the module's values */
 } DemoLoraBuilder;
 
@@ -316,7 +316,7 @@ static bool add_factors(const DemoLoraBuilder *builder, const Tensor *layer, Err
 }
 
 /* Whether kohya trains the layer. */
-static bool is_trained(const DemoLoraBuilder *builder, const Tensor *layer, const MappedName *mapped)
+static bool is_trained(const DemoLoraBuilder *builder, const Tensor *layer, const OldMappedName *mapped)
 {
     bool unet = starts_with(mapped->name, "unet.");
     return layer->rank >= 2 && (strstr(mapped->name, unet ? ".attentions." : "text_model.encoder.layers.") ||
@@ -328,12 +328,12 @@ static bool add_modules(DemoLoraBuilder *builder, const Tensor *tensor, Error *e
     const Blocks *family = &builder->demo->step->blocks;
     Blocks blocks;
     int block;
-    blocks_of_entries(&blocks, family->family, &(ModelTensor){tensor->name, NULL, name_part(tensor->name)}, 1,
-                      &block);
+    blocks_of_entries(&blocks, family->family, SIZE_FIXED,
+                      &(ModelTensor){.key = tensor->name, .part = name_part(tensor->name)}, 1, &block);
     double distance = ((double)block / family->count - builder->style->focus) * 4;
     builder->size = (builder->style->type == LORA_PLAIN ? 0.02 : 0.1) * (0.5 + exp(-distance * distance));
     Naming naming = naming_standard(NAMING_KOHYA, family->family);
-    MappedName mapped;
+    OldMappedName mapped;
     for (int nth = 0; name_in_diffusers(family->family, tensor->name, nth, &mapped); nth++) {
         Tensor layer = *tensor;
         layer.shape[0] /= mapped.fused_part == FUSED_WHOLE ? 1 : 3;

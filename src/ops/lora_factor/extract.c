@@ -24,7 +24,7 @@ typedef struct {
 static bool is_covered(Family family, const ModelTensor *entry, bool convolutions)
 {
     const Tensor *tensor = entry->tensor;
-    MappedName mapped;
+    OldMappedName mapped;
     if (tensor->rank < 2 || !tensor->elements || !dtype_is_computable(tensor->dtype) ||
         entry->part == PART_VAE || entry->part == PART_EMA)
         return false;
@@ -49,7 +49,7 @@ static bool add_modules(Extractor *extractor, const ModelTensor *tuned, const Mo
                     tensor_shape_label(base->tensor).text, models[1]->file.path);
     TensorDelta whole = tensor_delta_like(tuned->tensor);
     Dtype kept = model_kept_dtype(models[0], tuned->tensor);
-    MappedName module;
+    OldMappedName module;
     if (!naming_module(&extractor->naming, tuned->key, 0, &module))
         return fail(error, "%s: the name %.200s is too long for a module's", models[0]->file.path,
                     tuned->key);
@@ -114,7 +114,7 @@ static bool find_layers(Extractor *extractor, Error *error)
 
 static cJSON *describe(const Model *tuned, Family family)
 {
-    const FamilyTraits *traits = &family_traits[family];
+    const FamilyTraits *traits = family_traits(family);
     const char *synthetic = cJSON_GetStringValue(json_get(tuned->file.metadata, METADATA_SYNTHETIC));
     cJSON *metadata = cJSON_CreateObject();
     metadata_set(metadata, "ss_network_module", traits->kohya_module);

@@ -141,7 +141,7 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
     if (!splitter->naming)
         return add_slice(splitter, &placed, module->name, module->name, module->fused_part, error);
     size_t before = splitter->count;
-    MappedName mapped;
+    OldMappedName mapped;
     int nth = 0;
     for (; module->target && naming_module(splitter->naming, module->target, nth, &mapped); nth++) {
         const char *name = arena_printf(&splitter->graph->arena, "%s", mapped.name);

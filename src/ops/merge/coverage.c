@@ -44,7 +44,7 @@ static Network network_of(const Model *model, const ModelTensor *entry)
         int words = starts_with(key, "conditioner.") ? 3 : starts_with(key, "text_encoders.") ? 2 : 1;
         return (Network){key, length_of_words(key, words), PART_TEXT_ENCODER};
     }
-    if (entry->part == PART_OTHER && model->families & FITS_UNKNOWN)
+    if (entry->part == PART_OTHER && model->families & ONLY_UNKNOWN)
         return (Network){key, length_of_words(key, 1), PART_OTHER};
     return (Network){.part = PART_COUNT};
 }

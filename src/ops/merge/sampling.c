@@ -114,7 +114,7 @@ static void add_shares(const MergeBuilder *builder, Sampled *inputs)
         for (int k = 0; k < builder->count; k++)
             inputs[k].share += (blended ? shares[k] : k == 0) * (double)entry->tensor->elements;
     }
-    if (a->kind != KIND_CHECKPOINT && !(a->families & FITS_UNKNOWN))
+    if (a->kind != KIND_CHECKPOINT && !(a->families & ONLY_UNKNOWN))
         inputs[1].share = builder->models[1]->kind == KIND_CHECKPOINT;
 }
 

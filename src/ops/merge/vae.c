@@ -32,14 +32,14 @@ static bool check_latents(Step *step, const Model *vae, Error *error)
     FamilySet families = vae->kind == KIND_CHECKPOINT                             ? vae->families
                          : declared != FAMILY_UNKNOWN && family != FAMILY_UNKNOWN ? FAMILY_BIT(declared)
                                                                                   : ~0U;
-    if (!(families & family_traits[family].latents))
+    if (!(families & family_traits(family)->latents))
         return step_refuse(
             step, ALLOW_MISMATCH, error,
             "the VAE of %s is for %s, and would decode %s's latents to noise; choose one for %s",
             path_name(vae->file.path), family_label(family_first(families)), family_label(family),
             family_label(family));
     const ModelTensor *first = model_find(vae, "decoder.conv_in.weight");
-    uint64_t channels = family_traits[family].latent_channels;
+    uint64_t channels = family_traits(family)->latent_channels;
     if (!first || first->tensor->rank != 4 || !channels || first->tensor->shape[1] == channels ||
         has_vae(step->inputs->model))
         return true; /* a VAE that replaces another is held against that one's shapes */
@@ -114,7 +114,7 @@ static bool take_from_other(Step *step, const Model *vae, bool *replaced, Error 
 {
     Arena *arena = step->arena;
     const Model *a = step->inputs->model;
-    const char *prefix = has_vae(a) ? find_prefix(a, arena) : family_traits[step->blocks.family].vae_prefix;
+    const char *prefix = has_vae(a) ? find_prefix(a, arena) : family_traits(step->blocks.family)->vae_prefix;
 
     bool stand_alone = !has_vae(vae);
     for (size_t i = 0; i < vae->count; i++) {

@@ -1,5 +1,5 @@
 /* Each network's layers, in diffusers' names and in the checkpoint's. */
-#include "family/internal.h"
+#include "family/old_internal.h"
 
 #include "family/names.h"
 
