@@ -9,6 +9,7 @@ from pathlib import Path
 import methods
 import numpy as np
 import safetensors
+from layouts import layout
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("SDBENCH", ROOT / "build" / "sdbench"))
@@ -122,16 +123,6 @@ def metadata(path):
 
 def recipe(path):
     return json.loads(metadata(path)["sdbench_recipe"])
-
-
-@functools.cache
-def layout(family):
-    """Each tensor's name, shape and diffusers names."""
-    lines = (ROOT / "data" / "layouts" / f"{family}.tsv").read_text().splitlines()[1:]
-    return [
-        (name, [int(size) for size in shape.split("x") if size != "scalar"], aliases)
-        for name, shape, *aliases in map(str.split, lines)
-    ]
 
 
 @functools.cache

@@ -12,6 +12,7 @@ ROOT = Path(__file__).resolve().parents[2]
 E2E = ROOT / "tests" / "e2e"
 sys.path.insert(0, str(E2E))
 
+import layouts  # noqa: E402
 import loras  # noqa: E402
 import numpy as np  # noqa: E402
 import pickles  # noqa: E402
@@ -35,13 +36,13 @@ def pair(name, up=".lora_up.weight", down=".lora_down.weight"):
 
 def real_names():
     """A few tensors of each family, and LoRAs for them in three namings."""
-    for path in sorted((ROOT / "data" / "layouts").iterdir()):
-        rows = [line.split("\t") for line in path.read_text().splitlines()[1:]]
+    for family in layouts.FAMILIES:
+        rows = layouts.layout(family)
         for start in range(0, 90, 30):
             some = rows[start :: len(rows) // 8]
-            yield listing({row[0]: row[1].split("x") for row in some})
+            yield listing({row[0]: row[1] for row in some})
             native = [row[0].removesuffix(".weight").removeprefix("model.diffusion_model.") for row in some]
-            theirs = [row[2].split()[0].removesuffix(".weight") for row in some if row[2:]]
+            theirs = [row[2][0].removesuffix(".weight") for row in some if row[2]]
             yield "\n".join(listing(pair("lora_unet_" + name.replace(".", "_"))) for name in native[-3:])
             yield "\n".join(listing(pair(name, ".lora_B.weight", ".lora_A.weight")) for name in theirs[::2])
 
