@@ -78,10 +78,13 @@ libengine_a_SOURCES = \
 	src/family/read.c \
 	src/family/training_metadata.c src/family/training_metadata.h \
 	src/format/diffusers/config.c \
+	src/format/diffusers/copies.c \
 	src/format/diffusers/diffusers.h \
 	src/format/diffusers/internal.h \
+	src/format/diffusers/manifest.c \
 	src/format/diffusers/names.c \
 	src/format/diffusers/read.c \
+	src/format/diffusers/write.c \
 	src/format/fingerprint.c src/format/fingerprint.h \
 	src/format/hashes.c src/format/hashes.h \
 	src/format/header.c \
@@ -90,6 +93,8 @@ libengine_a_SOURCES = \
 	src/format/metadata.c src/format/metadata.h \
 	src/format/model_files.c src/format/model_files.h \
 	src/format/output.c src/format/output.h \
+	src/format/output_folder.c \
+	src/format/output_internal.h \
 	src/format/read.c \
 	src/format/safetensors/read.c \
 	src/format/safetensors/safetensors.h \

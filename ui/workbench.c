@@ -142,16 +142,23 @@ static void see_jobs_out(Workbench *bench)
     }
 }
 
+/* A diffusers folder is a model, unless it is where the user stands. */
+static bool is_browsed(const char *path)
+{
+    return is_folder_of_models(path) || path_is_same_file(path, ".");
+}
+
 /* With nothing named, Models starts in the first model folder. */
 static char *first_folder(const App *app, const Lines *paths)
 {
     const Lines *usual = &app->preferences.folders;
     if (!paths->count)
         return realpath(usual->count && path_is_folder(usual->items[0]) ? usual->items[0] : ".", NULL);
-    if (path_is_folder(paths->items[0]))
+    if (is_browsed(paths->items[0]))
         return realpath(paths->items[0], NULL);
-    char *file = path_absolute(paths->items[0]);
+    char *bare = path_without_slash(paths->items[0]), *file = path_absolute(bare);
     char *folder = file ? path_folder(file) : NULL;
+    free(bare);
     free(file);
     return folder;
 }
@@ -197,9 +204,9 @@ static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
                           MAX_MIXED);
     const char *only = paths->count == 1 ? paths->items[0] : NULL;
     bool recipe = only && is_job_file_name(only) && !path_is_folder(only);
-    ScreenId first = !paths->count || recipe || (only && path_is_folder(only)) ? SCREEN_MODELS
-                     : only && file_is_lora(only)                              ? SCREEN_LORA
-                                                                               : SCREEN_MERGE;
+    ScreenId first = !paths->count || recipe || (only && is_browsed(only)) ? SCREEN_MODELS
+                     : only && file_is_lora(only)                          ? SCREEN_LORA
+                                                                           : SCREEN_MERGE;
     if (first == SCREEN_MERGE && !pick_named_models(&app->steps, paths, error))
         return false;
     Error problem;

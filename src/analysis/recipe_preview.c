@@ -141,7 +141,8 @@ static bool follow_checkpoints(RecipePreview *preview, Error *error)
 static Label name_of(const Model *model)
 {
     const char *name = path_name(model->file.path);
-    size_t length = model->file.compute ? strlen(name) : (size_t)(path_extension(name) - name);
+    size_t length =
+        model->file.compute || model->file.folder ? strlen(name) : (size_t)(path_extension(name) - name);
     Label label = {""};
     append(label.text, sizeof label.text, "%.*s", (int)text_cut(name, MIN(length, NAME_BYTES)), name);
     return label;

@@ -3,7 +3,9 @@
 #include "base/memory.h"
 #include "base/text.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +16,16 @@ const char *path_name(const char *path)
 {
     const char *slash = strrchr(path, '/');
     return slash ? slash + 1 : path;
+}
+
+const char *path_last_name(const char *path)
+{
+    const char *name = path + strlen(path);
+    while (name > path && name[-1] == '/')
+        name--;
+    while (name > path && name[-1] != '/')
+        name--;
+    return name;
 }
 
 const char *path_extension(const char *path)
@@ -52,11 +64,12 @@ char *path_with_extension(const char *path, const char *extension)
 
 char *path_absolute(const char *path)
 {
-    char *folder = path_folder(path);
+    const char *name = path_last_name(path);
+    char *folder = name > path ? xstrndup(path, (size_t)(name - path)) : xstrdup(".");
     char *resolved = realpath(folder, NULL);
     if (!resolved && errno == ENOMEM)
         out_of_memory();
-    char *absolute = resolved ? path_join(resolved, path_name(path)) : NULL;
+    char *absolute = !resolved ? NULL : *name == '/' ? xstrdup(name) : path_join(resolved, name);
     free(folder);
     free(resolved);
     return absolute;
@@ -114,6 +127,34 @@ bool path_is_folder(const char *path)
     return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
 }
 
+bool path_is_empty_folder(const char *path)
+{
+    DIR *listing = opendir(path);
+    if (!listing)
+        return false;
+    const struct dirent *entry;
+    do {
+        errno = 0;
+        entry = readdir(listing);
+    } while (entry && equals_any(entry->d_name, LIST(".", "..")));
+    bool empty = !entry && errno == 0;
+    closedir(listing);
+    return empty;
+}
+
+bool path_is_within(const char *path, const char *folder)
+{
+    char *place = realpath(path, NULL);
+    place = place ? place : resolve_existing(path);
+    bool found = false;
+    for (char *slash = place + strlen(place); slash && !found; slash = strrchr(place, '/')) {
+        *slash = '\0';
+        found = path_is_same_file(*place ? place : "/", folder);
+    }
+    free(place);
+    return found;
+}
+
 bool path_make_folders(const char *path, int *made, Error *error)
 {
     char *partial = xstrdup(path);
@@ -143,6 +184,19 @@ void path_remove_folders(const char *path, int count)
         partial[path_name(partial) - partial] = '\0';
     }
     free(partial);
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+{
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+bool path_remove_tree(const char *path)
+{
+    nftw(path, remove_entry, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    return !path_exists(path);
 }
 
 char *path_in_xdg(XdgKind kind, const char *name, Error *error)

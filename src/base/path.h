@@ -5,6 +5,9 @@
 
 const char *path_name(const char *path);
 
+/* The same, but of "a/b/" it is "b/". */
+const char *path_last_name(const char *path);
+
 /* The final ".ext" of the name, or the empty string at its end. */
 const char *path_extension(const char *path);
 
@@ -26,6 +29,10 @@ char *path_expand_home(const char *path);
 /* True for a dangling link too, since its name is taken. */
 bool path_exists(const char *path);
 bool path_is_folder(const char *path);
+bool path_is_empty_folder(const char *path);
+
+/* Whether the path, which need not exist, is the folder or lies below it. */
+bool path_is_within(const char *path, const char *folder);
 bool path_is_same_file(const char *a, const char *b);
 
 /* If given, `made` goes up by the number that were missing. */
@@ -33,6 +40,9 @@ bool path_make_folders(const char *path, int *made, Error *error);
 
 /* Takes back the last `count` folders of a path, as far as they are empty. */
 void path_remove_folders(const char *path, int count);
+
+/* Removes a folder with all that it holds, and follows no link. True if it is gone. */
+bool path_remove_tree(const char *path);
 
 typedef enum {
     XDG_CONFIG,

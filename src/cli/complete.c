@@ -7,6 +7,7 @@
 #include "cli/arguments.h"
 #include "cli/commands.h"
 #include "cli/print.h"
+#include "format/diffusers/diffusers.h"
 #include "weights/presets.h"
 
 #include <ctype.h>
@@ -109,6 +110,23 @@ static bool begins_a_file_name(const char *typed)
     bool any = glob(pattern, GLOB_NOSORT, NULL, &found) == 0;
     globfree(&found);
     return any;
+}
+
+/* After "DIR@". */
+static void offer_variants(Offers *offers)
+{
+    const char *mark = strrchr(offers->typed, VARIANT_MARK);
+    if (!mark)
+        return;
+    char *folder = xstrndup(offers->typed, (size_t)(mark - offers->typed)), *start = xasprintf("%s@", folder);
+    Lines variants = {0};
+    if (is_model_folder(folder))
+        model_folder_variants(folder, &variants);
+    for (size_t i = 0; i < variants.count; i++)
+        offer(offers, start, variants.items[i]);
+    lines_free(&variants);
+    free(start);
+    free(folder);
 }
 
 static void offer_values(Offers *offers, const Option *option)
@@ -235,6 +253,8 @@ void complete(const char *line, const char *tail)
         Offers offers = {.typed = last};
         words.items[words.count - 1] = NULL;
         find_offers(&offers, words.items + 1);
+        if (offers.files)
+            offer_variants(&offers);
         words.items[words.count - 1] = last;
 
         /* Bash breaks words at "=", ":" and an open quote, and keeps what comes before. */

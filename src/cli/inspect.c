@@ -10,7 +10,6 @@
 #include "base/thread.h"
 #include "cli/commands.h"
 #include "cli/print.h"
-#include "format/diffusers/diffusers.h"
 #include "format/model_files.h"
 #include "ops/prune/posterior.h"
 #include "recipe/job_file.h"
@@ -332,11 +331,11 @@ static bool list_files(Inspector *inspector, Error *error)
     for (size_t i = 0; i < operands->count; i++) {
         const char *path = operands->items[i];
         size_t before = inspector->paths.count;
-        bool folder = path_is_folder(path) && !is_model_folder(path);
+        bool folder = is_folder_of_models(path);
         inspector->brief |= folder;
         if (!folder)
             lines_add(&inspector->paths, "%s", path);
-        else if (!model_files_list(path, true, &inspector->paths, error))
+        else if (!model_files_list(path, &inspector->paths, error))
             return false;
         if (!folder && operands->count == COUNT_OF(inspector->pair))
             open_partner(inspector, &inspector->pair[i], path, before);

@@ -7,6 +7,7 @@
 #include "cli/internal.h"
 #include "cli/print.h"
 #include "config.h"
+#include "format/model_files.h"
 #include "ops/demo/demo.h"
 #include "ui/workbench.h"
 
@@ -85,7 +86,7 @@ static bool run_workbench(const Settings *settings, Error *error)
         return true;
     }
     const Lines *paths = &settings->operands;
-    if (paths->count && !path_exists(paths->items[0]) && !strpbrk(paths->items[0], "./"))
+    if (paths->count && !model_path_exists(paths->items[0]) && !strpbrk(paths->items[0], "./"))
         return fail_usage(error, "\"%s\" is no command, file or folder; see `sdbench --help`",
                           paths->items[0]);
     if (!has_terminal())

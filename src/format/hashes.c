@@ -128,6 +128,8 @@ bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
     *hashes = (FileHashes){0};
     if (file->format == FORMAT_SHARDS)
         return fail(error, "%s: an index has no hash that other programs know; hash its shards", file->path);
+    if (file->format == FORMAT_FOLDER)
+        return fail(error, "%s: a folder has no hash that other programs know; hash its files", file->path);
     /* Web UIs hash all of a PyTorch file, whatever for. */
     bool plain = file->format == FORMAT_SAFETENSORS;
     /* The two long ones run side by side, so a cold file is read from the disk once. */

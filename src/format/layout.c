@@ -42,6 +42,7 @@ static const OutputFormat formats[] = {
     {SAFETENSORS_EXTENSION, FORMAT_SAFETENSORS, .lay_out = lay_out_safetensors},
     {CHECKPOINT_EXTENSION, FORMAT_TORCH, lay_out_ckpt, torch_forget_ranges, torch_note_range, torch_finish},
     {".pt", FORMAT_TORCH, lay_out_pt, torch_forget_ranges, torch_note_range, torch_finish},
+    {"/", FORMAT_FOLDER, .lay_out = NULL}, /* folder_lay_out() needs the folder that it is to be like */
 };
 
 const OutputFormat *format_of_output(const char *path)

@@ -14,6 +14,7 @@ typedef struct {
     uint64_t file_size;
     struct ZipEntry *entries; /* NULL but in a PyTorch file */
     size_t entry_count;
+    FolderLayout folder; /* has no files but in a folder, whose `file_size` is their sum */
 } Layout;
 
 /* What a file is to hold. */

@@ -42,7 +42,20 @@ cJSON *metadata_inherit(const cJSON *metadata)
     metadata_drop(copy, "sshs_*hash");
     metadata_drop(copy, "modelspec.hash_*");
     metadata_drop(copy, QUANTISATION_KEY);
+    metadata_drop(copy, FOLDER_METADATA_KEY);
     return copy;
+}
+
+bool metadata_predicts_v(const cJSON *metadata, const char *config)
+{
+    const char *value = config ? strstr(config, "parameterization:") : NULL;
+    value = value ? strchr(value, ':') : "";
+    bool v = value[strspn(value, ": \t\"'")] == 'v';
+    for (const char *const *key = LIST(PREDICTION_KEYS); *key; key++) {
+        value = cJSON_GetStringValue(json_get(metadata, *key));
+        v |= value && *value == 'v';
+    }
+    return v;
 }
 
 bool metadata_entry_sets_scale(const char *entry)

@@ -5,6 +5,7 @@
 
 #define RECIPE_METADATA_KEY "sdbench_recipe"
 #define EARLIER_RECIPE_KEY "sdbench_earlier_recipe"
+#define FOLDER_METADATA_KEY "sdbench_folder"
 #define QUANTISATION_KEY "_quantization_metadata"
 #define PREDICTION_KEYS "modelspec.prediction_type", "modelspec.predict_key"
 #define WEB_UI_RECIPE_KEY "sd_merge_recipe"
@@ -30,6 +31,9 @@ void metadata_drop(cJSON *metadata, const char *glob);
 /* A copy for a file with other weights: without the hashes, which programs trust unchecked, or word of
  * scales. */
 cJSON *metadata_inherit(const cJSON *metadata);
+
+/* Whether it, or the text of a .yaml config, says v-prediction. `config` may be NULL. */
+bool metadata_predicts_v(const cJSON *metadata, const char *config);
 
 /* Whether "KEY=VALUE" has one of the keys that set a LoRA's scale, and so shapes what is made with it. */
 bool metadata_entry_sets_scale(const char *entry);

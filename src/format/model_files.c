@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <fts.h>
+#include <stdlib.h>
 #include <string.h>
 
 bool is_model_file_name(const char *name)
@@ -36,36 +37,93 @@ static int compare_names(const FTSENT **a, const FTSENT **b)
     return strverscmp((*a)->fts_name, (*b)->fts_name);
 }
 
-static bool is_wanted(const FTSENT *entry, bool (*has_name)(const char *name))
+typedef enum {
+    LIST_RECIPES,
+    LIST_MODELS,
+    LIST_ALL_MODELS
+} ListKind;
+
+static void add_variants(const char *folder, Lines *paths)
 {
-    if (entry->fts_info == FTS_D || entry->fts_info == FTS_DP || entry->fts_info == FTS_DC)
-        return false;
-    return entry->fts_info == FTS_DNR || has_name(entry->fts_name);
+    Lines variants = {0};
+    model_folder_variants(folder, &variants);
+    for (size_t i = 0; i < variants.count; i++)
+        lines_add(paths, "%s%c%s", folder, VARIANT_MARK, variants.items[i]);
+    lines_free(&variants);
 }
 
-static bool list_files(const char *folder, bool deep, bool (*has_name)(const char *name), Lines *paths,
-                       Error *error)
+/* A folder's `fts_number` says that it is a diffusers model. */
+static void add_folder(FTSENT *entry, ListKind kind, Lines *paths)
+{
+    if (kind == LIST_RECIPES || !(entry->fts_number = folder_holds_a_model(entry->fts_path)))
+        return;
+    bool is_component = entry->fts_level > 0 && entry->fts_parent->fts_number;
+    if (kind == LIST_MODELS && is_component)
+        return;
+    char *folder = path_without_slash(entry->fts_path);
+    lines_add(paths, "%s", folder);
+    if (kind == LIST_ALL_MODELS)
+        add_variants(folder, paths);
+    free(folder);
+}
+
+static bool is_wanted(const FTSENT *entry, ListKind kind)
+{
+    const char *name = entry->fts_name;
+    if (entry->fts_info == FTS_DP || entry->fts_info == FTS_DC)
+        return false;
+    if (entry->fts_info == FTS_DNR || kind == LIST_RECIPES)
+        return entry->fts_info == FTS_DNR || is_recipe_file_name(name);
+    return is_model_file_name(name) && (kind == LIST_ALL_MODELS || entry->fts_level == 0 ||
+                                        !entry->fts_parent->fts_number || !is_component_file_name(name));
+}
+
+static bool list_files(const char *folder, bool deep, ListKind kind, Lines *paths, Error *error)
 {
     FTS *tree = fts_open((char *[]){(char *)folder, NULL}, FTS_LOGICAL, compare_names);
     if (!tree)
         return fail_errno(error, "%s", folder);
     for (FTSENT *entry; (errno = 0, entry = fts_read(tree));) {
-        if (entry->fts_level > 0 && (entry->fts_name[0] == '.' || (!deep && entry->fts_info == FTS_D)))
-            fts_set(tree, entry, FTS_SKIP);
-        else if (is_wanted(entry, has_name))
+        bool below = entry->fts_level > 0, hidden = below && entry->fts_name[0] == '.';
+        if (!hidden && entry->fts_info == FTS_D)
+            add_folder(entry, kind, paths);
+        else if (!hidden && is_wanted(entry, kind))
             lines_add(paths, "%s", entry->fts_path);
+        if (hidden || (below && !deep && entry->fts_info == FTS_D && !entry->fts_number))
+            fts_set(tree, entry, FTS_SKIP);
     }
     bool ok = errno == 0 || fail_errno(error, "%s", folder);
     fts_close(tree);
     return ok;
 }
 
-bool model_files_list(const char *folder, bool deep, Lines *paths, Error *error)
+bool model_files_list(const char *folder, Lines *paths, Error *error)
 {
-    return list_files(folder, deep, is_model_file_name, paths, error);
+    return list_files(folder, true, LIST_MODELS, paths, error);
+}
+
+bool model_files_list_all(const char *folder, bool deep, Lines *paths, Error *error)
+{
+    return list_files(folder, deep, LIST_ALL_MODELS, paths, error);
 }
 
 bool recipe_files_list(const char *folder, bool deep, Lines *paths, Error *error)
 {
-    return list_files(folder, deep, is_recipe_file_name, paths, error);
+    return list_files(folder, deep, LIST_RECIPES, paths, error);
+}
+
+bool model_path_exists(const char *path)
+{
+    return path_exists(path) || is_model_folder(path);
+}
+
+bool is_folder_of_models(const char *path)
+{
+    if (!path_is_folder(path) || is_pipeline_folder(path))
+        return false;
+    Lines models = {0};
+    bool several = !is_model_folder(path) ||
+                   (list_files(path, false, LIST_MODELS, &models, &(Error){0}) && models.count > 1);
+    lines_free(&models);
+    return several;
 }

@@ -1,5 +1,5 @@
 /* Writes a file without a name, or under a hidden one, and then links or renames it into place. */
-#include "format/output.h"
+#include "format/output_internal.h"
 
 #include "base/memory.h"
 #include "base/path.h"
@@ -51,8 +51,7 @@ static bool part_invent_name(PartName *name)
     return true;
 }
 
-/* Returns a descriptor, which marks the file as in use for as long as it is open, or -1 and errno. */
-static int part_create(int folder_fd, PartName *name)
+int part_create(int folder_fd, PartName *name)
 {
     int fd = part_invent_name(name)
                  ? openat(folder_fd, name->text, O_CREAT | O_EXCL | O_RDWR | O_CLOEXEC, 0666)
@@ -73,7 +72,7 @@ static bool is_abandoned(int fd, const char *name)
     return (ours || status.st_mtime < time(NULL) - DAY) && flock(fd, LOCK_SH | LOCK_NB) == 0;
 }
 
-static void part_remove_abandoned(const char *folder)
+void part_remove_abandoned(const char *folder)
 {
     DIR *listing = opendir(folder);
     if (!listing)
@@ -86,13 +85,15 @@ static void part_remove_abandoned(const char *folder)
             continue;
         bool abandoned = is_abandoned(fd, entry->d_name);
         close(fd); /* first, or NFS would only rename it */
-        if (abandoned)
+        char *gathered = xasprintf("%s/%s" PART_FOLDER_ENDING, folder, entry->d_name);
+        if (abandoned && path_remove_tree(gathered))
             unlinkat(dirfd(listing), entry->d_name, 0);
+        free(gathered);
     }
     closedir(listing);
 }
 
-static bool fail_exists(const char *path, Error *error)
+bool output_fail_exists(const char *path, Error *error)
 {
     return fail(error, "%s exists; use --force to replace it", path);
 }
@@ -105,7 +106,7 @@ static uint64_t free_bytes(const char *folder)
                                                             : UINT64_MAX;
 }
 
-static bool check_folder(const char *path, const char *folder, uint64_t bytes, Error *error)
+bool output_check_room(const char *path, const char *folder, uint64_t bytes, Error *error)
 {
     if (access(folder, W_OK | X_OK) != 0)
         return fail_errno(error, "%s: cannot write in the folder %s", path, folder);
@@ -127,9 +128,9 @@ bool output_check(const char *path, uint64_t bytes, bool replace, Error *error)
         return fail_errno(error, "%s", path);
     }
     if (!replace && path_exists(path))
-        return fail_exists(path, error);
+        return output_fail_exists(path, error);
     char *folder = path_folder(path);
-    bool ok = check_folder(path, folder, bytes, error);
+    bool ok = output_check_room(path, folder, bytes, error);
     free(folder);
     return ok;
 }
@@ -158,9 +159,10 @@ static int open_folder(const Output *output)
     return open(output->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 }
 
-bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy policy, Error *error)
+bool output_open_in(Output *output, const char *place, const char *path, uint64_t size, OutputPolicy policy,
+                    Error *error)
 {
-    *output = (Output){.path = path, .policy = policy, .fd = -1, .folder = path_folder(path)};
+    *output = (Output){.path = path, .policy = policy, .fd = -1, .folder = xstrdup(place)};
     int folder = open_folder(output);
     bool ok = (folder >= 0 && create(output, folder)) || fail_errno(error, "cannot create %s", path);
     if (folder >= 0)
@@ -173,8 +175,18 @@ bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy p
     return ok;
 }
 
+bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy policy, Error *error)
+{
+    char *folder = path_folder(path);
+    bool ok = output_open_in(output, folder, path, size, policy, error);
+    free(folder);
+    return ok;
+}
+
 bool output_write(const Output *output, uint64_t offset, const void *data, size_t size, Error *error)
 {
+    if (output->whole)
+        output = folder_output_file(output, &offset);
     for (size_t done = 0; done < size;) {
         ssize_t wrote = pwrite(output->fd, (const char *)data + done, size - done, (off_t)(offset + done));
         if (wrote == 0)
@@ -189,12 +201,16 @@ bool output_write(const Output *output, uint64_t offset, const void *data, size_
 
 void output_write_back(const Output *output, uint64_t offset, uint64_t size)
 {
+    if (output->whole)
+        output = folder_output_file(output, &offset);
     if (output->policy.sync)
         sync_file_range(output->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
 }
 
-bool output_flush(const Output *output, Error *error)
+bool output_flush(Output *output, Error *error)
 {
+    if (output->whole)
+        return folder_output_flush(output, error);
     /* Network file systems report failed writes on close, which a duplicate triggers without ending use. */
     return ((!output->policy.sync || fsync(output->fd) == 0) && close(dup(output->fd)) == 0) ||
            fail_errno(error, "cannot write %s", output->path);
@@ -240,9 +256,13 @@ static bool has_name(const Output *output, int folder, const char *name)
     return same;
 }
 
-static bool commit_in(Output *output, int folder, Error *error)
+bool output_sync_folder(int fd)
 {
-    const char *name = path_name(output->path);
+    return fsync(fd) == 0 || errno == EINVAL || errno == ENOTSUP;
+}
+
+static bool commit_in(Output *output, int folder, const char *name, Error *error)
+{
     struct stat earlier;
     if (output->policy.replace && fstatat(folder, name, &earlier, 0) == 0)
         fchmod(output->fd, earlier.st_mode & 0777); /* a private file stays private */
@@ -250,27 +270,35 @@ static bool commit_in(Output *output, int folder, Error *error)
     if (!(output->policy.replace ? take_name_replacing(output, folder, name)
                                  : take_free_name(output, folder, name)) &&
         !has_name(output, folder, name))
-        return errno == EEXIST ? fail_exists(output->path, error)
+        return errno == EEXIST ? output_fail_exists(output->path, error)
                                : fail_errno(error, "cannot create %s", output->path);
-    if (output->policy.sync && fsync(folder) != 0 && errno != EINVAL && errno != ENOTSUP)
+    if (output->policy.sync && !strchr(name, '/') && !output_sync_folder(folder))
         return fail_errno(error, "%s is written, but its folder could not be synced", output->path);
     return true;
 }
 
-bool output_commit(Output *output, Error *error)
+bool output_commit_as(Output *output, const char *name, Error *error)
 {
     int folder = open_folder(output);
     if (folder < 0)
         return fail_errno(error, "cannot create %s", output->path);
-    bool ok = commit_in(output, folder, error);
+    bool ok = commit_in(output, folder, name, error);
     close(folder);
     return ok;
+}
+
+bool output_commit(Output *output, Error *error)
+{
+    return output->whole ? folder_output_commit(output, error)
+                         : output_commit_as(output, path_name(output->path), error);
 }
 
 void output_close(Output *output)
 {
     if (!output->path)
         return;
+    if (output->whole)
+        folder_output_close(output);
     if (output->fd >= 0)
         close(output->fd);
     int folder = output->fd >= 0 && output->part.text[0] ? open_folder(output) : -1;

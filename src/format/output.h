@@ -1,5 +1,5 @@
-/* A file that takes its name only when it is whole. Until then a failure, a cancel or `kill -9` leaves
- * nothing under that name, and any earlier file intact. */
+/* A file or folder that takes its name only when it is whole. Until then a failure, a cancel or `kill -9`
+ * leaves nothing under that name, and any earlier file intact. */
 #pragma once
 
 #include "base/json.h"
@@ -17,12 +17,33 @@ typedef struct {
     char text[48]; /* empty while there is none */
 } PartName;
 
+/* One file of a folder that is to be written. */
+typedef struct {
+    const char *name; /* its path inside the folder */
+    uint64_t size;
+    const char *source; /* the file that it is a copy of; or NULL, and it starts with `head` */
+    const char *head;
+    size_t head_size;
+    bool has_tensors; /* the rest comes by output_write(), at offsets that are higher by `start` */
+    uint64_t start;
+} FolderFile;
+
+/* Fails, with the reason, unless a folder that exists may be replaced. */
+typedef bool FolderCheck(const char *path, Error *error);
+
+typedef struct {
+    FolderFile *files; /* in order of `start`, and the first has tensors */
+    size_t count;
+    FolderCheck *is_replaceable;
+} FolderLayout;
+
 typedef struct {
     const char *path; /* borrowed; NULL while the output is not open */
     OutputPolicy policy;
     int fd;
     char *folder; /* not held open, since a sweep has hundreds of outputs */
     PartName part;
+    struct FolderOutput *whole; /* NULL unless it is a folder */
 } Output;
 
 /* Every refusal that can be made without writing. `bytes` must fit on the file system. */
@@ -31,13 +52,19 @@ bool output_check(const char *path, uint64_t bytes, bool replace, Error *error);
 /* Reserves `size` bytes. Call output_close() whether or not this succeeds. */
 bool output_open(Output *output, const char *path, uint64_t size, OutputPolicy policy, Error *error);
 
+/* The same two for a folder, whose path ends in a slash. An empty one counts as absent. */
+bool output_check_folder(const char *path, const FolderLayout *layout, uint64_t bytes, bool replace,
+                         Error *error);
+bool output_open_folder(Output *output, const char *path, const FolderLayout *layout, OutputPolicy policy,
+                        Error *error);
+
 /* Threads may write different ranges at once. */
 bool output_write(const Output *output, uint64_t offset, const void *data, size_t size, Error *error);
 
 /* Starts writing a finished range to the disk, so that the flush has less to wait for. */
 void output_write_back(const Output *output, uint64_t offset, uint64_t size);
 
-bool output_flush(const Output *output, Error *error);
+bool output_flush(Output *output, Error *error);
 bool output_commit(Output *output, Error *error);
 
 /* Discards the file unless it was committed. Does nothing to a zeroed Output. */

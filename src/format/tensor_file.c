@@ -13,6 +13,7 @@
 #include "format/torch/torch.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -145,6 +146,9 @@ static const TensorFile *open_shard(TensorFile *file, size_t first, const char *
     TensorFile *shard = &file->shards[file->shard_count];
     bool ok = (!strchr(name, '/') || fail(error, "the shard %.200s is not in its folder", name)) &&
               (file->shard_count < MAX_SHARDS || fail(error, "over the limit of %d shards", MAX_SHARDS)) &&
+              (access(path, F_OK) == 0 || errno != ENOENT ||
+               fail(error, "%s is %s; finish the download", path,
+                    path_exists(path) ? "a broken link" : "missing")) &&
               open_file(shard, path, true, error);
     file->shard_count += ok;
     return ok && check_totals(file, error) ? shard : NULL;
@@ -233,8 +237,7 @@ static bool open_component(TensorFile *file, const FolderComponent *component, E
     return ok;
 }
 
-/* It is the denoiser's. A recipe is true of the folder only while all its files are those that were written.
- */
+/* It is the denoiser's. A recipe holds only while all the files are those that were written with it. */
 static void choose_folder_metadata(TensorFile *file)
 {
     const TensorFile *shard = file->shards, *end = shard + file->shard_count;
@@ -248,6 +251,7 @@ static void choose_folder_metadata(TensorFile *file)
         if (!cJSON_Compare(json_get(shard->metadata, RECIPE_METADATA_KEY),
                            json_get(file->metadata, RECIPE_METADATA_KEY), true))
             metadata_drop(file->metadata, RECIPE_METADATA_KEY);
+    metadata_drop(file->metadata, FOLDER_METADATA_KEY);
 }
 
 static bool open_folder(TensorFile *file, const char *path, Error *error)
@@ -318,6 +322,11 @@ uint64_t tensor_file_total_size(const TensorFile *file)
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++)
         size += part->size;
     return size;
+}
+
+bool tensor_file_is_at(const TensorFile *file, const char *path)
+{
+    return path_is_same_file(path, file->folder ? file->folder->path : file->path);
 }
 
 static bool has_changed(const struct stat *then, const struct stat *now)

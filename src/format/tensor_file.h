@@ -28,9 +28,8 @@ typedef struct TensorFile {
     uint64_t size;
     struct TensorFile *shards;
     size_t shard_count;
-    const char *whole_model; /* if it is named as one shard of several: the path of their index */
-    const struct ModelFolder
-        *folder; /* NULL unless it is a diffusers folder, whose weight files are its shards */
+    const char *whole_model;          /* if it is named as one shard of several: the path of their index */
+    const struct ModelFolder *folder; /* of a diffusers folder, whose weight files are its shards */
     const struct FolderComponent *component; /* of such a shard */
     struct TileCache *tiles;
     Arena arena;
@@ -57,6 +56,9 @@ void tensor_file_close(TensorFile *file);
 /* Its shards, then itself, then NULL. */
 const TensorFile *tensor_file_part(const TensorFile *file, size_t index);
 uint64_t tensor_file_total_size(const TensorFile *file);
+
+/* Whether the path is that of the file or folder itself, by whatever links. */
+bool tensor_file_is_at(const TensorFile *file, const char *path);
 
 const Tensor *tensor_file_find(const TensorFile *file, const char *name);
 

@@ -16,11 +16,17 @@ enum {
     LOCK_TRIES = 500
 };
 
+static bool open_sink(Sink *sink, OutputPolicy policy, Error *error)
+{
+    return sink->format->id == FORMAT_FOLDER
+               ? output_open_folder(&sink->output, sink->path, &sink->layout.folder, policy, error)
+               : output_open(&sink->output, sink->path, sink->layout.file_size, policy, error);
+}
+
 bool commit_open_outputs(Plan *plan, OutputPolicy policy, Error *error)
 {
     for (Sink *sink = plan->stream.sinks; sink < plan->stream.sinks + plan->stream.sink_count; sink++)
-        if (!sink->output.path &&
-            !output_open(&sink->output, sink->path, sink->layout.file_size, policy, error))
+        if (!sink->output.path && !open_sink(sink, policy, error))
             return false;
     for (size_t i = 0; i < plan->sidecar_count; i++) {
         Sidecar *config = &plan->sidecars[i];
@@ -47,7 +53,7 @@ static const TensorFile *replaced_input(const Plan *plan)
 {
     for (size_t k = 0; k < plan->file_count; k++)
         for (size_t i = 0; i < plan->stream.sink_count; i++)
-            if (path_is_same_file(plan->stream.sinks[i].path, plan->files[k]->model.file.path))
+            if (tensor_file_is_at(&plan->files[k]->model.file, plan->stream.sinks[i].path))
                 return &plan->files[k]->model.file;
     return NULL;
 }

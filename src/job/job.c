@@ -196,7 +196,7 @@ static bool run_commands(Job *job, Error *error)
         bool stopped = job->progress.cancel;
         char heading[320] = "";
         append(heading, sizeof heading, "[%zu of %zu] %s", i + 1, job->outputs.count,
-               path_name(job->outputs.items[i]));
+               path_last_name(job->outputs.items[i]));
         if (!stopped && job->outputs.count > 1)
             transcript_add(&job->transcript, heading);
         if (stopped)

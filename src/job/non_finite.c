@@ -39,7 +39,7 @@ void non_finite_report(const Sink *sink, NonFiniteCounts *sum, Lines *warnings)
     }
     describe_counts(&total, all_saturate, counts, sizeof counts);
     if (affected > 1)
-        lines_add(warnings, "%s holds %s in %zu tensors", path_name(sink->path), counts, affected);
+        lines_add(warnings, "%s holds %s in %zu tensors", path_last_name(sink->path), counts, affected);
     non_finite_add(sum, &total);
 }
 

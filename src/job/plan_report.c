@@ -331,11 +331,12 @@ static void report_rounding(const Rounding *rounding, const char *path, bool is_
                100 * loss->lost / loss->change);
     if (rounding->stochastic)
         lines_add(lines, "%-8s stochastic in %zu tensor%s%s%s%s", "rounding", rounding->stochastic,
-                  PLURAL(rounding->stochastic), is_only ? "" : " of ", is_only ? "" : path_name(path), cause);
+                  PLURAL(rounding->stochastic), is_only ? "" : " of ", is_only ? "" : path_last_name(path),
+                  cause);
     else if (loss->tensors)
         lines_add(warnings,
                   "%s is rounded to nearest as asked, even in %zu tensor%s%s; --rounding auto keeps it",
-                  path_name(path), loss->tensors, PLURAL(loss->tensors), cause);
+                  path_last_name(path), loss->tensors, PLURAL(loss->tensors), cause);
 }
 
 void plan_report_rounding(const Plan *plan, cJSON *json, Lines *lines, Lines *warnings)

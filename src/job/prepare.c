@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "format/diffusers/diffusers.h"
 #include "recipe/chain.h"
 #include "recipe/job_file.h"
 #include "recipe/sweep.h"
@@ -24,14 +25,35 @@ static bool check_required(const Recipe *recipe, Error *error)
     return true;
 }
 
-/* An input may be replaced, but the rest of a sharded one would be left in ruins. */
-static bool check_not_a_shard(const Plan *plan, const char *path, Error *error)
+/* New weights beside a component's own would be loaded in their place. */
+static bool is_part_of_folder(const char *path, const ModelFolder *folder, Arena *arena)
+{
+    char *parent = path_folder(path);
+    bool found = false;
+    for (const FolderComponent *part = folder->components; part < folder->components + folder->count;
+         part++) {
+        const char *place = component_path(folder, part, "", arena);
+        found |= *path_name(path)
+                     ? is_component_file_name(path_name(path)) && path_is_same_file(parent, place)
+                     : folder->index && path_is_within(path, place);
+    }
+    free(parent);
+    return found;
+}
+
+/* An input may be replaced as a whole, but not in part, nor along with a folder that it lies in. */
+static bool check_inputs_stay_whole(Plan *plan, const char *path, Error *error)
 {
     for (size_t i = 0; i < plan->file_count; i++) {
         const TensorFile *file = &plan->files[i]->model.file;
         for (size_t k = 0; k < file->shard_count; k++)
             if (path_is_same_file(path, file->shards[k].path))
                 return fail(error, "%s is a shard of the input %s; choose another name", path, file->path);
+        if (file->folder && is_part_of_folder(path, file->folder, &plan->graph.arena))
+            return fail(error, "%s would be a part of the input %s; choose another name", path, file->path);
+        if (path_is_folder(path) && !*path_name(path) && !tensor_file_is_at(file, path) &&
+            path_is_within(file->folder ? file->folder->path : file->path, path))
+            return fail(error, "%s holds the input %s; choose another name", path, file->path);
     }
     return true;
 }
@@ -40,16 +62,26 @@ static void warn_of_replaced_inputs(Plan *plan)
 {
     for (size_t i = 0; i < plan->stream.sink_count; i++)
         if (plan_reads(plan, plan->stream.sinks[i].path))
-            lines_add(&plan->warnings, "this replaces the input %s", path_name(plan->stream.sinks[i].path));
+            lines_add(&plan->warnings, "this replaces the input %s",
+                      path_last_name(plan->stream.sinks[i].path));
+}
+
+static bool check_sink(const Sink *sink, uint64_t bytes, bool replace, Error *error)
+{
+    return sink->format->id == FORMAT_FOLDER
+               ? output_check_folder(sink->path, &sink->layout.folder, bytes, replace, error)
+               : output_check(sink->path, bytes, replace, error);
 }
 
 static bool check_outputs(Plan *plan, bool replace, Error *error)
 {
+    for (size_t i = 0; i < plan->stream.sink_count; i++)
+        if (!check_inputs_stay_whole(plan, plan->stream.sinks[i].path, error))
+            return false;
     if (plan->new_folder && !path_exists(plan->new_folder))
         return true; /* reserving the files will find a full disk */
     for (size_t i = 0; i < plan->stream.sink_count; i++)
-        if (!check_not_a_shard(plan, plan->stream.sinks[i].path, error) ||
-            !output_check(plan->stream.sinks[i].path, stream_output_bytes(&plan->stream), replace, error))
+        if (!check_sink(&plan->stream.sinks[i], stream_output_bytes(&plan->stream), replace, error))
             return false;
     warn_of_replaced_inputs(plan);
     for (size_t i = 0; i < plan->recipe_count; i++)
@@ -122,7 +154,8 @@ bool job_prepare(const Recipe *given, Plan *plan, Error *error)
     if (plan->recipe_count)
         warn_of_allowed_kinds(plan);
     if (ok && settings_given(settings, "parents")) {
-        char *folder = path_folder(settings_text(settings, "output"));
+        char *output = path_without_slash(settings_text(settings, "output")), *folder = path_folder(output);
+        free(output);
         plan->new_folder = arena_printf(&plan->graph.arena, "%s", folder);
         free(folder);
     }

@@ -23,7 +23,7 @@ const char *job_state_word(JobState state)
 
 const char *record_name(const JobRecord *record)
 {
-    return record->output ? path_name(record->output) : record->operation;
+    return record->output ? path_last_name(record->output) : record->operation;
 }
 
 /* Spaced, so that a list wraps between its values. */

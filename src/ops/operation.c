@@ -54,7 +54,7 @@ static bool check_format(const char *path, Error *error)
     return format_of_output(path) || is_recipe_file_name(path) ||
            fail_usage(error,
                       "%s: the extension picks the format: " SAFETENSORS_EXTENSION
-                      ", .ckpt or .pt, or .json for the recipe",
+                      ", .ckpt or .pt, or .json for the recipe; a diffusers folder ends in /",
                       path);
 }
 
@@ -71,7 +71,7 @@ const Option output_options[] = {
      .type = OPTION_TEXT,
      .flags = OPTION_REQUIRED,
      .value_name = "OUT",
-     .help = "a .safetensors, .ckpt or .pt file, or a .json recipe",
+     .help = "a .safetensors, .ckpt, .pt, .json recipe or diffusers DIR/",
      .check = check_format},
 
     {.name = "parents",

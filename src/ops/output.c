@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/path.h"
+#include "format/diffusers/diffusers.h"
 #include "format/metadata.h"
 #include "graph/header_hasher.h"
 #include "ops/plan.h"
@@ -38,6 +39,18 @@ void output_edit_metadata(cJSON *metadata, const cJSON *essential, const Setting
         metadata_settle_recipes(metadata, recipe);
 }
 
+static bool lay_out_folder(Plan *plan, Sink *sink, const ModelNode *result, Lines *warnings, Error *error)
+{
+    OutputContents contents = {.tensors = sink->tensors, .count = sink->count, .metadata = sink->metadata};
+    char *config;
+    bool ok = model_read_config(&result->model, &config, &(size_t){0}, error) &&
+              folder_lay_out(&contents, step_folder(sink->step), config, &plan->graph.arena, &sink->layout,
+                             warnings, error);
+    sink->count = contents.count;
+    free(config);
+    return ok;
+}
+
 static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *error)
 {
     cJSON *essential = cJSON_Duplicate(result->essential, true);
@@ -49,10 +62,12 @@ static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *erro
     cJSON_Delete(essential);
     sink->count = result->model.file.count;
     Lines warnings = {0};
-    bool ok =
-        (sink->tensors = model_node_stored_tensors(result, &plan->graph.arena, error)) &&
-        sink->format->lay_out((OutputContents){sink->tensors, sink->count, sink->metadata, result->is_lora},
-                              &plan->graph.arena, &sink->layout, &warnings, error);
+    bool ok = (sink->tensors = model_node_stored_tensors(result, &plan->graph.arena, error)) &&
+              (sink->format->id == FORMAT_FOLDER
+                   ? lay_out_folder(plan, sink, result, &warnings, error)
+                   : sink->format->lay_out(
+                         (OutputContents){sink->tensors, sink->count, sink->metadata, result->is_lora},
+                         &plan->graph.arena, &sink->layout, &warnings, error));
     lines_extend_unique(&plan->warnings, &warnings);
     lines_free(&warnings);
     return ok;
@@ -148,8 +163,15 @@ bool plan_write(Plan *plan, Step *step, const char *recipe, const char *label, E
                        .recipe = arena_printf(step->arena, "%s", recipe),
                        .format = format_of_output(path),
                        .step = step};
+        bool is_folder = sink->format->id == FORMAT_FOLDER;
+        if (is_folder && (result->is_lora || !step_folder(step)))
+            return fail_usage(
+                error,
+                "%s names a folder, which is written only %s; name a file, as in %sout" SAFETENSORS_EXTENSION,
+                path, result->is_lora ? "of a whole model" : "if the first input is a diffusers folder",
+                path);
         if (!lay_out(plan, sink, result, error) ||
-            (result->has_config && !add_config(plan, &result->model, path, error)))
+            (result->has_config && !is_folder && !add_config(plan, &result->model, path, error)))
             return false;
         if (result->peft_config && peft_names_file(path))
             add_peft_config(plan, result->peft_config, path);

@@ -326,7 +326,7 @@ bool plan_analyse(Plan *plan, const RunContext *given, void (*analysing)(void *d
 bool plan_reads(const Plan *plan, const char *path)
 {
     for (size_t i = 0; i < plan->file_count; i++)
-        if (path_is_same_file(path, plan->files[i]->model.file.path))
+        if (tensor_file_is_at(&plan->files[i]->model.file, path))
             return true;
     return false;
 }

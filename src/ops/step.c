@@ -48,6 +48,13 @@ const char *step_output(const Step *step)
     return path ? path : "";
 }
 
+const TensorFile *step_folder(const Step *step)
+{
+    while (step->operand_count && step->inputs->step)
+        step = step->inputs->step;
+    return step->operand_count && step->inputs->model->file.folder ? &step->inputs->model->file : NULL;
+}
+
 ModelNode *step_add_result(Step *step, cJSON *metadata)
 {
     ModelNode *result = arena_alloc(step->arena, 1, sizeof *result);

@@ -100,6 +100,9 @@ const Model *step_checkpoint(const Step *step, const char *option, size_t index,
 /* Where the result is written. Empty for one that only feeds a later step. */
 const char *step_output(const Step *step);
 
+/* The file that its first operand is, or starts from, if that is a diffusers folder; or else NULL. */
+const TensorFile *step_folder(const Step *step);
+
 /* Starts a result without tensors, and takes over the metadata. */
 ModelNode *step_add_result(Step *step, cJSON *metadata);
 

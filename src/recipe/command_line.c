@@ -138,7 +138,9 @@ static char *name_step(const Recipe *recipe, const RecipeStep *step, size_t numb
     char ending[48] = "";
     append(ending, sizeof ending, "-step%zu%s", number,
            *step->stands_for.text ? SAFETENSORS_EXTENSION : ".json");
-    return path_with_extension(output ? output : "chain", ending);
+    char *bare = path_without_slash(output ? output : "chain"), *name = path_with_extension(bare, ending);
+    free(bare);
+    return name;
 }
 
 static void add_commands(const Recipe *recipe, size_t width, Lines *lines)

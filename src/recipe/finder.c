@@ -28,11 +28,13 @@ static bool has_content(const char *path, Wanted wanted)
     struct stat status;
     TensorFile file;
     Error ignored;
-    if (stat(path, &status) != 0 || (wanted.size && (uint64_t)status.st_size != wanted.size) ||
+    bool is_file = stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
+    if ((is_file && wanted.size && (uint64_t)status.st_size != wanted.size) ||
         !tensor_file_open(&file, path, &ignored))
         return false;
     Fingerprint fingerprint;
-    bool same = fingerprint_file(&file, &fingerprint, &ignored) &&
+    bool same = (!file.folder || !wanted.size || tensor_file_total_size(&file) == wanted.size) &&
+                fingerprint_file(&file, &fingerprint, &ignored) &&
                 strcmp(fingerprint.text, wanted.fingerprint) == 0 &&
                 (!wanted.sample || strcmp(fingerprint.sample, wanted.sample) == 0);
     tensor_file_close(&file);
@@ -87,13 +89,15 @@ static bool has_name(const char *path, Wanted wanted)
 static void list_place(Finder *finder, const char *path)
 {
     Error error;
-    bool whole = path_is_folder(path);
-    char *folder = whole ? xstrdup(path) : path_folder(path);
-    if (!path_exists(path))
+    bool is_model = !is_folder_of_models(path);
+    char *bare = path_without_slash(path), *folder = path_folder(bare);
+    if (!model_path_exists(path))
         lines_add(finder->warnings, "%s is missing, and was not searched", path);
-    else if (!model_files_list(folder, whole, &finder->files, &error))
+    else if ((path_is_folder(path) && !model_files_list_all(path, true, &finder->files, &error)) ||
+             (is_model && !model_files_list_all(folder, false, &finder->files, &error)))
         lines_add(finder->warnings, "%s", error.message);
     free(folder);
+    free(bare);
 }
 
 static void list_files(Finder *finder, const char *beside)
@@ -102,8 +106,8 @@ static void list_files(Finder *finder, const char *beside)
     if (finder->listed)
         return;
     finder->listed = true;
-    model_files_list(beside, false, &finder->files, &error);
-    model_files_list(".", false, &finder->files, &error);
+    model_files_list_all(beside, false, &finder->files, &error);
+    model_files_list_all(".", false, &finder->files, &error);
     for (size_t i = 0; i < finder->folders->count; i++)
         list_place(finder, finder->folders->items[i]);
 }
@@ -111,7 +115,7 @@ static void list_files(Finder *finder, const char *beside)
 /* An output that replaced its input has that input's name. */
 static bool is_candidate(const Finder *finder, const char *path)
 {
-    return path_exists(path) && !path_is_same_file(path, finder->recipe_path);
+    return model_path_exists(path) && !path_is_same_file(path, finder->recipe_path);
 }
 
 /* The folders that are searched may overlap. */
@@ -167,10 +171,10 @@ const char *finder_resolve(Finder *finder, const char *path)
 {
     char *typed = path_expand_home(path), *target = realpath(finder->recipe_path, NULL);
     const char *whole = join_to(finder, finder->recipe_path, typed);
-    const char *other = target && !path_exists(whole) ? join_to(finder, target, typed) : NULL;
+    const char *other = target && !model_path_exists(whole) ? join_to(finder, target, typed) : NULL;
     free(typed);
     free(target);
-    return other && path_exists(other) ? other : whole;
+    return other && model_path_exists(other) ? other : whole;
 }
 
 bool finder_search(Finder *finder, Wanted wanted, const char **path, Error *error)
@@ -182,7 +186,7 @@ bool finder_search(Finder *finder, Wanted wanted, const char **path, Error *erro
     const char *expected = arena_printf(&finder->arena, "%s%s", beside, wanted.name);
     const char *stated = wanted.path ? finder_resolve(finder, wanted.path) : NULL;
     *path = stated;
-    if (stated && (wanted.fingerprint ? has_content(stated, wanted) : path_exists(stated)))
+    if (stated && (wanted.fingerprint ? has_content(stated, wanted) : model_path_exists(stated)))
         return true;
     *path = expected;
     if (wanted.fingerprint && has_content(expected, wanted))

@@ -14,7 +14,7 @@ typedef void ShowProgress(double fraction, const char *remark);
 
 typedef struct {
     const char *recipe_path;
-    const Lines *folders; /* a file stands for itself and its neighbours */
+    const Lines *folders; /* a model stands for itself and its neighbours */
     bool lenient;         /* an input that is not found is a warning, and gets an empty path */
     Lines *warnings;
     Allowed allowed;

@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/yaml_json.h"
+#include "format/diffusers/diffusers.h"
 #include "format/model_files.h"
 #include "recipe/internal.h"
 #include "recipe/preferences.h"
@@ -63,9 +64,13 @@ static bool read_file(Finder *finder, StepChoice steps, Recipes *recipes, Error 
     const char *path = finder->recipe_path;
     TensorFile file;
     bool model = tensor_file_open(&file, path, error);
-    char *text = model || is_model_file_name(path) ? NULL : file_read_text(path, MAX_RECIPE_BYTES, error);
+    char *text = model || is_model_file_name(path) || is_model_folder(path)
+                     ? NULL
+                     : file_read_text(path, MAX_RECIPE_BYTES, error);
     if (!model && !text)
         return false;
+    if (model)
+        finder->recipe_path = file.path; /* a folder's has no slash at its end */
     bool ok = model ? read_model(&file, finder, steps, recipes, error)
                     : read_text(text, finder, steps, recipes, error);
     finder_free(finder);

@@ -39,7 +39,7 @@ static const char *locate(StackBuilder *builder, const char *name, Error *error)
         return name;
     if (!builder->finder.listed && !preferences_load(&builder->preferences, error))
         lines_add(builder->finder.warnings, "%s", error->message);
-    if (!builder->finder.listed && builder->model && path_exists(builder->model))
+    if (!builder->finder.listed && builder->model && model_path_exists(builder->model))
         lines_add(&builder->preferences.folders, "%s", builder->model);
     for (char *slash = (char *)name; (slash = strchr(slash, '\\'));)
         *slash = '/';

@@ -307,7 +307,10 @@ static bool check_places(const char *output, size_t sweeps, Error *error)
     size_t count = 0;
     for (const char *place = output; (place = strstr(place, SWEEP_PLACE)); place++)
         count++;
-    if (!count || strstr(output, SWEEP_PLACE) < path_name(output))
+    char *bare = path_without_slash(output);
+    bool in_name = count && strstr(bare, SWEEP_PLACE) >= path_name(bare);
+    free(bare);
+    if (!in_name)
         return fail_usage(error, "the output's name, and not its folder, needs " SWEEP_PLACE
                                  " where the value goes, as in mix-{}" SAFETENSORS_EXTENSION);
     return sweeps == 1 || count == sweeps ||

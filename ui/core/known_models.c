@@ -38,11 +38,13 @@ static const KnownModel *add(KnownModels *known, KnownModel model)
 
 static const KnownModel *add_model(KnownModels *known, const Model *model, const char *path, Error *error)
 {
-    KnownModel facts = {.path = path_absolute(path),
+    char *bare = path_without_slash(path);
+    KnownModel facts = {.path = path_absolute(bare),
                         .families = model->families,
                         .dtype = model_main_dtype(model),
                         .is_lora = model->kind == KIND_LORA,
                         .is_recipe = is_job_file_name(path)};
+    free(bare);
     if (!facts.path) {
         error_set_errno(error, "%s", path);
         return NULL;

@@ -38,7 +38,8 @@ void describe_notes(const Model *model, char *text, size_t size)
         {model_count_part(model, PART_EMA), "EMA"},
         {model->unsupported_encoding, "quantised"},
         {!model->unsupported_encoding && model_count_part(model, PART_SCALE), "scaled FP8"},
-        {model->file.shard_count, "sharded"},
+        {model->file.folder, "diffusers folder"},
+        {model->file.format == FORMAT_SHARDS, "sharded"},
         {checkpoint && !model_count_part(model, PART_VAE), "no VAE"},
         {checkpoint && !model_count_part(model, PART_TEXT_ENCODER), "no text encoder"},
     };

@@ -25,8 +25,13 @@ typedef struct ModelFolder {
     bool predicts_v, zero_snr; /* which its TensorFile shows as the markers of a single file */
 } ModelFolder;
 
-/* Whether the path is such a folder, with or without a variant, or a pipeline's index. */
+/* Whether the path means such a folder: itself, with a variant, as a pipeline's index, or as a repository in
+ * Hugging Face's cache. */
 bool is_model_folder(const char *path);
+bool is_pipeline_folder(const char *path);
+
+/* The same for a plain folder only. */
+bool folder_holds_a_model(const char *folder);
 bool is_pipeline_index_name(const char *name);
 
 /* Whether it is named as a component's weights, one of their shards or their index. */
@@ -44,3 +49,11 @@ const char *component_path(const ModelFolder *folder, const FolderComponent *com
 
 /* Whether two files of a component belong to different variants. */
 bool component_files_clash(const char *name, const char *other);
+
+/* Keeps the tensors that the folder has too, in their order, and returns how many those are. */
+size_t folder_keep_tensors(const TensorFile *like, Tensor *tensors, size_t count, Lines *warnings);
+
+/* Does that, and gives each its offset in a folder like the other. They are in order of name, and named as
+ * the other's are. `config` is the text of the result's .yaml, or NULL. */
+bool folder_lay_out(OutputContents *contents, const TensorFile *like, const char *config, Arena *arena,
+                    Layout *layout, Lines *warnings, Error *error);

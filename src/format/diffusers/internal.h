@@ -4,6 +4,7 @@
 #include "format/diffusers/diffusers.h"
 
 #define COMPONENT_CONFIG "config.json"
+#define PIPELINE_INDEX "model_index.json"
 #define MODULAR_INDEX "modular_model_index.json"
 #define SCHEDULER_CONFIG "scheduler/scheduler_config.json"
 #define PREDICTION_SETTING "prediction_type"
@@ -11,8 +12,17 @@
 
 enum {
     MAX_FOLDER_CONFIG_BYTES = 4 << 20,
-    MAX_FOLDER_CONFIG_VALUES = 100000
+    MAX_FOLDER_CONFIG_VALUES = 100000,
+    SMALL_FILE_BYTES = 256 << 10
 };
+
+/* read.c */
+
+/* A clone made without its large files has pointers in their place, and a cache may have dangling links. */
+bool is_fetched(const char *path);
+
+/* By a component's name, and its class if that is not NULL. */
+bool may_have_weights(const char *name, const char *class);
 
 /* names.c */
 
@@ -42,3 +52,24 @@ const char *config_set(const char *text, const char *key, const char *value, Are
 
 /* The file's text, which is such an object. */
 const char *config_read(const char *path, Arena *arena, Error *error);
+
+/* write.c and copies.c */
+
+typedef struct {
+    const TensorFile *like;
+    const ModelFolder *folder; /* of `like` */
+    FolderLayout layout;
+    bool keeps_variants; /* in the files' names, which is wrong once a dtype has changed */
+    Lines dropped;       /* the components of which the result has nothing */
+    Lines *warnings;
+    Arena *arena;
+} FolderWriter;
+
+/* The result is valid until the next is added. `folder` may be empty. */
+FolderFile *writer_add_file(FolderWriter *writer, const char *folder, const char *name);
+bool writer_add_copies(FolderWriter *writer, Error *error);
+
+/* manifest.c */
+
+void manifest_add(cJSON *metadata, const FolderLayout *layout);
+FolderCheck manifest_check;

@@ -82,5 +82,5 @@ bool component_files_clash(const char *name, const char *other)
 
 bool is_pipeline_index_name(const char *name)
 {
-    return equals_any(name, LIST("model_index.json", MODULAR_INDEX));
+    return equals_any(name, LIST(PIPELINE_INDEX, MODULAR_INDEX));
 }

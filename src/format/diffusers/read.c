@@ -11,6 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define CACHE_PREFIX "models--"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 enum {
@@ -50,9 +51,9 @@ static bool holds(const char *folder, const char *name)
 
 static const char *find_index(const char *folder)
 {
-    return holds(folder, "model_index.json") ? "model_index.json"
-           : holds(folder, MODULAR_INDEX)    ? MODULAR_INDEX
-                                             : NULL;
+    return holds(folder, PIPELINE_INDEX)  ? PIPELINE_INDEX
+           : holds(folder, MODULAR_INDEX) ? MODULAR_INDEX
+                                          : NULL;
 }
 
 const char *component_path(const ModelFolder *folder, const FolderComponent *component, const char *name,
@@ -61,8 +62,7 @@ const char *component_path(const ModelFolder *folder, const FolderComponent *com
     return arena_printf(arena, "%s/%s%s%s", folder->path, component->name, *component->name ? "/" : "", name);
 }
 
-/* A clone made without its large files has pointers in their place, and a cache may have dangling links. */
-static bool is_fetched(const char *path)
+bool is_fetched(const char *path)
 {
     struct stat status;
     if (stat(path, &status) != 0)
@@ -121,7 +121,7 @@ static bool list_sets(const char *folder, WeightSets *sets, Arena *arena, Error 
     return ok || fail(error, "%s is over the limit of %d variants", folder, MAX_WEIGHT_SETS);
 }
 
-static bool holds_a_model(const char *folder)
+bool folder_holds_a_model(const char *folder)
 {
     if (find_index(folder))
         return true;
@@ -131,6 +131,19 @@ static bool holds_a_model(const char *folder)
         holds(folder, COMPONENT_CONFIG) && list_sets(folder, &sets, &arena, &(Error){0}) && sets.count;
     arena_free(&arena);
     return found;
+}
+
+/* Hugging Face's cache keeps a repository's current files under the name that refs/main holds. */
+static char *follow_cache(const char *folder)
+{
+    char *ref = starts_with(path_name(folder), CACHE_PREFIX) ? path_join(folder, "refs/main") : NULL;
+    char *text = ref ? file_read_text(ref, NAME_MAX, &(Error){0}) : NULL;
+    const char *name = text ? trim(text) : "";
+    bool named = *name && !name[strspn(name, NAME_LETTERS)];
+    char *target = named ? xasprintf("%s/snapshots/%s", folder, name) : xstrdup(folder);
+    free(text);
+    free(ref);
+    return target;
 }
 
 /* The folder that a path would mean, to be freed. A name that exists has no variant, whatever it holds. */
@@ -147,13 +160,23 @@ static char *split_path(const char *path, char variant[NAME_MAX + 1])
     free(folder);
     folder = path_without_slash(bare);
     free(bare);
-    return folder;
+    bare = follow_cache(folder);
+    free(folder);
+    return bare;
 }
 
 bool is_model_folder(const char *path)
 {
     char variant[NAME_MAX + 1], *folder = split_path(path, variant);
-    bool found = path_is_folder(folder) && holds_a_model(folder);
+    bool found = path_is_folder(folder) && folder_holds_a_model(folder);
+    free(folder);
+    return found;
+}
+
+bool is_pipeline_folder(const char *path)
+{
+    char variant[NAME_MAX + 1], *folder = split_path(path, variant);
+    bool found = find_index(folder) != NULL;
     free(folder);
     return found;
 }
@@ -201,7 +224,7 @@ static bool choose_weights(FolderReader *reader, FolderComponent *component, Err
            fail(error, "%s has shards such as %s, but not their index; download that too", place, set->shard);
 }
 
-static bool may_have_weights(const char *name, const char *class)
+bool may_have_weights(const char *name, const char *class)
 {
     for (const char *const *word =
              LIST("scheduler", "tokenizer", "processor", "extractor", "guider", "guidance", "watermark");

@@ -28,14 +28,7 @@ typedef struct {
 
 static bool predicts_v(const Model *model, const char *config)
 {
-    const char *value = config ? strstr(config, "parameterization:") : NULL;
-    value = value ? strchr(value, ':') : "";
-    bool v = model_find(model, "v_pred") || value[strspn(value, ": \t\"'")] == 'v';
-    for (const char *const *key = LIST(PREDICTION_KEYS); *key; key++) {
-        value = cJSON_GetStringValue(json_get(model->file.metadata, *key));
-        v |= value && *value == 'v';
-    }
-    return v;
+    return model_find(model, "v_pred") || metadata_predicts_v(model->file.metadata, config);
 }
 
 /* Only the EDM markers' values count. They may be stored in different precisions. */

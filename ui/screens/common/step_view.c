@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/path.h"
+#include "format/model_files.h"
 #include "ops/merge/methods.h"
 #include "ui/widgets/option_summary.h"
 
@@ -17,7 +18,8 @@ enum {
 void step_view_name(const char *input, char *text, size_t size)
 {
     const char *name = *input ? path_name(input) : "none";
-    append(text, size, "%.*s", (int)(path_extension(name) - name), name);
+    bool is_file = is_model_file_name(name) || is_job_file_name(name); /* unlike the folder "FLUX.1-dev" */
+    append(text, size, "%.*s", (int)(is_file ? (size_t)(path_extension(name) - name) : strlen(name)), name);
 }
 
 static void append_input(StripItem *item, const char *before, const char *input, const char *after)

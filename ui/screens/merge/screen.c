@@ -2,6 +2,7 @@
 #include "ui/screens/merge/internal.h"
 
 #include "base/path.h"
+#include "format/model_files.h"
 #include "ops/merge/mix.h"
 
 #include <stdlib.h>
@@ -175,7 +176,7 @@ static void read_unknown_files(Panel *panel)
     Lines files = {0}, unknown = {0};
     step_list_files(&editor->list, &files);
     for (size_t i = 0; i < files.count; i++)
-        if (!known_models_find(&editor->known, files.items[i]) && path_exists(files.items[i]))
+        if (!known_models_find(&editor->known, files.items[i]) && model_path_exists(files.items[i]))
             lines_add(&unknown, "%s", files.items[i]);
     lines_free(&files);
     if (!unknown.count)

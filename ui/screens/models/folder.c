@@ -9,6 +9,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "base/thread.h"
+#include "format/diffusers/diffusers.h"
 #include "format/model_files.h"
 #include "recipe/job_file.h"
 #include "recipe/read.h"
@@ -77,6 +78,7 @@ static void summary_read(FileSummary *summary, const char *path)
     Family family = family_first(model->families);
     summary->kind = model->kind;
     summary->dtype = model_main_dtype(model);
+    summary->size = tensor_file_total_size(&model->file);
     append(summary->label, sizeof summary->label, "%s",
            model->lora && family == FAMILY_UNKNOWN ? "?" : family_label(family));
     if (model->lora)
@@ -86,6 +88,8 @@ static void summary_read(FileSummary *summary, const char *path)
     for (size_t i = 0; i < inspection.warnings.count; i++)
         lines_add(&summary->details, "%-8s %s", "warning", without_path(inspection.warnings.items[i], path));
     summary->warning_count = summary->details.count;
+    if (model->file.folder && path_is_folder(path))
+        lines_add(&summary->details, "%-8s %s", "folder", "Pick it like any model; → goes into it.");
     describe_summary(&inspection, TRIGGERS_KEPT, &summary->details);
     describe_training(model->file.metadata, &summary->details);
     if (!model->lora)
@@ -128,7 +132,7 @@ typedef struct SummaryBatch {
 
 static int rank(const FolderItem *item)
 {
-    return strcmp(item->name, "..") == 0 ? 0 : item->is_folder ? 1 : 2;
+    return strcmp(item->name, "..") == 0 ? 0 : item->is_model ? 2 : 1;
 }
 
 /* Without the extension, "mix" comes before "mix-2". */
@@ -158,6 +162,31 @@ static bool is_recipe(const Listing *listing, const char *name)
     return recipe;
 }
 
+static void append_item(Listing *listing, FolderItem item)
+{
+    ARRAY_GROW(listing->items, listing->count);
+    listing->items[listing->count++] = item;
+    listing->longest_name = MAX(listing->longest_name, strlen(item.name));
+}
+
+/* If it is a diffusers folder, each of its further variants gets a row too. */
+static void add_folder(Listing *listing, FolderItem item)
+{
+    char *path = path_join(listing->path, item.name);
+    Lines variants = {0};
+    item.is_model = strcmp(item.name, "..") != 0 && is_model_folder(path) && !is_folder_of_models(path);
+    if (item.is_model)
+        model_folder_variants(path, &variants);
+    append_item(listing, item);
+    for (size_t i = 0; i < variants.count; i++)
+        append_item(listing,
+                    (FolderItem){.name = xasprintf("%s%c%s", item.name, VARIANT_MARK, variants.items[i]),
+                                 .is_model = true,
+                                 .modified = item.modified});
+    lines_free(&variants);
+    free(path);
+}
+
 static void add_item(Listing *listing, int folder_fd, const char *name, bool show_all)
 {
     bool parent = strcmp(name, "..") == 0;
@@ -167,12 +196,13 @@ static void add_item(Listing *listing, int folder_fd, const char *name, bool sho
     fstatat(folder_fd, name, &status, 0);
     if (!S_ISDIR(status.st_mode) && !show_all && !is_model_file_name(name) && !is_recipe(listing, name))
         return;
-    ARRAY_GROW(listing->items, listing->count);
-    listing->items[listing->count++] = (FolderItem){.name = xstrdup(name),
-                                                    .is_folder = S_ISDIR(status.st_mode),
-                                                    .size = (uint64_t)status.st_size,
-                                                    .modified = status.st_mtim};
-    listing->longest_name = MAX(listing->longest_name, strlen(name));
+    bool is_folder = S_ISDIR(status.st_mode);
+    (is_folder ? add_folder : append_item)(listing,
+                                           (FolderItem){.name = xstrdup(name),
+                                                        .is_folder = is_folder,
+                                                        .is_model = !is_folder,
+                                                        .size = is_folder ? 0 : (uint64_t)status.st_size,
+                                                        .modified = status.st_mtim});
 }
 
 static bool list(Task *task, Error *error)
@@ -305,7 +335,7 @@ static void finish_batch(Folder *folder)
 
 static bool needs_summary(const FolderItem *item)
 {
-    return !item->is_folder && !item->summarised;
+    return item->is_model && !item->summarised;
 }
 
 static void add_to_batch(Folder *folder, size_t index)

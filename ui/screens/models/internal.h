@@ -15,6 +15,7 @@ typedef struct {
     char label[24]; /* "SDXL", "SD1 LoCon" */
     bool is_text;   /* a recipe or a job file, which has no dtype */
     Dtype dtype;
+    uint64_t size;   /* with its shards or components */
     char notes[160]; /* "inpainting, no VAE", or a LoRA's rank and first triggers */
     size_t warning_count;
     Lines details; /* the warnings first */
@@ -22,7 +23,9 @@ typedef struct {
 
 typedef struct {
     char *name;
-    bool is_folder, summarised;
+    bool is_folder; /* it can be entered */
+    bool is_model;  /* it can be picked: any file, a diffusers folder, or one of that folder's variants */
+    bool summarised;
     size_t *in_batch; /* where the batch that is being read holds its index, or NULL */
     uint64_t size;
     struct timespec modified;
@@ -80,7 +83,7 @@ typedef struct {
 /* NULL if the list is empty. */
 const FolderItem *models_selected(const ModelsScreen *screen);
 
-/* The path of the file under the cursor, to be freed; NULL on a folder. */
+/* The path of the model or file under the cursor, to be freed; NULL on any other folder. */
 char *models_selected_file(const ModelsScreen *screen);
 
 void models_draw(Panel *panel, Rect area);

@@ -135,7 +135,7 @@ static void ask_for_folder(Panel *panel, int unused)
 char *models_selected_file(const ModelsScreen *screen)
 {
     const FolderItem *item = models_selected(screen);
-    return item && !item->is_folder ? path_join(screen->folder.listing.path, item->name) : NULL;
+    return item && item->is_model ? path_join(screen->folder.listing.path, item->name) : NULL;
 }
 
 static void open_folder(Panel *panel, int unused)
@@ -197,7 +197,7 @@ static void open_selected(Panel *panel, int unused)
     const FolderItem *item = models_selected((ModelsScreen *)panel);
     char *path = models_selected_file((ModelsScreen *)panel);
     Place asked = ((ModelsScreen *)panel)->asked;
-    if (!path)
+    if (!path || (item->is_folder && item->summary.problem))
         open_folder(panel, unused);
     else if (asked != NO_PLACE && !may_open_lora(panel, path))
         models_pick(panel, asked);

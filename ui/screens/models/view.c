@@ -46,10 +46,10 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
     draw_slots(pen, screen, item);
     int after = pen->x + name_columns;
     pen_name(pen, item->is_folder ? STYLE_FOLDER : STYLE_PLAIN, name_columns - 2, item->name);
-    if (item->is_folder) {
+    if (item->is_folder)
         pen_put(pen, STYLE_FOLDER, "/");
+    if (!item->is_model)
         return;
-    }
     pen->x = after;
     if (summary->problem) {
         pen_put(pen, STYLE_BAD, "%s", summary->problem);
@@ -62,7 +62,8 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
              FAMILY_COLUMNS, "%s", item->summarised ? summary->label : "…");
     pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s",
              item->summarised && !summary->is_text ? dtype_name(summary->dtype) : "");
-    pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", format_size(item->size).text);
+    uint64_t size = summary->size ? summary->size : item->size;
+    pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", size || item->summarised ? format_size(size).text : "");
     if (wide)
         pen_cell(pen, STYLE_DIM, -DATE_COLUMNS, "%s", format_time((double)item->modified.tv_sec).text);
     pen_put(pen, summary->warning_count ? STYLE_WARNING : STYLE_DIM, "  %s%s",
@@ -93,7 +94,7 @@ static void draw_list(ModelsScreen *screen, Rect area)
         pen_put(&pen, STYLE_BAD, "Cannot read this folder: %s", strerror(listing->problem));
     else if (*screen->filter && !screen->list.count)
         pen_put(&pen, STYLE_DIM, "No name matches. Esc clears the filter.");
-    else if (listing->count && listing->items[listing->count - 1].is_folder)
+    else if (listing->count && !listing->items[listing->count - 1].is_model)
         pen_put(&pen, STYLE_DIM, "No models here. g goes to a path; `sdbench demo` makes some.");
 }
 
@@ -132,7 +133,7 @@ static void draw_heading(const ModelsScreen *screen, Rect row)
 
 static void draw_details(const FolderItem *item, Rect area)
 {
-    draw_rule(rect_take_top(&area, 1), 0, item && !item->is_folder ? item->name : NULL);
+    draw_rule(rect_take_top(&area, 1), 0, item && item->is_model ? item->name : NULL);
     area = rect_inset(area, 1, 0);
     if (item && item->summary.problem)
         draw_wrapped(area, 0, STYLE_BAD, item->summary.problem);

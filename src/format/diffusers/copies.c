@@ -1,0 +1,145 @@
+/* Chooses the files that a written folder takes over from its model: what loading needs, and the licence. A
+ * model card and its pictures describe other weights. */
+#include "format/diffusers/internal.h"
+
+#include "base/array.h"
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/path.h"
+#include "base/text.h"
+#include "format/model_files.h"
+
+#include <errno.h>
+#include <fnmatch.h>
+#include <fts.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_FOLDER_FILES = 2000
+};
+
+static bool matches_any(const char *name, const char *const *globs)
+{
+    while (*globs && fnmatch(*globs, name, FNM_CASEFOLD) != 0)
+        globs++;
+    return *globs != NULL;
+}
+
+/* People keep all kinds of things at the top, so only these are taken from there. */
+static bool is_taken_from_top(const char *name)
+{
+    return is_pipeline_index_name(name) ||
+           matches_any(name, LIST("*config.json", "*.py", "licen[cs]e*", "notice*", "tokenizer*", "vocab.*",
+                                  "merges.txt", "*tokens*.json", "spiece.model", "*.jinja"));
+}
+
+/* In any format, or as an unfinished download. */
+static bool holds_weights(const char *name)
+{
+    return is_model_file_name(name) ||
+           matches_any(name, LIST("*.onnx*", "*.msgpack*", "*.h5", "*.pb", "openvino_*", "*.safetensors.*",
+                                  "*.bin.*", "*.incomplete", "*.pyc"));
+}
+
+FolderFile *writer_add_file(FolderWriter *writer, const char *folder, const char *name)
+{
+    FolderLayout *layout = &writer->layout;
+    ARRAY_GROW(layout->files, layout->count);
+    FolderFile *file = &layout->files[layout->count++];
+    *file = (FolderFile){.name = arena_printf(writer->arena, "%s%s%s", folder, *folder ? "/" : "", name)};
+    return file;
+}
+
+static bool add_copy(FolderWriter *writer, const char *path, const char *name, Error *error)
+{
+    struct stat status;
+    if (writer->layout.count >= MAX_FOLDER_FILES)
+        return fail(error, "%s is over the limit of %d files", writer->folder->path, MAX_FOLDER_FILES);
+    if (!is_fetched(path) || stat(path, &status) != 0)
+        return fail(error, "%s is only a Git LFS pointer or a broken link; download it", path);
+    FolderFile *file = writer_add_file(writer, "", name);
+    file->size = (uint64_t)status.st_size;
+    if (file->size > SMALL_FILE_BYTES) {
+        file->source = arena_printf(writer->arena, "%s", path);
+        return true;
+    }
+    char *data = file_read_all(path, SMALL_FILE_BYTES, &file->head_size, error);
+    if (!data)
+        return false;
+    file->head = arena_copy(writer->arena, data, file->head_size + 1);
+    file->size = file->head_size;
+    free(data);
+    return true;
+}
+
+static const FolderComponent *find_component(const ModelFolder *folder, const char *name)
+{
+    for (size_t i = 0; i < folder->count; i++)
+        if (strcmp(folder->components[i].name, name) == 0)
+            return &folder->components[i];
+    return NULL;
+}
+
+static bool is_wanted_folder(const FolderWriter *writer, const FTSENT *entry)
+{
+    const char *name = entry->fts_name;
+    if (entry->fts_level > 1)
+        return true;
+    return writer->folder->index && !lines_contain(&writer->dropped, name) &&
+           (find_component(writer->folder, name) || !may_have_weights(name, NULL));
+}
+
+/* The name that a file of a carried component's chosen weights gets, or NULL for any other file. */
+static const char *carried_name(const FolderWriter *writer, const FTSENT *entry)
+{
+    const FolderComponent *component =
+        entry->fts_level == 2 ? find_component(writer->folder, entry->fts_parent->fts_name) : NULL;
+    WeightsName own, chosen;
+    if (!component || !component->is_carried || !component->weights ||
+        !weights_name_parse(entry->fts_name, &own) || !weights_name_parse(component->weights, &chosen) ||
+        own.stem != chosen.stem || own.is_torch != chosen.is_torch ||
+        strcmp(own.variant, chosen.variant) != 0)
+        return NULL;
+    if (writer->keeps_variants || own.is_shard || own.is_index)
+        return arena_printf(writer->arena, "%s/%s", component->name, entry->fts_name);
+    return arena_printf(writer->arena, "%s/%s%s", component->name, own.stem, path_extension(entry->fts_name));
+}
+
+static bool add_entry(FolderWriter *writer, const FTSENT *entry, Error *error)
+{
+    const char *path = entry->fts_path, *name = path + strlen(writer->folder->path) + 1;
+    if (entry->fts_level == 1 && entry->fts_info != FTS_DNR && !is_taken_from_top(name))
+        return true;
+    if (entry->fts_info == FTS_DNR) {
+        errno = entry->fts_errno;
+        return fail_errno(error, "%s", path);
+    }
+    if (holds_weights(entry->fts_name))
+        name = carried_name(writer, entry);
+    return !name || add_copy(writer, path, name, error);
+}
+
+static int compare_names(const FTSENT **a, const FTSENT **b)
+{
+    return strcmp((*a)->fts_name, (*b)->fts_name);
+}
+
+bool writer_add_copies(FolderWriter *writer, Error *error)
+{
+    FTS *tree =
+        must_have(fts_open((char *[]){(char *)writer->folder->path, NULL}, FTS_LOGICAL, compare_names));
+    bool ok = true;
+    for (FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));) {
+        if (entry->fts_level == 0 || entry->fts_info == FTS_DP || entry->fts_info == FTS_DC ||
+            entry->fts_info == FTS_DEFAULT)
+            continue;
+        if (entry->fts_name[0] == '.' || (entry->fts_info == FTS_D && !is_wanted_folder(writer, entry)))
+            fts_set(tree, entry, FTS_SKIP);
+        else if (entry->fts_info != FTS_D)
+            ok = add_entry(writer, entry, error);
+    }
+    ok = ok && (errno == 0 || fail_errno(error, "%s", writer->folder->path));
+    fts_close(tree);
+    return ok;
+}

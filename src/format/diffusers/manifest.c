@@ -1,0 +1,136 @@
+/* The list of a folder's files, which each weight file holds in its metadata. It tells a folder that sdbench
+ * wrote, and that has gained nothing since, from any other. */
+#include "format/diffusers/internal.h"
+
+#include "base/file.h"
+#include "base/memory.h"
+#include "base/sha256.h"
+#include "base/text.h"
+#include "format/metadata.h"
+
+#include <errno.h>
+#include <fts.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define WEIGHTS "weights"
+
+enum {
+    MANIFEST_VERSION = 1
+};
+
+/* A small file is known by its hash, and a large one by its size. */
+static Label describe(const char *data, uint64_t size)
+{
+    Label label = {""};
+    if (!data) {
+        append(label.text, sizeof label.text, "%" PRIu64 " bytes", size);
+        return label;
+    }
+    SHA256_CTX context;
+    SHA256_Init(&context);
+    SHA256_Update(&context, data, size);
+    sha256_finish(&context, label.text, 17);
+    return label;
+}
+
+void manifest_add(cJSON *metadata, const FolderLayout *layout)
+{
+    cJSON *manifest = cJSON_CreateObject();
+    json_add_number(manifest, "version", MANIFEST_VERSION);
+    cJSON *files = cJSON_AddObjectToObject(manifest, "files");
+    for (const FolderFile *file = layout->files; file < layout->files + layout->count; file++) {
+        Label label = describe(file->size <= SMALL_FILE_BYTES ? file->head : NULL, file->size);
+        cJSON_AddStringToObject(files, file->name, file->has_tensors ? WEIGHTS : label.text);
+    }
+    char *text = json_print(manifest, false);
+    metadata_set(metadata, FOLDER_METADATA_KEY, text);
+    free(text);
+    cJSON_Delete(manifest);
+}
+
+/* To be freed; NULL if the file has none. */
+static char *read_manifest(const FTSENT *entry)
+{
+    TensorFile file;
+    if (entry->fts_info != FTS_F || !ends_with(entry->fts_name, SAFETENSORS_EXTENSION) ||
+        !tensor_file_open(&file, entry->fts_path, &(Error){0}))
+        return NULL;
+    const char *text = cJSON_GetStringValue(json_get(file.metadata, FOLDER_METADATA_KEY));
+    char *copy = text ? xstrdup(text) : NULL;
+    tensor_file_close(&file);
+    return copy;
+}
+
+static bool is_as_written(const FTSENT *entry, const char *stated, const char *manifest)
+{
+    size_t size = (size_t)entry->fts_statp->st_size;
+    bool has_tensors = strcmp(stated, WEIGHTS) == 0;
+    char *text = has_tensors ? read_manifest(entry)
+                             : file_read_all(entry->fts_path, SMALL_FILE_BYTES, &size, &(Error){0});
+    bool same =
+        has_tensors ? text && strcmp(text, manifest) == 0 : strcmp(describe(text, size).text, stated) == 0;
+    free(text);
+    return same;
+}
+
+static bool has_files_in(const cJSON *files, const char *folder)
+{
+    for (const cJSON *file = files->child; file; file = file->next)
+        if (starts_with(file->string, folder) && file->string[strlen(folder)] == '/')
+            return true;
+    return false;
+}
+
+static bool check_entry(const FTSENT *entry, const char *name, const cJSON *files, const char *manifest,
+                        Error *error)
+{
+    const char *stated = cJSON_GetStringValue(json_get(files, name));
+    bool is_folder = entry->fts_info == FTS_D || entry->fts_info == FTS_DP;
+    if (is_folder ? has_files_in(files, name)
+                  : entry->fts_info == FTS_F && stated && is_as_written(entry, stated, manifest))
+        return true;
+    return fail(error, "%.200s in it %s; move that away, or choose another name", name,
+                stated ? "has changed since sdbench wrote it" : "is not sdbench's");
+}
+
+static FTS *open_tree(const char *path)
+{
+    return must_have(fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL));
+}
+
+/* Weights lie no deeper than in a component's folder. */
+static char *find_manifest(const char *path)
+{
+    FTS *tree = open_tree(path);
+    char *text = NULL;
+    for (FTSENT *entry; !text && (entry = fts_read(tree));) {
+        if (entry->fts_level == 2)
+            fts_set(tree, entry, FTS_SKIP);
+        if (is_component_file_name(entry->fts_name))
+            text = read_manifest(entry);
+    }
+    fts_close(tree);
+    return text;
+}
+
+bool manifest_check(const char *path, Error *error)
+{
+    char *text = find_manifest(path);
+    cJSON *manifest = json_parse_copy(text, MAX_FOLDER_CONFIG_VALUES, error);
+    const cJSON *files = json_get(manifest, "files");
+    bool ok =
+        (cJSON_IsObject(files) && cJSON_GetNumberValue(json_get(manifest, "version")) == MANIFEST_VERSION) ||
+        fail(error, "%s; choose another name",
+             text ? "a newer sdbench wrote it" : "sdbench did not write it");
+    FTS *tree = open_tree(path);
+    for (const FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));)
+        ok = entry->fts_level == 0 ||
+             check_entry(entry, entry->fts_path + strlen(path) + 1, files, text, error);
+    ok = ok && (errno == 0 || fail_errno(error, "cannot read it"));
+    fts_close(tree);
+    cJSON_Delete(manifest);
+    free(text);
+    return ok;
+}
