@@ -125,12 +125,32 @@ ShapeFit family_shape_fit(Family family, const char *key, const uint64_t *shape,
 {
     const FamilyDescription *description = family_description(family);
     ShapeFit best = SHAPE_UNLISTED;
-    for (size_t i = 0; i < description->shape_count; i++) {
-        ShapeFit fit = fit_of(&description->shapes[i], shape, rank);
-        if (fit > best && pattern_match(description->shapes[i].pattern, pattern_subject(key), NULL))
+    for (const ShapeRule *rule = description->shapes; rule && rule->pattern; rule++) {
+        ShapeFit fit = fit_of(rule, shape, rank);
+        if (fit > best && pattern_match(rule->pattern, pattern_subject(key), NULL))
             best = fit;
     }
     return best;
+}
+
+static bool meets_condition(const Component *component, TensorRange all)
+{
+    TensorRange range = with_prefix(all, component->folder);
+    for (const ShapeRule *rule = component->when; rule->pattern; rule++)
+        for (const Tensor *tensor = range.first; tensor < range.end; tensor++)
+            if (fit_of(rule, tensor->shape, tensor->rank) != SHAPE_UNLISTED &&
+                pattern_match(rule->pattern, tensor->name + strlen(component->folder), NULL))
+                return true;
+    return !component->when->pattern;
+}
+
+bool family_component_applies(Family family, const Component *component, const Tensor *tensors, size_t count)
+{
+    TensorRange all = {tensors, tensors + count};
+    for (const Component *earlier = family_traits(family)->components; earlier < component; earlier++)
+        if (strcmp(earlier->folder, component->folder) == 0 && meets_condition(earlier, all))
+            return false;
+    return meets_condition(component, all);
 }
 
 FamilySet family_most_voted(const size_t votes[MAX_FAMILIES], FamilySet among)

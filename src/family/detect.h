@@ -9,6 +9,10 @@ FamilySet family_detect(const Tensor *tensors, size_t count);
 /* What the names of the denoiser start with in that file. NULL if it has no denoiser of the family. */
 const char *family_denoiser_prefix(Family family, const Tensor *tensors, size_t count);
 
+/* Whether a pipeline's folder for this component holds it, and not another that shares the folder, as the
+ * text encoders of a family's sizes may. */
+bool family_component_applies(Family family, const Component *component, const Tensor *tensors, size_t count);
+
 /* Whether the family has no such layer, although its name map could spell it. */
 bool family_excludes(Family family, const char *key);
 

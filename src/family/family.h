@@ -29,6 +29,7 @@ typedef struct {
     const char *folder;                /* diffusers' name for it, with a dot after it */
     const char *kohya, *comfy;         /* the prefixes of its LoRA modules in those namings */
     const char *const *other_lora_prefixes;
+    const struct ShapeRule *when;  /* see family_component_applies() */
     const struct NameTable *names; /* see name_map.h */
 } Component;
 

@@ -36,7 +36,7 @@ typedef struct {
 } BlockRule;
 
 /* Either sizes, of which 0 is any, or a ratio of rows to columns. */
-typedef struct {
+typedef struct ShapeRule {
     const char *pattern;
     uint64_t sizes[MAX_RANK];
     unsigned rank;
@@ -47,8 +47,7 @@ typedef struct {
     FamilyTraits traits;
     const char *const *const *signatures; /* ends with NULL */
     const char *const *never, *const *optional, *const *precise, *const *f32, *const *first_layer;
-    const ShapeRule *shapes;
-    size_t shape_count;
+    const ShapeRule *shapes; /* ends with one that has no pattern; NULL for FAMILY_UNKNOWN */
     const BlockRule *blocks; /* none for FAMILY_UNKNOWN, whose blocks are its numbered layers */
     size_t block_count;
     const char *latents, *also_blocks_of; /* other families' ids; may be NULL */

@@ -124,26 +124,29 @@ static bool read_shape(const char *text, ShapeRule *shape)
     return false;
 }
 
-static bool read_shapes(const FamilyReader *reader, const cJSON *object, FamilyDescription *description)
+/* The rules end with one that has no pattern. */
+static bool read_shapes(const FamilyReader *reader, const cJSON *json, const char *key,
+                        const ShapeRule **rules)
 {
+    const cJSON *object = json_get(json, key);
     if (object && !cJSON_IsObject(object))
-        return fail(reader->error, "\"shapes\" must be an object in { }");
-    size_t room = 0;
+        return fail(reader->error, "\"%s\" must be an object in { }", key);
+    size_t room = 1;
     const cJSON *layer;
     cJSON_ArrayForEach(layer, object) room += 1 + (size_t)cJSON_GetArraySize(layer);
     ShapeRule *shapes = arena_alloc(reader->arena, room, sizeof *shapes);
-    description->shapes = shapes;
+    *rules = shapes;
     cJSON_ArrayForEach(layer, object)
     {
         const char *const *texts;
         if (!pattern_check(layer->string, reader->error) || !read_list(reader, layer, layer->string, &texts))
-            return fail_within(reader->error, "\"shapes\"");
+            return fail_within(reader->error, "\"%s\"", key);
         for (; *texts; texts++) {
-            ShapeRule *shape = &shapes[description->shape_count++];
+            ShapeRule *shape = shapes++;
             shape->pattern = layer->string;
             if (!read_shape(*texts, shape))
-                return fail(reader->error,
-                            "\"shapes\": \"%.40s\" is not a shape like 3072x? or a ratio like 7:1", *texts);
+                return fail(reader->error, "\"%s\": \"%.40s\" is not a shape like 3072x? or a ratio like 7:1",
+                            key, *texts);
         }
     }
     return true;
@@ -159,7 +162,7 @@ static bool read_component(const FamilyReader *reader, const FamilyFile *file, c
               : (Component){0};
     if (!family_check_keys(json,
                            LIST("part", "prefix", "other_prefixes", "folder", "kohya", "comfy",
-                                "other_lora_prefixes", "layers"),
+                                "other_lora_prefixes", "when", "layers"),
                            error) ||
         !read_text(json, "part", MAX_PREFIX_BYTES, &part, error) ||
         !read_text(json, "prefix", MAX_PREFIX_BYTES, &component->prefix, error) ||
@@ -167,21 +170,25 @@ static bool read_component(const FamilyReader *reader, const FamilyFile *file, c
         !read_text(json, "kohya", MAX_PREFIX_BYTES, &component->kohya, error) ||
         !read_text(json, "comfy", MAX_PREFIX_BYTES, &component->comfy, error) ||
         !read_texts(reader, json, "other_prefixes", &component->other_prefixes) ||
-        !read_texts(reader, json, "other_lora_prefixes", &component->other_lora_prefixes))
+        !read_texts(reader, json, "other_lora_prefixes", &component->other_lora_prefixes) ||
+        !read_shapes(reader, json, "when", &component->when))
         return false;
-    if (first ? strcmp(part, "denoiser") != 0 : !equals_any(part, LIST("text_encoder", "vae")))
-        return fail(error,
-                    "\"part\" must be denoiser for the first component, and text_encoder or vae after it");
-    if (!component->prefix || !folder || !component->kohya)
-        return fail(error, "\"%s\" is missing", !component->prefix ? "prefix" : !folder ? "folder" : "kohya");
+    if (first ? strcmp(part, "denoiser") != 0 : !equals_any(part, LIST("text_encoder", "vae", "other")))
+        return fail(
+            error,
+            "\"part\" must be denoiser for the first component, and text_encoder, vae or other after it");
+    if (!component->prefix || !folder)
+        return fail(error, "\"%s\" is missing", !component->prefix ? "prefix" : "folder");
     component->part = name_part(component->prefix);
     if (strcmp(part_id(component->part), part) != 0 ||
         (first && strcmp(component->prefix, DENOISER_PREFIX) != 0))
         return fail(error, "\"prefix\" must %s; put any other in \"other_prefixes\"",
                     first          ? "be " DENOISER_PREFIX
                     : *part == 'v' ? "be vae. or first_stage_model."
-                                   : "start with text_encoders.");
+                    : *part == 't' ? "start with text_encoders."
+                                   : "differ from those of the other parts");
     component->folder = arena_printf(reader->arena, "%s.", folder);
+    component->kohya = component->kohya ? component->kohya : arena_printf(reader->arena, "lora_%s_", folder);
     component->comfy = component->comfy ? component->comfy : component->prefix;
     return (component->names = name_table_read(reader, file, json_get(json, "layers"))) != NULL;
 }
@@ -374,7 +381,7 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
            family_read_flag(json, "unet", &traits->is_unet, error) &&
            read_signatures(reader, json_get(json, "signatures"), description) &&
            read_patterns(reader, json, "never", &description->never) &&
-           read_shapes(reader, json_get(json, "shapes"), description) &&
+           read_shapes(reader, json, "shapes", &description->shapes) &&
            read_components(reader, file, traits) && read_lists(reader, json_get(json, "lists"), traits) &&
            read_blocks(reader, json_get(json, "blocks"), description) &&
            read_patterns(reader, json, "first_layer", &description->first_layer) &&
