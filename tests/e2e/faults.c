@@ -5,10 +5,12 @@
  * ../stall-lists does no-tmpfile  no unnamed files and no renameat2 flags, as on NFS no-links    no hard
  * links, as on mounted cloud drives lost-reply  a link or a rename works but reports failure, as when NFS
  * repeats it disk-full   writes past the first 256 KiB fail no-room     every write fails bad-read    reads
- * past the first 128 KiB fail bad-sync    fsync fails */
+ * past the first 128 KiB fail bad-sync    fsync fails
+ *   killed:N    the process is killed at its Nth link or rename */
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -27,6 +29,13 @@ static int refuse(int number)
 {
     errno = number;
     return -1;
+}
+
+static void count_naming(void)
+{
+    static _Atomic long count;
+    if (fault("killed:") && ++count == strtol(strrchr(getenv("FAULT"), ':') + 1, NULL, 10))
+        raise(SIGKILL);
 }
 
 static void stall(const char *flag)
@@ -80,12 +89,14 @@ int openat(int folder, const char *path, int flags, ...)
 
 int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)
 {
+    count_naming();
     return fault("no-tmpfile") ? refuse(EINVAL)
                                : (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, flags);
 }
 
 int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
 {
+    count_naming();
     if (fault("no-links"))
         return refuse(EPERM);
     int status = (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
@@ -94,6 +105,7 @@ int linkat(int from_folder, const char *from, int to_folder, const char *to, int
 
 int renameat(int from_folder, const char *from, int to_folder, const char *to)
 {
+    count_naming();
     int status = (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, 0);
     return status == 0 && fault("lost-reply") ? refuse(ENOENT) : status;
 }

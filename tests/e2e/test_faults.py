@@ -9,6 +9,7 @@ import shutil
 import signal
 from pathlib import Path
 
+import layouts
 import numpy as np
 import pytest
 import stacks
@@ -41,6 +42,7 @@ COMMANDS = {
     "prune": f"lora prune {X} --ratio 0.5 -o {OUT} --force",
     "sample": f"lora sample {X} --hessian {Y} -o {OUT} --force",
 }
+FOLDER = "merge a b -o out/ --force"
 SMALL_WRITES = {
     "save a preset": "presets save other GRAD_A",
     "delete a preset": "presets delete mine",
@@ -70,6 +72,8 @@ class Scene:
         return changed
 
     def first_input(self):
+        if "out/" in self.command:
+            return "a/unet/diffusion_pytorch_model.safetensors"
         return X if X in self.command and A not in self.command else A
 
 
@@ -86,6 +90,11 @@ def scene(sdbench, request):
     model = stacks.model_for(lora)
     save(A, model), save(B, {name: noise(99, *tensor.shape) for name, tensor in model.items()})
     save(X, lora), save(Y, {name: 1 + abs(tensor) for name, tensor in lora.items()})
+    if request.param == "folder":
+        for seed, path in enumerate("ab"):
+            layouts.save_pipeline(path, {f"{part}.w.weight": noise(seed, 600, 600) for part in ("unet", "vae")})
+        sdbench.ok("convert", "a", "-o", "out/", "--no-sync")
+        return Scene(FOLDER)
     if request.param == "run":
         sdbench.ok("merge", A, B, "--alpha", "0.3", "-o", RECIPE, "--no-sync")
     Path(OUT).write_text("earlier")
@@ -96,21 +105,21 @@ def each(*names):
     return pytest.mark.parametrize("scene", names, indirect=True)
 
 
-@each(*COMMANDS, *SMALL_WRITES, "demo")
+@each(*COMMANDS, *SMALL_WRITES, "demo", "folder")
 def test_a_failing_disk(sdbench, scene):
     for fault, saying in [("bad-sync", "Input/output"), ("no-room", "No space"), ("no-room no-tmpfile", "No space")]:
         assert sdbench.run(*scene.command, env=faults(fault)) == 1 and saying in sdbench.said
         assert not scene.changes()
 
 
-@each(*COMMANDS)
+@each(*COMMANDS, "folder")
 def test_a_disk_that_fails_midway(sdbench, scene):
     for fault, saying in [("bad-read", "cannot read: Input/output"), ("disk-full no-tmpfile", "No space")]:
         assert sdbench.run(*scene.command, env=faults(fault)) == 1 and saying in sdbench.said
         assert not scene.changes()
 
 
-@each(*COMMANDS, "demo")
+@each(*COMMANDS, "demo", "folder")
 def test_signals(scene):
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGKILL):
         job = start_writing([*scene.command, "--threads", "1"])
@@ -120,7 +129,29 @@ def test_signals(scene):
         assert not scene.changes()
 
 
-@each(*COMMANDS)
+@pytest.mark.parametrize("disk", ["", "no-tmpfile no-links lost-reply"])
+@each("folder")
+def test_a_folder_is_whole_wherever_the_job_is_killed(sdbench, scene, disk):
+    def files_of(folder):
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    names, earlier = sorted(os.listdir()), files_of(Path("out"))
+    sdbench.ok("merge", "a", "b", "-o", "../whole/", "--no-sync")
+    whole = files_of(Path("../whole"))
+    for count in itertools.count(1):
+        status = sdbench.run(*scene.command, "--no-sync", env=faults(disk, f"killed:{count}"))
+        if status == 0:
+            break
+        assert status == -9, sdbench.said
+        # Where two folders cannot be exchanged, the earlier one has another name for a moment.
+        for aside in Path().glob("replaced*"):
+            assert disk and files_of(aside) == earlier
+            shutil.rmtree("out", ignore_errors=True), aside.rename("out")
+        assert files_of(Path("out")) in (earlier, whole)
+    assert count > len(whole) and files_of(Path("out")) == whole and sorted(os.listdir()) == names
+
+
+@each(*COMMANDS, "folder")
 def test_an_input_that_shrinks_or_is_replaced(scene):
     path = scene.first_input()
     for change in (lambda: os.truncate(path, 100), lambda: os.rename(shutil.copy(Y, "../new"), path)):
