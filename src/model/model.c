@@ -380,7 +380,7 @@ bool model_check_readable(const Model *model, Error *error)
 
 bool model_shared_family(const Model *const *models, size_t count, Family *family, Error *error)
 {
-    FamilySet shared = ~0U;
+    FamilySet shared = ~(FamilySet)0;
     for (size_t i = 0; i < count; i++)
         shared &= models[i]->families;
     if (shared) {
