@@ -82,7 +82,15 @@ def unet_of(sdbench, path, *more):
 def test_a_folder_like_the_first_input(sdbench, pair):
     write("a/LICENSE.md", "terms")
     before = contents("a")
-    for stray in ("README.md", "sample.png", "whole.ckpt", "unet/model.onnx", f"unet/{STEM}.bin", ".git/HEAD", "x/y.txt"):
+    for stray in (
+        "README.md",
+        "sample.png",
+        "whole.ckpt",
+        "unet/model.onnx",
+        f"unet/{STEM}.bin",
+        ".git/HEAD",
+        "x/y.txt",
+    ):
         write(f"a/{stray}", "of other weights")
     (output,) = sdbench.json("merge", "a", "b/", "--alpha", 0.3, "-o", "deep/mix/", "--parents")["outputs"]
     after = contents("deep/mix")
@@ -131,7 +139,10 @@ def test_variants(sdbench, pair):
 
 
 def test_pytorch_files_become_safetensors(sdbench, pair):
-    for folder, name, old in [("unet", f"{STEM}.bin", PLAIN), ("text_encoder", "pytorch_model.bin", "model.safetensors")]:
+    for folder, name, old in [
+        ("unet", f"{STEM}.bin", PLAIN),
+        ("text_encoder", "pytorch_model.bin", "model.safetensors"),
+    ]:
         sdbench.ok("convert", f"a/{folder}/{old}", "-o", "old.pt")
         os.rename("old.pt", f"a/{folder}/{name}"), os.remove(f"a/{folder}/{old}")
     assert_same(unet_of(sdbench, "a"), weights(1))
@@ -186,7 +197,10 @@ def test_the_safety_checker_is_carried(sdbench, pair):
     assert contents("mix/safety_checker") == contents("a/safety_checker")
     sdbench.ok("merge", "a", "b", "-o", "mix/", "--force", "--dtype", "bf16")
     assert_same(load("mix/safety_checker/model.safetensors"), weights(9))
-    assert Path("mix/text_encoder/config.json").read_text() == '{"torch_dtype": "bfloat16", "vision": {"dtype": "float32"}}'
+    assert (
+        Path("mix/text_encoder/config.json").read_text()
+        == '{"torch_dtype": "bfloat16", "vision": {"dtype": "float32"}}'
+    )
 
 
 def test_force_replaces_only_what_sdbench_wrote(sdbench, pair):
@@ -252,7 +266,7 @@ def test_only_a_folder_gives_a_folder(sdbench, pair):
 
 
 def test_a_sweep_of_folders(sdbench, pair):
-    sdbench.ok("merge", "a", "b", "--sweep", "alpha=0.25,0.5", "-o", "mix-{}/", "--exec", "touch \"$1\"seen")
+    sdbench.ok("merge", "a", "b", "--sweep", "alpha=0.25,0.5", "-o", "mix-{}/", "--exec", 'touch "$1"seen')
     for alpha in (0.25, 0.5):
         os.remove(f"mix-{alpha}/seen")
         sdbench.ok("merge", "a", "b", "--alpha", alpha, "-o", "alone/", "--force")
@@ -279,7 +293,10 @@ def test_listing_and_comparing(sdbench, pair):
     save("a/whole.safetensors", weights(5)), shutil.copytree("b/unet", "lone")
     assert sdbench.json("inspect", "a")["tensor_count"] == 8 and sdbench.json("inspect", "lone/")["tensor_count"] == 4
     save("lone/other.safetensors", weights(6))
-    for folder, paths in [(".", "a a/whole.safetensors b lone lone/other.safetensors"), ("lone", "lone lone/other.safetensors")]:
+    for folder, paths in [
+        (".", "a a/whole.safetensors b lone lone/other.safetensors"),
+        ("lone", "lone lone/other.safetensors"),
+    ]:
         listed = [json.loads(line)["path"] for line in sdbench.ok("inspect", folder, "--json").splitlines()]
         assert [path.removeprefix("./") for path in listed] == paths.split()
     assert "diffusers folder" in sdbench.ok("inspect", "a", "--stats")
