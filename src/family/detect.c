@@ -153,6 +153,24 @@ bool family_component_applies(Family family, const Component *component, const T
     return meets_condition(component, all);
 }
 
+bool family_lists_size(Family family, const char *key)
+{
+    for (const ShapeRule *rule = family_description(family)->shapes; rule && rule->pattern; rule++)
+        if (fit_of(rule, rule->sizes, rule->rank) == SHAPE_LISTED &&
+            pattern_match(rule->pattern, pattern_subject(key), NULL))
+            return true;
+    return false;
+}
+
+bool family_is_shallower(Family family, const char *key)
+{
+    int number = 0, longest = 0;
+    const BlockRule *rule = block_rule_of(family_description(family), key, &number);
+    for (int i = 0; rule && rule->counts[i]; i++)
+        longest = rule->counts[i];
+    return longest && number >= longest;
+}
+
 FamilySet family_most_voted(const size_t votes[MAX_FAMILIES], FamilySet among)
 {
     FamilySet winners = 0;

@@ -24,5 +24,11 @@ typedef enum {
 
 ShapeFit family_shape_fit(Family family, const char *key, const uint64_t *shape, unsigned rank);
 
+/* Whether the family lists sizes for the layer, rather than only a rank or a ratio. */
+bool family_lists_size(Family family, const char *key);
+
+/* Whether the layer's number is past the end of the family's largest usual model. */
+bool family_is_shallower(Family family, const char *key);
+
 /* Voting lets missing and stray names pass. */
 FamilySet family_most_voted(const size_t votes[MAX_FAMILIES], FamilySet among);

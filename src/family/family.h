@@ -41,6 +41,13 @@ typedef struct {
     bool for_lora;
 } ListForm;
 
+/* A fused layer whose rows PEFT's raw dumps order by head: [head][query, key, value][head_rows]. */
+typedef struct {
+    const char *layer;     /* how its key ends; NULL if the family has none */
+    const char *head_norm; /* in place of that ending, a tensor that is as long as a head */
+    unsigned head_rows;    /* where there is no model to ask */
+} InterleavedLayer;
+
 typedef struct {
     const char *id, *label;
     const char *path;            /* of the user's file; NULL if it is built in */
@@ -59,6 +66,8 @@ typedef struct {
     const char *kohya_version;      /* ss_base_model_version; NULL if there is none */
     const char *kohya_module;       /* ss_network_module */
     bool kohya_uses_diffusers;      /* kohya names its denoiser's modules by diffusers' paths */
+    bool kohya_blocks_only;         /* it trains no layer outside the numbered blocks */
+    InterleavedLayer interleaved;
 } FamilyTraits;
 
 /* Not counting FAMILY_UNKNOWN. */

@@ -330,11 +330,27 @@ static bool read_trainers(const FamilyReader *reader, const cJSON *json, FamilyT
     const cJSON *kohya = json_get(json, "kohya");
     return read_texts(reader, json, "declared_as", &traits->declared_as) &&
            (!kohya ||
-            (family_check_keys(kohya, LIST("version", "module", "diffusers_paths"), reader->error) &&
+            (family_check_keys(kohya, LIST("version", "module", "diffusers_paths", "blocks_only"),
+                               reader->error) &&
              read_text(kohya, "version", 80, &traits->kohya_version, reader->error) &&
              read_text(kohya, "module", 80, &traits->kohya_module, reader->error) &&
-             family_read_flag(kohya, "diffusers_paths", &traits->kohya_uses_diffusers, reader->error)) ||
+             family_read_flag(kohya, "diffusers_paths", &traits->kohya_uses_diffusers, reader->error) &&
+             family_read_flag(kohya, "blocks_only", &traits->kohya_blocks_only, reader->error)) ||
             fail_within(reader->error, "\"kohya\""));
+}
+
+static bool read_interleaved(const cJSON *json, InterleavedLayer *interleaved, Error *error)
+{
+    if (!json)
+        return true;
+    if (!family_check_keys(json, LIST("layer", "head_norm", "head_rows"), error) ||
+        !read_text(json, "layer", 80, &interleaved->layer, error) ||
+        !read_text(json, "head_norm", 80, &interleaved->head_norm, error))
+        return fail_within(error, "\"interleaved\"");
+    const cJSON *rows = json_get(json, "head_rows");
+    interleaved->head_rows = cJSON_IsNumber(rows) && rows->valueint > 0 ? (unsigned)rows->valueint : 0;
+    return (interleaved->layer && interleaved->head_norm && interleaved->head_rows) ||
+           fail(error, "\"interleaved\" needs \"layer\", \"head_norm\" and a positive \"head_rows\"");
 }
 
 static bool read_latents(const cJSON *json, FamilyDescription *description, Error *error)
@@ -374,7 +390,7 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
                              LIST("format", "version", "id", "label", "released", "extends", "signatures",
                                   "never", "shapes", "declared_as", "components", "tables", "blocks", "lists",
                                   "also_blocks_of", "unet", "first_layer", "optional", "precise", "f32",
-                                  "latents_of", "latent_channels", "kohya"),
+                                  "latents_of", "latent_channels", "kohya", "interleaved"),
                              error) &&
            read_text(json, "label", 24, &traits->label, error) &&
            read_text(json, "also_blocks_of", 80, &description->also_blocks_of, error) &&
@@ -388,5 +404,7 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
            read_texts(reader, json, "optional", &description->optional) &&
            read_patterns(reader, json, "precise", &description->precise) &&
            read_patterns(reader, json, "f32", &description->f32) && read_latents(json, description, error) &&
-           read_trainers(reader, json, traits) && (!traits->is_unet || check_unet(description, error));
+           read_trainers(reader, json, traits) &&
+           read_interleaved(json_get(json, "interleaved"), &traits->interleaved, error) &&
+           (!traits->is_unet || check_unet(description, error));
 }
