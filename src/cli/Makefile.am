@@ -6,6 +6,7 @@ sdbench_SOURCES = \
 	src/cli/compare.c \
 	src/cli/complete.c \
 	src/cli/doctor.c \
+	src/cli/families.c \
 	src/cli/fit.c \
 	src/cli/gpu_check/facts.c \
 	src/cli/gpu_check/gpu_check.c src/cli/gpu_check/gpu_check.h \

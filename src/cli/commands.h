@@ -11,11 +11,12 @@ typedef struct {
     const Option *const *tables;
     bool (*run)(const Settings *settings, Error *error);
     const Operation *operation; /* in place of `run` */
+    bool reads_models; /* as every operation does */
     bool own_defaults;          /* main() does not apply those in the user's settings */
 } Command;
 
 extern const Command workbench_command, inspect_command, compare_command, fit_command, run_command,
-    jobs_command, presets_command, settings_command, meh_command, doctor_command;
+    jobs_command, presets_command, families_command, settings_command, meh_command, doctor_command;
 
 extern const Option json_options[];
 

@@ -192,4 +192,5 @@ const Command compare_command = {
     .summary = "say how models differ, and how far a merge would be from each",
     .tables = (const Option *const[]){merge_options, device_options, json_options, NULL},
     .run = run,
+    .reads_models = true,
 };

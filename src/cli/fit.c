@@ -103,4 +103,5 @@ const Command fit_command = {
     .summary = "recover the block weights that made a merged model",
     .tables = (const Option *const[]){options, device_options, json_options, NULL},
     .run = run,
+    .reads_models = true,
 };

@@ -430,4 +430,5 @@ const Command inspect_command = {
     .summary = "say what files are, what triggers a LoRA, and where it acts",
     .tables = (const Option *const[]){options, posterior_options, device_options, NULL},
     .run = run,
+    .reads_models = true,
 };

@@ -21,7 +21,7 @@
 
 static const Command *const commands[] = {&inspect_command, &compare_command,  &fit_command,
                                           &run_command,     &meh_command,      &jobs_command,
-                                          &presets_command, &settings_command, &doctor_command};
+                                          &presets_command, &families_command, &settings_command, &doctor_command};
 
 const Option json_options[] = {
     {.name = "json", .type = OPTION_FLAG, .help = "report as one line of JSON"},
@@ -163,6 +163,8 @@ static bool apply_defaults(const Command *command, Settings *settings, Error *er
 
 static bool run(const Command *command, const Settings *settings, Error *error)
 {
+    if (command->operation || command->reads_models)
+        print_warnings(family_problems());
     if (!command->operation)
         return command->run(settings, error);
     return command_run_recipe(&(Recipe){.operation = command->operation, .settings = *settings}, SAY_ALL,

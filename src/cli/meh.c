@@ -291,4 +291,5 @@ const Command meh_command = {
     .tables = (const Option *const[]){meh_options, sweep_options, common_options, NULL},
     .run = run,
     .own_defaults = true, /* sd-meh's */
+    .reads_models = true,
 };

@@ -110,4 +110,5 @@ const Command run_command = {
                                       rounding_options, NULL},
     .run = run,
     .own_defaults = true, /* a recipe's options come first */
+    .reads_models = true,
 };

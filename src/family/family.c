@@ -309,6 +309,11 @@ const Lines *family_problems(void)
     return &known.problems;
 }
 
+const cJSON *family_json(Family family)
+{
+    return family_description(family)->json;
+}
+
 const char *const *family_variant_layers(void)
 {
     load_once();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/json.h"
 #include "base/lines.h"
 #include "family/names.h"
 #include "tensor/tensor.h"
@@ -29,8 +30,8 @@ typedef struct {
     const char *folder;                /* diffusers' name for it, with a dot after it */
     const char *kohya, *comfy;         /* the prefixes of its LoRA modules in those namings */
     const char *const *other_lora_prefixes;
-    const struct ShapeRule *when;  /* see family_component_applies() */
-    const struct NameTable *names; /* see name_map.h */
+    const struct ShapeRule *when; /* see family_component_applies() */
+    struct NameTable *names;      /* see name_map.h */
 } Component;
 
 /* A pasted list of weights, which is known by its length. */
@@ -85,6 +86,9 @@ Family family_first(FamilySet families);
 
 /* One message for each of the user's files that could not be used. */
 const Lines *family_problems(void);
+
+/* The family's file, with what it inherits written out. Not for FAMILY_UNKNOWN. */
+const cJSON *family_json(Family family);
 
 /* Parts of the names of layers that only some variants of some family have. */
 const char *const *family_variant_layers(void);

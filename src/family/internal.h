@@ -5,6 +5,8 @@
 #include "base/json.h"
 #include "family/name_map.h"
 
+#include <stdatomic.h>
+
 /* Patterns match the start of a name. # is any number, {3-5} and {3-} are ranges, and * is any text. They
  * see a denoiser's key without its prefix. */
 
@@ -45,6 +47,7 @@ typedef struct ShapeRule {
 
 typedef struct {
     FamilyTraits traits;
+    const cJSON *json;
     const char *const *const *signatures; /* ends with NULL */
     const char *const *never, *const *optional, *const *precise, *const *f32, *const *first_layer;
     const ShapeRule *shapes; /* ends with one that has no pattern; NULL for FAMILY_UNKNOWN */
@@ -90,7 +93,7 @@ bool family_check_keys(const cJSON *object, const char *const *keys, Error *erro
 bool family_read_flag(const cJSON *object, const char *key, bool *value, Error *error);
 
 /* `layers` is a list of rules, or the name of a table. */
-const struct NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file,
+struct NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file,
                                         const cJSON *layers);
 
 typedef enum {
@@ -126,7 +129,16 @@ typedef struct NameTable {
     uint32_t mask;
     const NameRule **groups; /* the rules at the top that have layers below them */
     size_t group_count;
+
+    /* What it is filled from. */
+    atomic_bool filled;
+    FamilyReader reader;
+    const FamilyFile *file;
+    const cJSON *layers;
 } NameTable;
+
+/* A built-in table is filled on first use, since a job needs few of them and each start would pay for all. */
+const NameTable *name_table_of(const Component *component);
 
 /* Continues a hash. Numbers count as #, and underscores as dots. */
 uint32_t name_hash(uint32_t hash, const char *text, size_t length);

@@ -210,7 +210,7 @@ static const char *find_tensor(NameSearch *search, const NameTable *table, const
 bool name_to_key(const Component *component, const char *name, int nth, MappedName *mapped)
 {
     NameSearch search;
-    const char *ending = find_tensor(&search, component->names, name, false, nth);
+    const char *ending = find_tensor(&search, name_table_of(component), name, false, nth);
     return ending && spell(&search, component, SIDE_NATIVE, native_ending(search.rule, ending), mapped);
 }
 
@@ -221,7 +221,7 @@ bool name_from_key(Family family, const char *key, int nth, MappedName *mapped)
         const Component *component = &traits->components[i];
         const char *name = after_prefix(key, component->prefix);
         NameSearch search;
-        const char *ending = name ? find_tensor(&search, component->names, name, true, nth) : NULL;
+        const char *ending = name ? find_tensor(&search, name_table_of(component), name, true, nth) : NULL;
         if (ending)
             return spell(&search, component, SIDE_OTHER, ending, mapped);
     }
@@ -233,9 +233,9 @@ bool layer_to_key(const Component *component, LayerPath path, int nth, MappedNam
     /* A path that both sides have is diffusers', since trainers see a transposed layer as a linear one. */
     NameSearch search;
     start_search(&search, path, true, SIDE_OTHER);
-    if (!nth_match(&search, component->names, nth)) {
+    if (!nth_match(&search, name_table_of(component), nth)) {
         start_search(&search, path, true, SIDE_NATIVE);
-        if (nth || !next_match(&search, component->names))
+        if (nth || !next_match(&search, name_table_of(component)))
             return false;
     }
     return spell(&search, component, SIDE_NATIVE, search.rule->is_tensor ? "" : search.rule->weight, mapped);
@@ -243,7 +243,7 @@ bool layer_to_key(const Component *component, LayerPath path, int nth, MappedNam
 
 bool layer_to_key_start(const Component *component, const char *path, MappedName *mapped)
 {
-    const NameTable *table = component->names;
+    const NameTable *table = name_table_of(component);
     for (int side = SIDE_OTHER; side >= SIDE_NATIVE; side--) {
         NameSearch search;
         start_search(&search, (LayerPath){.text = path}, true, (NameSide)side);

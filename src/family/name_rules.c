@@ -3,6 +3,8 @@
 #include "base/text.h"
 #include "family/internal.h"
 
+#include <assert.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -311,18 +313,42 @@ static void fill_buckets(NameTable *table, const TableBuilder *builder)
     }
 }
 
-const NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file, const cJSON *layers)
+static bool fill(NameTable *table, Error *error)
 {
-    TableBuilder builder = {.reader = reader};
-    NameTable *table = NULL;
-    if (!layers || add_layers(&builder, file, NULL, layers)) {
-        table = arena_alloc(reader->arena, 1, sizeof *table);
+    FamilyReader reader = {table->reader.arena, table->reader.files, error};
+    TableBuilder builder = {.reader = &reader};
+    bool ok = !table->layers || add_layers(&builder, table->file, NULL, table->layers);
+    if (ok) {
         fill_buckets(table, &builder);
-        table->groups = arena_alloc(reader->arena, builder.group_count, sizeof(NameRule *));
+        table->groups = arena_alloc(reader.arena, builder.group_count, sizeof(NameRule *));
         for (; table->group_count < builder.group_count; table->group_count++)
             table->groups[table->group_count] = builder.groups[table->group_count];
+        atomic_store(&table->filled, true);
     }
     free((void *)builder.layers);
     free((void *)builder.groups);
+    return ok;
+}
+
+NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file, const cJSON *layers)
+{
+    NameTable *table = arena_alloc(reader->arena, 1, sizeof *table);
+    table->reader = (FamilyReader){.arena = reader->arena, .files = reader->files};
+    table->file = file;
+    table->layers = layers;
+    return !file->path || fill(table, reader->error) ? table : NULL;
+}
+
+const NameTable *name_table_of(const Component *component)
+{
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    NameTable *table = component->names;
+    if (!atomic_load(&table->filled)) {
+        pthread_mutex_lock(&mutex);
+        if (!atomic_load(&table->filled))
+            fill(table, &(Error){0});
+        pthread_mutex_unlock(&mutex);
+        assert(atomic_load(&table->filled)); /* the tests read each built-in file as a user's too */
+    }
     return table;
 }

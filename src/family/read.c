@@ -385,6 +385,7 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
                                                   .also_blocks_of = FAMILY_UNKNOWN,
                                                   .vae_prefix = "vae.",
                                                   .kohya_module = "networks.lora"}};
+    description->json = json;
     FamilyTraits *traits = &description->traits;
     return family_check_keys(json,
                              LIST("format", "version", "id", "label", "released", "extends", "signatures",
