@@ -11,7 +11,7 @@ typedef struct {
     const Option *const *tables;
     bool (*run)(const Settings *settings, Error *error);
     const Operation *operation; /* in place of `run` */
-    bool reads_models; /* as every operation does */
+    bool reads_models;          /* as every operation does */
     bool own_defaults;          /* main() does not apply those in the user's settings */
 } Command;
 

@@ -186,6 +186,9 @@ static void offer_for_usage(Offers *offers, const Command *command, const char *
             offer(offers, "", *name);
     } else if (equals_any(word, LIST("NAME", "W"))) {
         offer_presets(offers, *word == 'W' || strcmp(previous, "show") == 0);
+    } else if (strcmp(word, "ID") == 0) {
+        for (Family family = 0; family < family_count(); family++)
+            offer(offers, "", family_id(family));
     } else if (strcmp(word, "VALUE") == 0 && equals_any(previous, preference_options)) {
         offer_values(offers,
                      option_find((const Option *const[]){device_options, common_options, NULL}, previous));

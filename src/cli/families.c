@@ -5,6 +5,7 @@
 #include "family/blocks.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static void list(bool as_json)
 {
@@ -22,10 +23,11 @@ static void list(bool as_json)
         cJSON_AddStringToObject(entry, "id", traits->id);
         cJSON_AddStringToObject(entry, "label", traits->label);
         cJSON_AddStringToObject(entry, "blocks", names);
-        cJSON_AddItemToObject(entry, "file", traits->path ? json_from_path(traits->path) : cJSON_CreateNull());
+        cJSON_AddItemToObject(entry, "file",
+                              traits->path ? json_from_path(traits->path) : cJSON_CreateNull());
         if (!as_json)
-            print_line(stdout, "%-13s %-15s %s%s%s", traits->id, traits->label, names, traits->path ? "; from " : "",
-                       traits->path ? traits->path : "");
+            print_line(stdout, "%-13s %-15s %s%s%s", traits->id, traits->label, names,
+                       traits->path ? "; from " : "", traits->path ? traits->path : "");
     }
     cJSON_AddItemToObject(json, "problems", json_from_lines(family_problems()));
     if (as_json)
@@ -42,6 +44,8 @@ static bool show(const char *id, bool as_json, Error *error)
     if (family == FAMILY_UNKNOWN)
         return fail(error, "no file describes an unknown model; its blocks are its numbered layers");
     char *text = json_print(family_json(family), !as_json);
+    for (char *tab = text; (tab = strchr(tab, '\t'));)
+        *tab = ' '; /* cJSON's indentation */
     puts(text);
     free(text);
     return true;

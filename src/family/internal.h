@@ -93,8 +93,7 @@ bool family_check_keys(const cJSON *object, const char *const *keys, Error *erro
 bool family_read_flag(const cJSON *object, const char *key, bool *value, Error *error);
 
 /* `layers` is a list of rules, or the name of a table. */
-struct NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file,
-                                        const cJSON *layers);
+struct NameTable *name_table_read(const FamilyReader *reader, const FamilyFile *file, const cJSON *layers);
 
 typedef enum {
     SIDE_NATIVE,

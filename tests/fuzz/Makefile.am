@@ -4,7 +4,7 @@ EXTRA_DIST += tests/fuzz
 
 FUZZ_CC = clang
 FUZZ_SECONDS = 600
-FUZZ_TARGETS = safetensors pickle weights presets recipes jobs
+FUZZ_TARGETS = safetensors pickle weights presets recipes jobs families
 FUZZ_RUNS = 3000
 
 # Only the parsers are compiled again. The rest of what they call comes from libengine.a.
@@ -20,7 +20,7 @@ FUZZ_LIMITS = -timeout=20 -rss_limit_mb=2048 -malloc_limit_mb=256 -max_len=4096 
 FUZZ_DIR = fuzzing/quick
 FUZZ_CFLAGS = -O0 -gline-tables-only
 
-$(FUZZ_DIR)/%.o: %.c $(filter %.h,$(libengine_a_SOURCES)) tests/fuzz/fuzz.h tests/fuzz/models.h data/presets.tsv
+$(FUZZ_DIR)/%.o: %.c $(filter %.h,$(libengine_a_SOURCES)) tests/fuzz/fuzz.h tests/fuzz/models.h data/presets.tsv families.json
 	$(AM_V_CC)$(MKDIR_P) $(@D) && $(FUZZ_CC) $(DEFAULT_INCLUDES) $(AM_CPPFLAGS) $(CPPFLAGS) -std=c11 $(WARNINGS) \
 		-Wno-error $(FUZZ_SANITIZERS) $(FUZZ_CFLAGS) -c -o $@ $<
 

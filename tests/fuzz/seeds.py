@@ -241,14 +241,23 @@ def jobs():
     yield from itertools.product("yj", [json.dumps(job, ensure_ascii=False), compact(job)])
 
 
+def families():
+    names = (
+        "stages.1.qkv.weight\nblocks.2.attn.to_k.bias\nblocks_0_ff\nproj_out.weight\ntransformer_blocks.3.norm1.weight"
+    )
+    for path in (E2E / "family-v1.json", ROOT / "data/families/krea2.json", ROOT / "data/families/minimax_h3.json"):
+        yield "f", compact(json.loads(path.read_text())) + "\0" + names
+
+
 # The words that a parser looks for are the strings in its source.
 SOURCES = {
-    safetensors: "format/*.c model/[abcfnqt]*.c model/lora/*.c ops/inspect/*.c",
+    safetensors: "format/*.c format/safetensors/*.c model/*.c lora/*.c analysis/inspect/*.c",
     pickle: "format/torch/*.[ch]",
-    weights: "family/blocks.c model/rules.c model/lora/tag.c ops/merge/merge.c",
-    presets: "model/preset*.c",
-    recipes: "recipe/re*.c recipe/preferences.c job/record.c ops/*.c ops/[lmrt]*/*.[ch]",
+    weights: "weights/[rw]*.c lora/tag.c ops/merge/merge.c",
+    presets: "weights/preset*.c",
+    recipes: "recipe/*.c job/record.c ops/*.c ops/*/*.[ch]",
     jobs: "recipe/toolkit_job.c base/yaml_json.c",
+    families: "family/read.c family/name_rules.c",
 }
 SYNTAX = ["\\u0000", "\\ud800", "1e999", "-0", "9007199254740993", "4294967296", "null", "true", "{}", "[]", "\u00a0"]
 
@@ -257,7 +266,9 @@ for target, patterns in SOURCES.items():
     folder.mkdir(parents=True, exist_ok=True)
     for number, (mode, data) in enumerate(target()):
         (folder / f"{number:03}").write_bytes(mode.encode() + (data.encode() if isinstance(data, str) else data))
-    source = "".join(path.read_text() for pattern in patterns.split() for path in (ROOT / "src").glob(pattern))
+    found = [sorted((ROOT / "src").glob(pattern)) for pattern in patterns.split()]
+    assert all(found), patterns
+    source = "".join(path.read_text() for paths in found for path in paths)
     words = sorted(set(re.findall(r'(?<!include )"([\w.:<>=$\[\]{-]{2,60})"', source) + SYNTAX))
     spelt = ["".join(f"\\x{byte:02x}" for byte in word.encode()) for word in words]
     (OUT / f"{target.__name__}.dict").write_text("".join(f'"{word}"\n' for word in spelt))
