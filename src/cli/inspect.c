@@ -331,11 +331,12 @@ static bool list_files(Inspector *inspector, Error *error)
     for (size_t i = 0; i < operands->count; i++) {
         const char *path = operands->items[i];
         size_t before = inspector->paths.count;
-        bool folder = is_folder_of_models(path);
+        bool hashed = given(inspector, "hash"); /* which other programs know only of files */
+        bool folder = hashed ? path_is_folder(path) : is_folder_of_models(path);
         inspector->brief |= folder;
         if (!folder)
             lines_add(&inspector->paths, "%s", path);
-        else if (!model_files_list(path, &inspector->paths, error))
+        else if (!model_files_list(path, hashed, &inspector->paths, error))
             return false;
         if (!folder && operands->count == COUNT_OF(inspector->pair))
             open_partner(inspector, &inspector->pair[i], path, before);

@@ -39,9 +39,16 @@ static int compare_names(const FTSENT **a, const FTSENT **b)
 
 typedef enum {
     LIST_RECIPES,
+    LIST_FILES,
     LIST_MODELS,
     LIST_ALL_MODELS
 } ListKind;
+
+/* A folder's `fts_number`. */
+enum {
+    IS_COMPONENT = 1,
+    IS_PIPELINE
+};
 
 static void add_variants(const char *folder, Lines *paths)
 {
@@ -52,13 +59,17 @@ static void add_variants(const char *folder, Lines *paths)
     lines_free(&variants);
 }
 
-/* A folder's `fts_number` says that it is a diffusers model. */
+static bool lies_in(const FTSENT *entry, long kind)
+{
+    return entry->fts_level > 0 && entry->fts_parent->fts_number == kind;
+}
+
 static void add_folder(FTSENT *entry, ListKind kind, Lines *paths)
 {
-    if (kind == LIST_RECIPES || !(entry->fts_number = folder_holds_a_model(entry->fts_path)))
+    if (kind == LIST_RECIPES || kind == LIST_FILES || !folder_holds_a_model(entry->fts_path))
         return;
-    bool is_component = entry->fts_level > 0 && entry->fts_parent->fts_number;
-    if (kind == LIST_MODELS && is_component)
+    entry->fts_number = is_pipeline_folder(entry->fts_path) ? IS_PIPELINE : IS_COMPONENT;
+    if (kind == LIST_MODELS && entry->fts_number == IS_COMPONENT && lies_in(entry, IS_PIPELINE))
         return;
     char *folder = path_without_slash(entry->fts_path);
     lines_add(paths, "%s", folder);
@@ -74,8 +85,8 @@ static bool is_wanted(const FTSENT *entry, ListKind kind)
         return false;
     if (entry->fts_info == FTS_DNR || kind == LIST_RECIPES)
         return entry->fts_info == FTS_DNR || is_recipe_file_name(name);
-    return is_model_file_name(name) && (kind == LIST_ALL_MODELS || entry->fts_level == 0 ||
-                                        !entry->fts_parent->fts_number || !is_component_file_name(name));
+    return is_model_file_name(name) &&
+           !(kind == LIST_MODELS && lies_in(entry, IS_COMPONENT) && is_component_file_name(name));
 }
 
 static bool list_files(const char *folder, bool deep, ListKind kind, Lines *paths, Error *error)
@@ -97,9 +108,9 @@ static bool list_files(const char *folder, bool deep, ListKind kind, Lines *path
     return ok;
 }
 
-bool model_files_list(const char *folder, Lines *paths, Error *error)
+bool model_files_list(const char *folder, bool only_files, Lines *paths, Error *error)
 {
-    return list_files(folder, true, LIST_MODELS, paths, error);
+    return list_files(folder, true, only_files ? LIST_FILES : LIST_MODELS, paths, error);
 }
 
 bool model_files_list_all(const char *folder, bool deep, Lines *paths, Error *error)

@@ -16,9 +16,9 @@ bool model_path_exists(const char *path);
 bool is_folder_of_models(const char *path);
 
 /* Adds the paths of the models in a folder and below it, in order of name, following links and passing
- * over hidden entries. A diffusers folder stands for its components. A folder that cannot be read is added
- * itself, so that opening it reports why. */
-bool model_files_list(const char *folder, Lines *paths, Error *error);
+ * over hidden entries. A diffusers folder stands for its components, unless `only_files` are wanted. A folder
+ * that cannot be read is added itself, so that opening it reports why. */
+bool model_files_list(const char *folder, bool only_files, Lines *paths, Error *error);
 
 /* The same with all that a recipe can name: also a diffusers folder's variants, components and files. Unless
  * it is `deep`, it looks into no other folder. */

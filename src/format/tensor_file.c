@@ -279,13 +279,12 @@ bool tensor_file_open(TensorFile *file, const char *path, Error *error)
 {
     if (is_model_folder(path))
         return open_folder(file, path, error);
-    if (path_is_folder(path))
-        return fail(error,
+    if (!open_file(file, path, false, error))
+        return path_is_folder(path) &&
+               fail(error,
                     "%s: is a folder, but no diffusers model: it has neither model_index.json, nor "
                     "config.json with weights",
                     path);
-    if (!open_file(file, path, false, error))
-        return false;
     file->whole_model = shards_index_path(file->path, &file->arena);
     if (!file->shard_map || (open_shards(file, file, error) && join_shards(file, error)))
         return true;

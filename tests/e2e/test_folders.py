@@ -300,6 +300,8 @@ def test_listing_and_comparing(sdbench, pair):
         listed = [json.loads(line)["path"] for line in sdbench.ok("inspect", folder, "--json").splitlines()]
         assert [path.removeprefix("./") for path in listed] == paths.split()
     assert "diffusers folder" in sdbench.ok("inspect", "a", "--stats")
+    hashes = [json.loads(line) for line in sdbench.ok("inspect", "b", "--hash", "--json").splitlines()]
+    assert hashlib.sha256(Path(f"b/unet/{PLAIN}").read_bytes()).hexdigest()[:10] in json.dumps(hashes[1]).lower()
     sdbench.ok("compare", "a", "b")
 
 
@@ -317,3 +319,58 @@ def test_the_workbench_picks_folders(window, pair):
     wait_for(lambda: os.path.exists("there/mix.safetensors"), window.screen)
     got = {name[5:]: tensor for name, tensor in load("there/mix.safetensors").items() if name.startswith("unet.")}
     assert_rounded(got, blend(weights(1), weights(3), 0.5))
+
+
+def sd1_folder(path, model):
+    layouts.save_pipeline(path, layouts.in_diffusers("sd1", model))
+    (
+        write(f"{path}/{SCHEDULER}", SAMPLING),
+        write(f"{path}/unet/config.json", '{"in_channels": 4, "out_channels": null}'),
+    )
+    return path
+
+
+def test_the_configs_follow_the_weights(sdbench, abc):
+    first = abc[1][models.FIRST_CONV]
+    wider = {models.FIRST_CONV: np.concatenate([first, first, first[:, :1]], axis=1)}
+    save(B, abc[1] | wider | dict.fromkeys(("v_pred", "ztsnr"), np.zeros(0, np.float32)))
+    sdbench.ok("merge", sd1_folder("a", abc[0]), B, "--alpha", 0.75, "-o", "mix/")
+    assert json.loads(Path("mix/unet/config.json").read_text()) == {"in_channels": 9, "out_channels": 4}
+    assert tensors_in("mix/unet")["conv_in.weight"].shape[1] == 9
+    wanted = SAMPLING.replace("epsilon", "v_prediction").replace("{", '{\n  "rescale_betas_zero_snr": true,')
+    assert Path("mix", SCHEDULER).read_text() == wanted
+    assert {"v_pred", "ztsnr", models.FIRST_CONV} <= sdbench.convert("mix").keys()
+    sdbench.ok("merge", "mix", "a", "--alpha", 0.75, "-o", "back/")
+    assert Path("back", SCHEDULER).read_text() == wanted.replace("v_prediction", "epsilon").replace("true", "false")
+
+
+def test_components_of_a_family(sdbench, abc):
+    sd1_folder("a", abc[0]), sd1_folder("b", abc[1])
+    for vae in ("b/vae", "b", B):
+        sdbench.ok("convert", "a", "--vae", vae, "-o", "mix/", "--force", "--no-sync")
+        assert_same(tensors_in("mix/vae"), tensors_in("b/vae"))
+        assert_same(tensors_in("mix/unet"), tensors_in("a/unet"))
+    sdbench.ok("merge", "a/unet", B, "--alpha", 1, "-o", "unet/")
+    assert "a/unet has no place for" in sdbench.said
+    assert_same(tensors_in("unet"), tensors_in("b/unet"))
+    sdbench.fails("lora", "extract", "b", "a", "-o", "lora/", saying="only of a whole model", status=2)
+
+
+@pytest.mark.parametrize("family", ["sd1", "flux2", "wan"])
+def test_a_deleted_folder_is_computed_again(sdbench, family):
+    for seed, path in enumerate("ab"):
+        model = models.model(family, seed) if family == "sd1" else layouts.narrow(family, seed, depth=2)
+        tensors = layouts.in_diffusers(family, model)
+        if family == "wan":
+            tensors |= {f"transformer_2.{name}": -tensor for name, tensor in layouts.component(tensors).items()}
+        layouts.save_pipeline(path, tensors)
+    sdbench.ok("merge", "a", "b", "--alpha", 0.3, "-o", "half/", "--no-sync")
+    for part in Path("half").glob("*/"):
+        first, second = (tensors_in(f"{path}/{part.name}") for path in "ab")
+        floats = {name: tensor for name, tensor in tensors_in(part).items() if tensor.dtype.kind == "f"}
+        assert_rounded(floats, blend({name: first[name] for name in first if "_ids" not in name}, second, 0.3))
+    sdbench.ok("merge", "half", "b", "-o", "mix/", "--no-sync")
+    assert contents("mix").keys() == contents("a").keys()
+    shutil.rmtree("half")
+    sdbench.ok("run", "mix", "-o", "again/", "--no-sync")
+    assert contents("again") == contents("mix")

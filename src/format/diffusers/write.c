@@ -251,7 +251,9 @@ static bool describe_sampling(FolderWriter *writer, bool predicts_v, bool zero_s
                   "the output has no scheduler to say how it is sampled; give yours " PREDICTION_SETTING
                   " %s and " ZERO_SNR_SETTING " %s",
                   prediction, snr);
-    if (config && predicts_v != folder->predicts_v)
+    /* A flow model predicts neither. */
+    if (config && predicts_v != folder->predicts_v &&
+        !config_has(config->head, PREDICTION_SETTING, "\"flow_prediction\""))
         set(writer, config, PREDICTION_SETTING, prediction);
     if (config && zero_snr != folder->zero_snr)
         set(writer, config, ZERO_SNR_SETTING, snr);
