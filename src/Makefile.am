@@ -147,6 +147,7 @@ libengine_a_SOURCES = \
 	src/lora/module.c src/lora/module.h \
 	src/lora/naming.c src/lora/naming.h \
 	src/lora/peft.c \
+	src/lora/prefixes.c src/lora/prefixes.h \
 	src/lora/tag.c src/lora/tag.h \
 	src/lora/targets.c \
 	src/lora/triggers.c src/lora/triggers.h \
@@ -159,6 +160,7 @@ libengine_a_SOURCES = \
 	src/ops/bake/bake_node.c \
 	src/ops/bake/binding.c src/ops/bake/binding.h \
 	src/ops/bake/factors.c src/ops/bake/factors.h \
+	src/ops/bake/family_choice.c src/ops/bake/family_choice.h \
 	src/ops/bake/measure.c src/ops/bake/measure.h \
 	src/ops/bake/module_delta.c src/ops/bake/module_delta.h \
 	src/ops/bake/omissions.c src/ops/bake/omissions.h \

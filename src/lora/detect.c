@@ -1,123 +1,122 @@
-/* Tells apart families whose layers have the same names. Each kind of evidence only settles what the stronger
- * kinds left open, so metadata, which some tools fill with defaults, comes last. */
+/* The modules vote on a LoRA's family. Each kind of evidence only settles what the stronger kinds left open, so
+ * metadata, which some tools fill with defaults, comes last. */
 #include "family/detect.h"
-#include "base/text.h"
 #include "family/training_metadata.h"
 #include "lora/internal.h"
-#include "lora/keys.h"
-
-#include <stdlib.h>
-#include <string.h>
 
 enum {
-    FLUX_DOUBLE_BLOCKS = 19,
-    FLUX_SINGLE_BLOCKS = 38,
-    MOST_SD3_BLOCKS = 38,
-    CLIP_L_LAYERS = 12
+    CLEAR_LEAD = 8,   /* votes, after which a family is no longer tried */
+    REAL_WIDTH = 1024 /* a narrower layer may be a toy model's, whose sizes no family lists */
 };
 
 typedef enum {
+    BY_DENOISER_NAME,
+    BY_OTHER_NAME,
     BY_STRUCTURE,
     BY_PREFIX,
-    BY_WIDTH,
-    BY_PROJECTION,
-    EVIDENCE_KINDS
-} Evidence;
+    BY_SHAPE,
+    BY_SIMILAR_SHAPE,
+    BY_DEPTH,
+    LORA_EVIDENCE_KINDS
+} LoraEvidence;
 
-static long number_after(const char *name, const char *mark)
-{
-    const char *found = strstr(name, mark);
-    return found ? strtol(found + strlen(mark), NULL, 10) : -1;
-}
+typedef struct {
+    size_t votes[LORA_EVIDENCE_KINDS][MAX_FAMILIES];
+    size_t other_sizes[MAX_FAMILIES]; /* layers that have none of the sizes that the family lists for them */
+    FamilySet running;
+} Ballot;
 
-/* SDXL has three levels rather than four, with attention at the lowest two, and deeper transformers. */
-static FamilySet by_unet_structure(const char *name)
+/* Only plain factors tell whether a layer is a 1x1 convolution. */
+static ShapeFit fit_of(const LoraModule *module, Family family, const MappedName *mapped)
 {
-    bool input = starts_with(name, "input_blocks."), output = starts_with(name, "output_blocks.");
-    long block = input || output ? strtol(strchr(name, '.') + 1, NULL, 10) : -1;
-    long depth = number_after(name, ".transformer_blocks.");
-    bool attention = depth >= 0 || strstr(name, ".1.proj_");
-    if (depth > 0 || starts_with(name, "label_emb.") || (attention && output && block < 3))
-        return FITS_SDXL;
-    if (block >= 9 || (attention && ((input && block < 3) || (output && block >= 6))))
-        return FITS_SD1 | FITS_SD2;
-    return FITS_ANY;
-}
-
-static FamilySet by_structure(const LoraModule *module, const LoraPrefix *prefix)
-{
-    if (module->part != PART_DENOISER) {
-        bool deep =
-            prefix->components & COMPONENT_CLIP && number_after(module->target, ".layers.") >= CLIP_L_LAYERS;
-        return deep ? FITS_SD2 : FITS_ANY;
-    }
-    const char *name = module->target + strlen(DENOISER_PREFIX);
-    if (!starts_with(name, "joint_blocks."))
-        return by_unet_structure(name);
-    return number_after(name, "joint_blocks.") >= FLUX_DOUBLE_BLOCKS ? FITS_SD3 : FITS_ANY;
-}
-
-static FamilySet by_width(const LoraModule *module, const LoraPrefix *prefix)
-{
-    uint64_t width = module->columns;
-    if (strstr(module->target, "joint_blocks.") && ends_with(module->target, ".qkv.weight"))
-        return width == 3072 ? FITS_FLUX : width == 1536 || width == 2432 ? FITS_SD3 : FITS_ANY;
-    if (ends_with(module->target, ".attn2.to_k.weight") || ends_with(module->target, ".attn2.to_v.weight"))
-        return width == 768 ? FITS_SD1 : width == 1024 ? FITS_SD2 : width == 2048 ? FITS_SDXL : FITS_ANY;
-    if (prefix->components & COMPONENT_CLIP && ends_with(module->target, ".q_proj.weight"))
-        return width == 1024 ? FITS_SD2 : width == 768 ? FITS_ANY & ~FITS_SD2 : FITS_ANY;
-    return FITS_ANY;
-}
-
-/* SD1's is a 1x1 convolution, the others' a linear layer. */
-static FamilySet by_projection(const LoraModule *module)
-{
+    RowShare native = mapped->arrangement.of_native, own = mapped->arrangement.of_other;
+    uint64_t shape[] = {module->rows * native.total / native.count * own.count / own.total, module->columns, 1, 1};
     const Tensor *down = module->type == LORA_PLAIN ? module->tensors[ROLE_RIGHT] : NULL;
-    if (!down || !ends_with(module->target, ".proj_in.weight"))
-        return FITS_ANY;
-    return down->rank == 2 ? FITS_SD2 | FITS_SDXL : FITS_SD1;
+    if (!module->rows)
+        return SHAPE_UNLISTED;
+    ShapeFit as_matrix = !down || down->rank == 2 ? family_shape_fit(family, mapped->name, shape, 2) : SHAPE_UNLISTED;
+    ShapeFit as_kernel = !down || down->rank == 4 ? family_shape_fit(family, mapped->name, shape, 4) : SHAPE_UNLISTED;
+    return MAX(as_matrix, as_kernel);
 }
 
-static bool has_block_from(const char *target, const char *stack, long first)
+static void vote(Ballot *ballot, const LoraModule *module, const ModulePath *path, Family family)
 {
-    const char *number = after_prefix(target, stack);
-    return number && strtol(number, NULL, 10) >= first;
+    MappedName mapped;
+    if (!module_path_to_key(path, family, &mapped))
+        return;
+    bool denoiser = mapped.component->part == PART_DENOISER, unet = family_traits(family)->is_unet;
+    ShapeFit fit = fit_of(module, family, &mapped);
+    ballot->votes[denoiser ? BY_DENOISER_NAME : BY_OTHER_NAME][family]++;
+    ballot->votes[BY_STRUCTURE][family] += !family_excludes(family, mapped.name);
+    ballot->votes[BY_PREFIX][family] += (path->prefix->families & FAMILY_BIT(family)) != 0;
+    ballot->votes[BY_SHAPE][family] += fit == SHAPE_LISTED;
+    ballot->votes[BY_SIMILAR_SHAPE][family] += fit == SHAPE_SIMILAR;
+    ballot->votes[BY_DEPTH][family] += unet || !family_is_shallower(family, mapped.name);
+    ballot->other_sizes[family] += denoiser && !unet && fit != SHAPE_LISTED && module->columns >= REAL_WIDTH &&
+                                   family_lists_size(family, mapped.name);
 }
 
-/* Other transformers reuse the names of these blocks, but have more of them, or many other layers in them. */
-static bool is_another_transformer(const Lora *lora)
+static FamilySet leaders_of(const Ballot *ballot, FamilySet among)
 {
-    size_t unmatched = 0;
-    for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
-        const char *target = module->target;
-        unmatched += !target && strstr(module->name, "transformer_blocks");
-        if (target && (has_block_from(target, DENOISER_PREFIX "joint_blocks.", MOST_SD3_BLOCKS) ||
-                       has_block_from(target, DENOISER_PREFIX "double_blocks.", FLUX_DOUBLE_BLOCKS) ||
-                       has_block_from(target, DENOISER_PREFIX "single_blocks.", FLUX_SINGLE_BLOCKS)))
-            return true;
+    for (LoraEvidence kind = 0; kind < LORA_EVIDENCE_KINDS; kind++)
+        among = family_most_voted(ballot->votes[kind], among);
+    return among;
+}
+
+/* Until the denoiser has had its say, a text encoder that many families share would decide. */
+static void drop_losers(Ballot *ballot)
+{
+    Family leader = family_first(leaders_of(ballot, ballot->running));
+    if (ballot->votes[BY_DENOISER_NAME][leader] < CLEAR_LEAD)
+        return;
+    for (FamilySet rest = ballot->running; rest; rest &= rest - 1) {
+        Family family = family_first(rest);
+        for (LoraEvidence kind = 0; kind < LORA_EVIDENCE_KINDS; kind++)
+            if (ballot->votes[kind][leader] >= ballot->votes[kind][family] + CLEAR_LEAD)
+                ballot->running &= ~FAMILY_BIT(family);
     }
-    return 4 * unmatched > lora->count;
 }
 
-FamilySet lora_narrow_families(const Lora *lora, const char *const *names, FamilySet candidates)
+/* A step that reaches every module once, and all parts of the model soon: the golden section of their count. */
+static size_t scattering_step(size_t count)
 {
-    if (!(candidates & FITS_UNET) && is_another_transformer(lora))
-        return ONLY_UNKNOWN;
-    size_t votes[EVIDENCE_KINDS][MAX_FAMILIES] = {{0}};
-    for (size_t i = 0; i < lora->count; i++) {
-        const LoraModule *module = &lora->modules[i];
-        if (!module->target)
-            continue;
-
-        const char *path;
-        const LoraPrefix *prefix = lora_prefix_find(names[i], &path);
-        family_vote(votes[BY_STRUCTURE], by_structure(module, prefix));
-        family_vote(votes[BY_PREFIX], prefix->families);
-        family_vote(votes[BY_WIDTH], by_width(module, prefix));
-        family_vote(votes[BY_PROJECTION], by_projection(module));
+    for (size_t step = count * 618 / 1000 + 1;; step++) {
+        size_t divisor = count;
+        for (size_t rest = step, next; rest; divisor = rest, rest = next)
+            next = divisor % rest;
+        if (divisor == 1)
+            return step;
     }
-    for (Evidence kind = 0; kind < EVIDENCE_KINDS; kind++)
-        candidates = family_most_voted(votes[kind], candidates);
+}
+
+/* It ends once a single family is left, which is what makes a folder of LoRAs quick to list. */
+static void hold_vote(Ballot *ballot, const Lora *lora)
+{
+    size_t step = scattering_step(lora->count);
+    for (size_t done = 0, i = 0; done < lora->count && ballot->running & (ballot->running - 1);
+         i = (i + step) % lora->count) {
+        for (FamilySet rest = ballot->running; rest; rest &= rest - 1)
+            vote(ballot, &lora->modules[i], &lora->paths[i], family_first(rest));
+        if (++done % CLEAR_LEAD == 0)
+            drop_losers(ballot);
+    }
+}
+
+void lora_detect_families(Lora *lora)
+{
+    Ballot ballot = {.running = family_all()};
+    hold_vote(&ballot, lora);
+    FamilySet leaders = leaders_of(&ballot, ballot.running);
+    for (FamilySet rest = leaders; rest; rest &= rest - 1) {
+        Family family = family_first(rest);
+        if (!(ballot.votes[BY_DENOISER_NAME][family] + ballot.votes[BY_OTHER_NAME][family]) ||
+            (ballot.other_sizes[family] && !ballot.votes[BY_SHAPE][family]))
+            leaders &= ~FAMILY_BIT(family);
+    }
+    lora->fitting = leaders ? leaders : ONLY_UNKNOWN;
     Family declared = metadata_declared_family(lora->file->metadata);
-    return candidates & FAMILY_BIT(declared) ? FAMILY_BIT(declared) : candidates;
+    lora->possible = leaders & FAMILY_BIT(declared) ? FAMILY_BIT(declared) : lora->fitting;
+    /* UNets of different families have the same shapes in most layers, so a model is no evidence against it. */
+    if (family_traits(declared)->is_unet)
+        lora->fitting = lora->possible;
 }

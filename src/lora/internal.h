@@ -12,6 +12,8 @@ void lora_spell_indices(const Lora *lora, TensorFile *file, const char **names);
 /* targets.c: finds the family, and each module's target and block. */
 void lora_place_modules(Lora *lora, TensorFile *file);
 
-/* detect.c: of the families that share an architecture, those that the modules point to. `names` are
- * theirs with any indices spelt out, and they are placed as in the first of `candidates`. */
-FamilySet lora_narrow_families(const Lora *lora, const char *const *names, FamilySet candidates);
+/* The key of the module's layer, if the family lists it. */
+bool module_path_to_key(const ModulePath *path, Family family, MappedName *mapped);
+
+/* detect.c: sets `fitting` and `possible` from the modules' paths and shapes, and the metadata. */
+void lora_detect_families(Lora *lora);

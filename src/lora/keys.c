@@ -1,47 +1,9 @@
-/* The prefixes and suffixes that each tool gives a LoRA's tensors. */
+/* The suffixes that each tool gives a LoRA's tensors. */
 #include "lora/keys.h"
 
 #include "base/text.h"
 
 #include <string.h>
-
-enum {
-    TEXT = COMPONENT_SECOND_CLIP | COMPONENT_T5,
-    TRANSFORMERS = FITS_SD3 | FITS_FLUX
-};
-
-static const LoraPrefix prefixes[] = {
-    {"lora_unet_", "kohya", COMPONENT_DENOISER, FITS_ANY},
-    {"lora_te_", "kohya", COMPONENT_CLIP | COMPONENT_T5, FITS_SD1 | FITS_SD2},
-    {"lora_te1_", "kohya", COMPONENT_CLIP, FITS_SDXL | TRANSFORMERS},
-    {"lora_te2_", "kohya", TEXT, FITS_SDXL | TRANSFORMERS},
-    {"lora_te3_", "kohya", COMPONENT_T5, TRANSFORMERS},
-    {"lora_vae_", "kohya", COMPONENT_VAE, FITS_ANY},
-    {"lora_transformer_", "OneTrainer", COMPONENT_DENOISER, TRANSFORMERS},
-    {"lycoris_", "LyCORIS", COMPONENT_ANY, FITS_ANY},
-    {"unet.", "diffusers", COMPONENT_DENOISER, FITS_UNET},
-    {"transformer.", "diffusers", COMPONENT_DENOISER, TRANSFORMERS},
-    {"text_encoder.", "diffusers", COMPONENT_CLIP, FITS_ANY},
-    {"text_encoder_2.", "diffusers", TEXT, FITS_SDXL | TRANSFORMERS},
-    {"text_encoder_3.", "diffusers", COMPONENT_T5, FITS_SD3},
-    {"vae.", "diffusers", COMPONENT_VAE, FITS_ANY},
-    {"diffusion_model.", "ComfyUI", COMPONENT_DENOISER, FITS_ANY},
-    {DENOISER_PREFIX, "ComfyUI", COMPONENT_DENOISER, FITS_ANY},
-    {"text_encoders.clip_l.transformer.", "ComfyUI", COMPONENT_CLIP, FITS_ANY & ~FITS_SD2},
-    {"text_encoders.clip_h.transformer.", "ComfyUI", COMPONENT_CLIP, FITS_SD2},
-    {"text_encoders.clip_g.transformer.", "ComfyUI", COMPONENT_SECOND_CLIP, FITS_SDXL | FITS_SD3},
-    {"text_encoders.t5xxl.transformer.", "ComfyUI", COMPONENT_T5, TRANSFORMERS},
-    {"", NULL, COMPONENT_ANY, FITS_ANY},
-};
-
-const LoraPrefix *lora_prefix_find(const char *name, const char **path)
-{
-    const char *unwrapped = after_prefix(name, "base_model.model.");
-    const LoraPrefix *prefix = prefixes;
-    while (!(*path = after_prefix(unwrapped ? unwrapped : name, prefix->text)))
-        prefix++;
-    return prefix;
-}
 
 bool lora_name_is_flat(const char *name)
 {
@@ -133,6 +95,11 @@ const char *lora_lycoris_suffix(LoraType type, Role role)
 bool lora_whole_ends_with(const LoraModule *module, const char *suffix)
 {
     return module->tensors[ROLE_WHOLE] && ends_with(module->tensors[ROLE_WHOLE]->name, suffix);
+}
+
+bool lora_has_default_adapter(const LoraModule *module)
+{
+    return module->tensors[ROLE_LEFT] && ends_with(module->tensors[ROLE_LEFT]->name, ".lora_B.default.weight");
 }
 
 char *lora_flatten(char *path)

@@ -1,4 +1,4 @@
-/* A LoRA tensor's name is a prefix, the path of a layer, and a suffix. This file knows the two ends. */
+/* A LoRA tensor's name is a prefix, the path of a layer, and a suffix. This file knows the suffixes. */
 #pragma once
 
 #include "lora/module.h"
@@ -17,20 +17,14 @@ typedef struct {
 
 bool lora_whole_ends_with(const LoraModule *module, const char *suffix);
 
+/* Whether its factors have an adapter's name after their suffixes, as in DiffSynth's ".lora_A.default.weight". */
+bool lora_has_default_adapter(const LoraModule *module);
+
 /* NULL for a role that has no suffix of the type's own. */
 const char *lora_lycoris_suffix(LoraType type, Role role);
 
 /* False for a tensor that cannot be a module's. */
 bool lora_key_parse(const Tensor *tensor, LoraKey *key);
-
-typedef struct {
-    const char *text, *tool;
-    unsigned components;
-    FamilySet families;
-} LoraPrefix;
-
-/* Never NULL: the last prefix is empty. `path` receives the rest of the name. */
-const LoraPrefix *lora_prefix_find(const char *name, const char **path);
 
 /* In place: dots become underscores, as kohya writes paths. */
 char *lora_flatten(char *path);

@@ -5,6 +5,7 @@
 #include "format/metadata.h"
 #include "format/tensor_file.h"
 #include "lora/module.h"
+#include "lora/prefixes.h"
 
 #define PEFT_CONFIG_NAME "adapter_config.json"
 
@@ -17,14 +18,23 @@ typedef struct {
     Role role;
 } LoraMember;
 
+/* A module's name, with the layer that an index or a suffix stands for, and cut in two. */
+typedef struct {
+    const char *name;
+    const LoraPrefix *prefix;
+    LayerPath layer;
+} ModulePath;
+
 typedef struct {
     const TensorFile *file;
     LoraModule *modules; /* sorted by name */
     size_t count;
     LoraMember *members; /* one for each of the file's tensors */
-    const char **spelt;  /* each module's name, with the layer that an index or a suffix stands for */
-    Family family;
-    FamilySet possible; /* that it may be for, if its own is only the likeliest */
+    ModulePath *paths; /* this and the next have one for each module */
+    ModelTensor *entries; /* the checkpoint's tensor, as far as it is known */
+    Family family; /* that the modules are placed in: the likeliest of the possible ones */
+    FamilySet possible; /* by names, shapes and metadata */
+    FamilySet fitting;  /* the same, with those against which only the metadata speaks */
     Blocks blocks;
     const char *naming;                   /* the tool whose names it has */
     bool indexed;                         /* it has names like "unet:12" */
@@ -36,8 +46,15 @@ typedef struct {
  * module is no failure: it gets a `problem`, and the file a warning. */
 const Lora *lora_read(TensorFile *file);
 
-/* The same LoRA, placed in another of its possible families. */
-const Lora *lora_in_family(const Lora *lora, Family family, Arena *arena);
+/* The same LoRA, once it is known to be for one of these families. */
+const Lora *lora_among(const Lora *lora, FamilySet families, Arena *arena);
+
+/* The same LoRA and targets, with another family's blocks. FAMILY_UNKNOWN's are the numbered layers of the
+ * modules' own names. */
+const Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena);
+
+/* Whether a module changes a tensor that is no layer's weight, such as a modulation table. */
+bool lora_changes_table(const Lora *lora, const LoraModule *module);
 
 /* Whether PEFT wrote it, and so kept its alpha in a config. */
 bool lora_expects_peft_config(const Lora *lora);

@@ -155,17 +155,17 @@ bool lora_module_measure(LoraModule *module, Error *error)
     return true;
 }
 
-/* Query, key and value are square, so their height is also the width of the layer that is fused after them.
- */
 bool lora_first_row(const LoraModule *module, uint64_t *row)
 {
-    if (module->fused_part < FUSED_QUERY || module->fused_part > FUSED_QUERY_KEY_VALUE || !module->rows)
-        return false;
-    *row = module->fused_part == FUSED_MLP ? 3 * module->columns
-           : module->fused_part == FUSED_QUERY_KEY_VALUE
-               ? 0
-               : (uint64_t)(module->fused_part - FUSED_QUERY) * module->rows;
-    return true;
+    RowShare share = module->layer.arrangement.of_native;
+    *row = module->rows * share.first / share.count;
+    return module->rows && !row_share_is_whole(share);
+}
+
+bool arrangement_swaps(Arrangement arrangement, uint64_t rows, uint64_t columns)
+{
+    return arrangement.transform == TRANSFORM_SWAPPED ||
+           (arrangement.transform == TRANSFORM_SWAPPED_IF_TWO && rows == 2 * columns);
 }
 
 bool role_is_trained(Role role)

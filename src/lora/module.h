@@ -2,8 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "family/names.h"
-#include "family/old_map.h"
+#include "family/name_map.h"
 
 /* Δ is made of one or two terms, each a whole matrix or a product: left · right, with a Tucker core between
  * them in some convolutions. */
@@ -50,6 +49,15 @@ typedef enum {
     SPELLING_INDEXED, /* unet:N:up */
 } Spelling;
 
+/* The key of a checkpoint's weight, and how a module's Δ lies in it. A module that fuses several weights has a
+ * list of them. */
+typedef struct ModuleLayer {
+    const char *key;
+    Arrangement arrangement;
+    unsigned head_rows; /* if not 0, Δ has query, key and value for each head in turn, with this many rows each */
+    const struct ModuleLayer *next;
+} ModuleLayer;
+
 typedef struct {
     const char *name; /* the keys without their suffixes */
     LoraType type;
@@ -64,7 +72,7 @@ typedef struct {
     double scale, scalar;   /* Δ is the terms times both; `scale` is usually alpha / rank */
 
     const char *target; /* the checkpoint's name for the weight that it changes; NULL if unknown */
-    FusedPart fused_part;
+    ModuleLayer layer;  /* its key is the target */
     Part part;
     int block; /* may be NO_BLOCK */
 } LoraModule;
@@ -92,6 +100,9 @@ const char *lora_type_label(const LoraModule *module); /* "LoCon", for people */
 
 /* The first row of the target that Δ covers. False unless the target is fused. */
 bool lora_first_row(const LoraModule *module, uint64_t *row);
+
+/* Whether the halves of a weight of this size change places. */
+bool arrangement_swaps(Arrangement arrangement, uint64_t rows, uint64_t columns);
 
 /* Whether a trainer would learn it; and whether it is an up or a down. */
 bool role_is_trained(Role role);

@@ -4,7 +4,6 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "lora/internal.h"
-#include "lora/keys.h"
 
 #include <math.h>
 #include <regex.h>

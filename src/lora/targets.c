@@ -1,20 +1,25 @@
 /* Finds which layer of which family each module changes. */
 #include "base/text.h"
+#include "family/detect.h"
 #include "lora/internal.h"
 #include "lora/keys.h"
 
-#include <assert.h>
-#include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    Lora *lora;
-    Arena *arena;
-    const char **names;
-    ModelTensor *entries; /* for each module, the checkpoint's tensor, as far as it is known */
-    Family family;        /* that they are placed in */
-    size_t in_denoiser, elsewhere, lost_in_denoiser; /* how many matched a layer, or should have */
-} ModulePlacer;
+static bool map_path(const ModulePath *path, Family family, bool whole, MappedName *mapped)
+{
+    const Component *component = family_traits(family)->components;
+    for (unsigned rest = path->prefix->components[family]; rest; rest >>= 1, component++)
+        if (rest & 1 && (whole ? layer_to_key(component, path->layer, 0, mapped)
+                               : component->part != PART_VAE && layer_to_key_start(component, path->layer.text, mapped)))
+            return true;
+    return false;
+}
+
+bool module_path_to_key(const ModulePath *path, Family family, MappedName *mapped)
+{
+    return map_path(path, family, true, mapped);
+}
 
 /* Without a family, the blocks come from the numbers between dots. */
 static const char *with_dots_around_numbers(Arena *arena, const char *name)
@@ -28,16 +33,6 @@ static const char *with_dots_around_numbers(Arena *arena, const char *name)
     return copy;
 }
 
-static FusedPart fused_part_of(const OldMappedName *mapped, const LoraModule *module)
-{
-    if (module->tensors[ROLE_LEFT] &&
-        strstr(module->tensors[ROLE_LEFT]->name + strlen(module->name), "embedding"))
-        return FUSED_TRANSPOSED;
-    if (mapped->fused_part != FUSED_SWAPPED_IF_LAST)
-        return mapped->fused_part;
-    return module->rows == 2 * module->columns ? FUSED_SWAPPED : FUSED_WHOLE;
-}
-
 /* LoHa and LoKr flatten a kernel into their columns, so only the layer tells that there is one. */
 static bool has_kernel(const char *target)
 {
@@ -49,85 +44,99 @@ static bool has_kernel(const char *target)
     return false;
 }
 
-static void place(ModulePlacer *placer, size_t index)
+static ModuleLayer layer_of(const MappedName *mapped, Arena *arena)
 {
-    LoraModule *module = &placer->lora->modules[index];
-    const char *name = placer->names[index], *path, *key = name;
-    unsigned components = lora_prefix_find(name, &path)->components;
-    OldMappedName mapped = {.exact = false};
-    bool found = name_in_checkpoint(placer->family, components, path, &mapped);
-    if (found)
-        key = arena_copy(placer->arena, mapped.name, strlen(mapped.name) + 1);
-    else if (placer->family == FAMILY_UNKNOWN && lora_name_is_flat(name))
-        key = with_dots_around_numbers(placer->arena, name);
-
-    module->target = mapped.exact ? key : NULL;
-    module->fused_part = fused_part_of(&mapped, module);
-    module->part = found ? name_part(key) : components & COMPONENT_DENOISER ? PART_OTHER : PART_TEXT_ENCODER;
-    placer->entries[index] = (ModelTensor){key, NULL, module->part, NULL};
-    placer->in_denoiser += mapped.exact && module->part == PART_DENOISER;
-    placer->elsewhere += mapped.exact && module->part != PART_DENOISER;
-    placer->lost_in_denoiser += !found && components & COMPONENT_DENOISER;
+    return (ModuleLayer){arena_copy(arena, mapped->name, strlen(mapped->name) + 1), mapped->arrangement, 0, NULL};
 }
 
-static void place_all(ModulePlacer *placer, Family family)
+static void add_fused_layers(ModuleLayer *layer, const Component *component, LayerPath path, Arena *arena)
 {
-    placer->family = family;
-    placer->in_denoiser = placer->elsewhere = placer->lost_in_denoiser = 0;
-    for (size_t i = 0; i < placer->lora->count; i++)
-        place(placer, i);
-}
-
-/* The families whose layers most modules match. Where nothing but text encoders is changed, those decide. The
- * modules are left placed in the first of them. */
-static FamilySet find_candidates(ModulePlacer *placer)
-{
-    size_t most = 0;
-    FamilySet candidates = ONLY_UNKNOWN;
-    for (Family family = 0; family < FAMILY_COUNT; family++) {
-        place_all(placer, family);
-        size_t matched = placer->in_denoiser + placer->elsewhere;
-        if (placer->in_denoiser == placer->lora->count - placer->elsewhere && placer->in_denoiser &&
-            FAMILY_BIT(family) & FITS_UNET)
-            return FITS_UNET & ~(FAMILY_BIT(family) - 1); /* the later UNets have these names too */
-        if (!matched || matched < most || (!placer->in_denoiser && placer->lost_in_denoiser > matched))
-            continue;
-        candidates = (matched == most ? candidates : 0) | FAMILY_BIT(family);
-        most = matched;
+    MappedName mapped;
+    for (int nth = 1; layer_to_key(component, path, nth, &mapped); nth++) {
+        ModuleLayer next = layer_of(&mapped, arena), *copy = arena_copy(arena, &next, sizeof next);
+        layer->next = copy;
+        layer = copy;
     }
-    place_all(placer, family_first(candidates));
-    return candidates;
 }
 
-/* SD3 has 24 or 38 blocks, whichever of them the LoRA reaches, so that one list of weights fits the model
- * too. */
-static size_t add_last_block(const ModulePlacer *placer)
+static Part part_by_prefix(const LoraPrefix *prefix)
 {
-    const Lora *lora = placer->lora;
-    bool large = false;
-    for (size_t i = 0; lora->family == FAMILY_SD3 && i < lora->count; i++) {
-        const char *number = after_prefix(placer->entries[i].key, DENOISER_PREFIX "joint_blocks.");
-        large |= number && strtol(number, NULL, 10) >= 24;
+    return lora_prefix_fits_denoiser(prefix) ? PART_OTHER : prefix->part;
+}
+
+static void place(Lora *lora, size_t index, Arena *arena)
+{
+    LoraModule *module = &lora->modules[index];
+    const ModulePath *path = &lora->paths[index];
+    MappedName mapped;
+    bool listed = map_path(path, lora->family, true, &mapped),
+         found = listed || map_path(path, lora->family, false, &mapped);
+    ModuleLayer layer = found ? layer_of(&mapped, arena) : (ModuleLayer){.key = path->name};
+    module->part = found ? mapped.component->part : part_by_prefix(path->prefix);
+    module->layer = listed ? layer : (ModuleLayer){.arrangement = SAME_ARRANGEMENT};
+    module->target = module->layer.key;
+    lora->entries[index] = (ModelTensor){.key = layer.key, .part = module->part};
+
+    const Tensor *up = module->tensors[ROLE_LEFT];
+    if (module->spelling == SPELLING_PEFT && up && strstr(up->name + strlen(module->name), "embedding"))
+        module->layer.arrangement.transform = TRANSFORM_TRANSPOSED;
+    if (!listed)
+        return;
+    if (!row_share_is_whole(mapped.arrangement.of_other))
+        add_fused_layers(&module->layer, mapped.component, path->layer, arena);
+    const InterleavedLayer *interleaved = &family_traits(lora->family)->interleaved;
+    if (interleaved->layer && mapped.native && ends_with(layer.key, interleaved->layer) &&
+        lora_has_default_adapter(module))
+        module->layer.head_rows = interleaved->head_rows;
+}
+
+/* Lists that people paste are for the families that have them, so those come first. */
+static void place_all(Lora *lora, Arena *arena)
+{
+    FamilySet rest = lora->possible;
+    while (rest && !blocks_are_fixed(family_first(rest)))
+        rest &= rest - 1;
+    lora->family = family_first(rest ? rest : lora->possible);
+    lora->entries = arena_alloc(arena, lora->count, sizeof *lora->entries);
+    for (size_t i = 0; i < lora->count; i++)
+        place(lora, i, arena);
+}
+
+/* Other transformers reuse a family's names, but have more blocks, or many other layers in them. UNets come with
+ * all kinds of additions. */
+static bool is_near_miss(const Lora *lora)
+{
+    size_t in_denoiser = 0, elsewhere = 0, strays = 0, lost = 0;
+    bool unet = family_traits(lora->family)->is_unet;
+    for (size_t i = 0; i < lora->count; i++) {
+        const LoraModule *module = &lora->modules[i];
+        bool denoiser = module->part == PART_DENOISER;
+        if (!unet && denoiser && module->target && family_excludes(lora->family, module->target))
+            return true;
+        in_denoiser += module->target && denoiser;
+        elsewhere += module->target && !denoiser;
+        strays += !module->target && denoiser;
+        lost += !module->target && module->part == PART_OTHER;
     }
-    placer->entries[lora->count] =
-        (ModelTensor){large ? DENOISER_PREFIX "joint_blocks.37." : DENOISER_PREFIX "joint_blocks.23.", NULL,
-                      PART_DENOISER, NULL};
-    return lora->count + (lora->family == FAMILY_SD3);
+    return (!in_denoiser && lost > elsewhere) || (!unet && strays > 1 && 4 * strays > lora->count);
 }
 
-static void assign_blocks(const ModulePlacer *placer)
+static void assign_blocks(Lora *lora, Family family, Arena *arena)
 {
-    Lora *lora = placer->lora;
-    assert(placer->family == lora->family);
-    size_t count = add_last_block(placer);
-    int *assigned = arena_alloc(placer->arena, count, sizeof *assigned);
-    blocks_of_entries(&lora->blocks, lora->family, SIZE_AS_FOUND, placer->entries, count, assigned);
-    bool known = lora->family != FAMILY_UNKNOWN;
-    if (known && blocks_have_base(lora->family))
+    bool known = family != FAMILY_UNKNOWN;
+    ModelTensor *entries = known ? lora->entries : arena_alloc(arena, lora->count, sizeof *entries);
+    for (size_t i = 0; !known && i < lora->count; i++) {
+        const ModulePath *path = &lora->paths[i];
+        entries[i] = (ModelTensor){.key = lora_name_is_flat(path->name) ? with_dots_around_numbers(arena, path->name) : path->name,
+                                   .part = part_by_prefix(path->prefix)};
+    }
+    int *assigned = arena_alloc(arena, lora->count, sizeof *assigned);
+    blocks_of_entries(&lora->blocks, family, SIZE_USUAL, entries, lora->count, assigned);
+    if (known && blocks_have_base(family))
         stpcpy(lora->blocks.items[0].about, "text encoder");
     for (size_t i = 0; i < lora->count; i++) {
         LoraModule *module = &lora->modules[i];
-        module->block = known && module->part == PART_OTHER ? NO_BLOCK : assigned[i];
+        module->block = known && !module->target && module->part == PART_OTHER ? NO_BLOCK : assigned[i];
         module->kernel |= module->type != LORA_PLAIN && module->target && has_kernel(module->target);
     }
     for (size_t i = 0; i < lora->file->count; i++) {
@@ -149,50 +158,77 @@ static const char *naming_of(const LoraModule *module)
     return tool ? tool : module->spelling == SPELLING_DIFFUSERS ? "diffusers" : "unprefixed";
 }
 
-void lora_place_modules(Lora *lora, TensorFile *file)
+static void find_paths(Lora *lora, TensorFile *file)
 {
-    ModulePlacer placer = {.lora = lora,
-                           .arena = &file->arena,
-                           .names = arena_alloc(&file->arena, lora->count, sizeof(char *)),
-                           .entries = arena_alloc(&file->arena, lora->count + 1, sizeof(ModelTensor))};
+    const char **names = arena_alloc(&file->arena, lora->count, sizeof *names);
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
-        placer.names[i] = lora_whole_ends_with(module, MODULATION_DIFF)
+        names[i] = lora_whole_ends_with(module, MODULATION_DIFF)
                               ? arena_printf(&file->arena, "%s.modulation", module->name)
                               : module->name;
     }
     if (lora->indexed)
-        lora_spell_indices(lora, file, placer.names);
-    FamilySet candidates = find_candidates(&placer);
-    lora->spelt = placer.names;
-    lora->possible = lora_narrow_families(lora, placer.names, candidates);
-    /* An SD3 LoRA nearly always reaches the blocks that Flux lacks. */
-    lora->family = lora->possible == (FITS_SD3 | FITS_FLUX) ? FAMILY_FLUX : family_first(lora->possible);
-    if (lora->family != placer.family)
-        place_all(&placer, lora->family);
+        lora_spell_indices(lora, file, names);
+    lora->paths = arena_alloc(&file->arena, lora->count, sizeof *lora->paths);
+    for (size_t i = 0; i < lora->count; i++) {
+        const char *path;
+        const LoraPrefix *prefix = lora_prefix_find(names[i], &path);
+        lora->paths[i] = (ModulePath){names[i], prefix, layer_path(path, strlen(path))};
+    }
+}
+
+void lora_place_modules(Lora *lora, TensorFile *file)
+{
+    find_paths(lora, file);
+    lora_detect_families(lora);
+    place_all(lora, &file->arena);
+    if (lora->family != FAMILY_UNKNOWN && is_near_miss(lora)) {
+        lora->possible = lora->fitting = ONLY_UNKNOWN;
+        place_all(lora, &file->arena);
+    }
     size_t typical = 0;
     while (typical + 1 < lora->count && lora->modules[typical].part != PART_DENOISER)
         typical++;
     lora->naming = naming_of(&lora->modules[typical]);
-    assign_blocks(&placer);
+    assign_blocks(lora, lora->family, &file->arena);
 }
 
-const Lora *lora_in_family(const Lora *lora, Family family, Arena *arena)
+static Lora *copy_lora(const Lora *lora, Arena *arena)
 {
-    if (family == lora->family)
-        return lora;
     Lora *copy = arena_copy(arena, lora, sizeof *lora);
-    ModulePlacer placer = {.lora = copy,
-                           .arena = arena,
-                           .names = lora->spelt,
-                           .entries = arena_alloc(arena, lora->count + 1, sizeof(ModelTensor))};
     copy->modules = arena_copy(arena, lora->modules, lora->count * sizeof(LoraModule));
     copy->members = arena_copy(arena, lora->members, lora->file->count * sizeof(LoraMember));
     for (size_t i = 0; i < lora->file->count; i++)
         if (lora->members[i].module)
             copy->members[i].module = copy->modules + (lora->members[i].module - lora->modules);
-    copy->family = family;
-    place_all(&placer, family);
-    assign_blocks(&placer);
     return copy;
+}
+
+const Lora *lora_among(const Lora *lora, FamilySet families, Arena *arena)
+{
+    if (families == lora->possible && families == lora->fitting)
+        return lora;
+    Lora *copy = copy_lora(lora, arena);
+    copy->possible = copy->fitting = families;
+    place_all(copy, arena);
+    assign_blocks(copy, copy->family, arena);
+    return copy;
+}
+
+const Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena)
+{
+    if (family == lora->blocks.family)
+        return lora;
+    Lora *copy = copy_lora(lora, arena);
+    assign_blocks(copy, family, arena);
+    return copy;
+}
+
+bool lora_changes_table(const Lora *lora, const LoraModule *module)
+{
+    MappedName mapped;
+    return module->type == LORA_FULL &&
+           (lora_whole_ends_with(module, MODULATION_DIFF) ||
+            (module->target && name_from_key(lora->family, module->target, 0, &mapped) &&
+             !ends_with(mapped.name, ".weight")));
 }

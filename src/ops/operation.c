@@ -91,6 +91,24 @@ const Option sweep_options[] = {
     {0},
 };
 
+static bool check_family(const char *text, Error *error)
+{
+    Family family;
+    bool known = family_require(text, &family, error);
+    error->kind = known ? error->kind : ERROR_USAGE;
+    return known;
+}
+
+const Option family_options[] = {
+    {.name = "family",
+     .type = OPTION_TEXT,
+     .flags = OPTION_STORED,
+     .value_name = "ID",
+     .help = "what a LoRA is for, if it could be for several",
+     .check = check_family},
+    {0},
+};
+
 /* In the order of RoundingMode. */
 static const Choice roundings[] = {
     {"auto", NULL, "stochastic where the nearest values would lose the change"},

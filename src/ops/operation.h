@@ -33,6 +33,9 @@ extern const Option common_options[];
 /* For operations with one output that the user names. */
 extern const Option output_options[], sweep_options[];
 
+/* For operations that take LoRAs. */
+extern const Option family_options[];
+
 /* For operations that change stored weights by little. */
 extern const Option rounding_options[];
 RoundingMode output_rounding(const Settings *settings);

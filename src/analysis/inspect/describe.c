@@ -81,6 +81,15 @@ static void describe_modules(const Lora *lora, const ModuleCounts *counts, Lines
     lines_add(lines, "%-8s %s; %s names", "modules", text, lora->naming);
 }
 
+static void describe_other_families(const Lora *lora, Lines *lines)
+{
+    char text[1024] = "";
+    for (FamilySet rest = lora->possible & ~FAMILY_BIT(lora->family); rest; rest &= rest - 1)
+        append(text, sizeof text, "%s%s", *text ? ", " : "", family_label(family_first(rest)));
+    if (*text)
+        lines_add(lines, "%-8s its names and shapes also fit %s", "family", text);
+}
+
 static void describe_blocks(const Lora *lora, Lines *lines)
 {
     char text[1024] = "";
@@ -117,6 +126,7 @@ void describe_summary(const Inspection *inspection, size_t trigger_limit, Lines 
         ModuleCounts counts;
         module_counts_of(&counts, lora);
         describe_modules(lora, &counts, lines);
+        describe_other_families(lora, lines);
     }
     if (inspection->model.file.optimizer)
         describe_optimizer(&inspection->model.file, lines);

@@ -60,10 +60,15 @@ static void put_target(cJSON *json, const LoraModule *module)
     put_text(json, "target", module->target);
     if (lora_first_row(module, &row))
         put(json, "target_rows", numbers((double[]){(double)row, (double)(row + module->rows)}, 2));
-    if (module->fused_part == FUSED_TRANSPOSED)
+    if (module->layer.arrangement.transform == TRANSFORM_TRANSPOSED)
         put_text(json, "target_layout", "transposed");
-    if (module->fused_part == FUSED_SWAPPED)
+    if (arrangement_swaps(module->layer.arrangement, module->rows, module->columns))
         put_text(json, "target_layout", "halves_swapped");
+    if (module->layer.head_rows)
+        put_text(json, "target_layout", "interleaved");
+    cJSON *targets = module->layer.next ? put(json, "targets", cJSON_CreateArray()) : NULL;
+    for (const ModuleLayer *layer = &module->layer; targets && layer; layer = layer->next)
+        cJSON_AddItemToArray(targets, cJSON_CreateString(layer->key));
 }
 
 static cJSON *module_to_json(const Lora *lora, const LoraModule *module, const Measure *measure)
@@ -122,6 +127,9 @@ static void put_lora(cJSON *json, const Inspection *inspection)
     ModuleCounts counts;
     module_counts_of(&counts, lora);
     put_text(json, "naming", lora->naming);
+    cJSON *families = put(json, "possible_families", cJSON_CreateArray());
+    for (FamilySet rest = lora->possible; rest; rest &= rest - 1)
+        cJSON_AddItemToArray(families, cJSON_CreateString(family_id(family_first(rest))));
     cJSON *types = put(json, "types", cJSON_CreateObject());
     for (int i = 0; i < counts.type_count; i++)
         put_number(types, counts.types[i].id, (double)counts.types[i].count);

@@ -30,6 +30,6 @@ const Operation apply_operation = {
     .max_operands = 1 + MAX_STACK,
     .first_lora = 2,
     .tables = (const Option *const[]){output_options, stack_options, sweep_options, device_options,
-                                      common_options, rounding_options, NULL},
+                                      common_options, rounding_options, family_options, NULL},
     .build = build_apply,
 };

@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "base/path.h"
+#include "ops/bake/family_choice.h"
 #include "ops/bake/omissions.h"
-#include "ops/bake/stack.h"
 
 #include <string.h>
 
@@ -45,6 +45,27 @@ static void add_bias(Bake *bake, const ModelTensor *weight, const ModuleDelta *d
     add_delta(bake, entry, &bias, step->arena);
 }
 
+/* Adds the module to all of its targets, or to none. */
+static bool add_module(Bake *bake, const LoraBinding *binding, size_t index, double factor, Step *step,
+                       Omissions *omissions, Error *error)
+{
+    for (int adding = 0; adding < 2; adding++) {
+        for (const ModuleTarget *target = &binding->targets[index]; target; target = target->next) {
+            ModuleDelta delta;
+            if (!binding_delta(binding, index, target, factor, &delta, error))
+                return false;
+            if (target->next && delta.by_input && delta.module->type != LORA_IA3)
+                return fail(error, "module %.200s is a DoRA whose norms span several layers; `sdbench lora merge --base` makes plain factors of it",
+                            delta.module->name);
+            if (adding && module_delta_has_bias(&delta))
+                add_bias(bake, target->entry, &delta, step, omissions);
+            if (adding && module_delta_has_weight(&delta))
+                add_delta(bake, target->entry, &delta, step->arena);
+        }
+    }
+    return true;
+}
+
 /* `idle` counts the modules that match but have weight 0. */
 static bool add_lora(Bake *bake, const LoraBinding *binding, const Stacked *stacked, Step *step, size_t *idle,
                      Error *error)
@@ -62,19 +83,14 @@ static bool add_lora(Bake *bake, const LoraBinding *binding, const Stacked *stac
         *idle += entry && factor == 0;
         if (!entry && factor != 0)
             omissions_add_unmatched(&omissions, binding, i);
-        ModuleDelta delta;
         if (!entry || factor == 0 || omissions_add_unusable(&omissions, module))
             continue;
-        if (!binding_delta(binding, i, factor, &delta, error)) {
+        if (!add_module(bake, binding, i, factor, step, &omissions, error)) {
             omissions_add(&omissions, "%s", error->message);
             continue;
         }
         used++;
         omissions_add_unread(&omissions, lora, module);
-        if (module_delta_has_bias(&delta))
-            add_bias(bake, entry, &delta, step, &omissions);
-        if (module_delta_has_weight(&delta))
-            add_delta(bake, entry, &delta, step->arena);
     }
     if (used)
         omissions_add_unread(&omissions, lora, NULL);
@@ -134,9 +150,10 @@ static bool find_deltas(Bake *bake, Stack *stack, Step *step, Error *error)
 {
     LoraBinding *bindings = arena_alloc(step->arena, stack->count, sizeof *bindings);
     for (size_t i = 0; i < stack->count; i++) {
-        if (!binding_init(&bindings[i], bake->model, stack->items[i].lora, step, error))
+        const Lora *lora = family_choice_by_model(stack->items[i].lora, bake->model, step, error);
+        if (!lora || !binding_init(&bindings[i], bake->model, lora, step, error))
             return false;
-        stack->items[i].lora = bindings[i].lora;
+        stack->items[i].lora = lora;
     }
     cJSON *reports = cJSON_CreateArray();
     step_add_detail(step, "loras", reports);

@@ -4,9 +4,11 @@
 #include "ops/bake/module_delta.h"
 #include "ops/step.h"
 
-typedef struct {
+/* A module that fuses several of the model's weights has a list of them. */
+typedef struct ModuleTarget {
     const ModelTensor *entry; /* NULL for a module that has none */
-    FusedPart fused_part;
+    ModuleLayer layer;
+    const struct ModuleTarget *next;
 } ModuleTarget;
 
 typedef struct {
@@ -16,12 +18,22 @@ typedef struct {
     size_t matched;
 } LoraBinding;
 
-/* Refuses a LoRA of another family or without a match, naming both families. */
+/* Refuses a LoRA without a match. It has been placed for the model, as family_choice.h does that. */
 bool binding_init(LoraBinding *binding, const Model *model, const Lora *lora, Step *step, Error *error);
 
-/* The delta of a matched module, at its place in its target. */
-bool binding_delta(const LoraBinding *binding, size_t module, double factor, ModuleDelta *delta,
+/* The same, but refuses nothing. */
+void binding_match(LoraBinding *binding, const Model *model, const Lora *lora, Arena *arena);
+
+/* Fails, naming both files and their families. */
+bool binding_refuse(const Lora *lora, const Model *model, const char *reason, Error *error);
+
+/* The delta of a matched module, at its place in one of its targets. */
+bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget *target, double factor, ModuleDelta *delta,
                    Error *error);
+
+/* The same in `weight`, which receives the module's targets as one tensor, without any inputs that it lacks. */
+bool binding_whole_delta(const LoraBinding *binding, size_t module, double factor, Graph *graph, Tensor *weight,
+                         ModuleDelta *delta, Error *error);
 
 /* The checkpoint of --base, which is given. */
 const Model *binding_base(const Step *step, Error *error);

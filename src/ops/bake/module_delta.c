@@ -39,6 +39,7 @@ ModuleDelta module_delta_for_bias(const ModuleDelta *delta)
     ModuleDelta bias = *delta;
     bias.of_bias = true;
     bias.rows = bias_of(delta->module)->elements;
+    bias.columns = 0;
     bias.relative = bias.transposed = false;
     return bias;
 }
@@ -90,29 +91,9 @@ bool module_delta_init(ModuleDelta *delta, const Lora *lora, const LoraModule *m
     return check(delta, error) || fail_within(error, "%s: module %.200s", lora->file->path, module->name);
 }
 
-/* Flux's linear1 is query, key and value, then an MLP four times as wide. */
-static uint64_t parts_of(const char *key)
+Span row_share_span(RowShare share, uint64_t rows)
 {
-    return ends_with(key, ".linear1.weight") ? 7 : 3;
-}
-
-static Span parts_in(FusedPart fused_part, const char *key)
-{
-    if (fused_part >= FUSED_QUERY && fused_part <= FUSED_VALUE)
-        return (Span){fused_part - FUSED_QUERY, 1};
-    return fused_part == FUSED_MLP ? (Span){3, 4}
-                                   : (Span){0, fused_part == FUSED_QUERY_KEY_VALUE ? 3 : parts_of(key)};
-}
-
-Span fused_part_span(FusedPart fused_part, const char *key, uint64_t rows)
-{
-    Span parts = parts_in(fused_part, key);
-    return (Span){rows * parts.first / parts_of(key), rows * parts.count / parts_of(key)};
-}
-
-uint64_t fused_part_whole_rows(FusedPart fused_part, const char *key, uint64_t own_rows)
-{
-    return own_rows * parts_of(key) / parts_in(fused_part, key).count;
+    return (Span){rows * share.first / share.total, rows * share.count / share.total};
 }
 
 static bool fits(const ModuleDelta *delta, uint64_t columns, const Tensor *weight)
@@ -120,10 +101,13 @@ static bool fits(const ModuleDelta *delta, uint64_t columns, const Tensor *weigh
     const LoraModule *module = delta->module;
     if (delta->relative) {
         uint64_t inputs = weight->rank > 1 ? weight->shape[1] : 1;
+        inputs = delta->columns ? delta->columns / (weight->elements / weight->shape[0] / inputs) : inputs;
         if (module_delta_vector(delta)->elements != (delta->by_input ? inputs : delta->rows))
             return false;
     }
     if (module_delta_has_bias(delta) && !delta->transposed && bias_of(module)->elements != delta->rows)
+        return false;
+    if (delta->swapped && delta->rows % 2)
         return false;
     return !module->rows || (delta->transposed ? module->columns == delta->rows && module->rows == columns
                                                : module->rows == delta->rows && module->columns == columns);
@@ -136,21 +120,39 @@ void module_delta_transpose(ModuleDelta *delta, uint64_t rows)
     delta->by_input = delta->relative && !delta->by_input;
 }
 
-bool module_delta_place(ModuleDelta *delta, FusedPart fused_part, const char *key, const Tensor *weight,
+/* The module's columns, if they are whole inputs of the weight, but not all of them. Else 0. */
+static uint64_t leading_columns(const LoraModule *module, const Tensor *weight)
+{
+    uint64_t columns = tensor_delta_like(weight).columns;
+    return weight->rank > 1 && module->columns < columns && module->columns % (columns / weight->shape[1]) == 0
+               ? module->columns
+               : 0;
+}
+
+bool module_delta_place(ModuleDelta *delta, const ModuleLayer *layer, const Tensor *weight, bool first_layer,
                         Error *error)
 {
-    uint64_t rows = weight->rank ? weight->shape[0] : 1, own_rows = delta->rows;
-    Span span = fused_part_span(fused_part, key, rows);
-    delta->shift = (int64_t)span.first;
-    delta->rows = span.count;
-    delta->swapped = fused_part == FUSED_SWAPPED;
-    if (fused_part == FUSED_TRANSPOSED)
+    const LoraModule *module = delta->module;
+    TensorDelta all = tensor_delta_like(weight);
+    RowShare own = layer->arrangement.of_other;
+    Span span = row_share_span(layer->arrangement.of_native, all.rows);
+    uint64_t own_rows = delta->rows;
+    delta->rows = span.count * own.total / own.count;
+    delta->shift = (int64_t)span.first - (int64_t)row_share_span(own, delta->rows).first;
+    delta->columns = first_layer ? leading_columns(module, weight) : 0;
+    delta->swapped = arrangement_swaps(layer->arrangement, all.rows, all.columns);
+    delta->head_rows = layer->head_rows;
+    if (layer->arrangement.transform == TRANSFORM_TRANSPOSED)
         module_delta_transpose(delta, span.count);
-    return (weight->elements && fits(delta, weight->elements / rows, weight)) ||
-           fail(error, "%s module %.200s is %" PRIu64 "x%" PRIu64 ", but %.200s is %s",
-                lora_type_label(delta->module), delta->module->name,
-                own_rows ? own_rows : module_delta_vector(delta)->elements, MAX(delta->module->columns, 1),
-                key, tensor_shape_label(weight).text);
+    if (!weight->elements || !fits(delta, delta->columns ? delta->columns : all.columns, weight))
+        return fail(error, "%s module %.200s is %" PRIu64 "x%" PRIu64 ", but %.200s is %s%s",
+                lora_type_label(module), module->name,
+                own_rows ? own_rows : module_delta_vector(delta)->elements, MAX(module->columns, 1),
+                layer->key ? layer->key : "its layer", tensor_shape_label(weight).text,
+                first_layer && module->columns > all.columns ? "; the LoRA is for a variant with more inputs" : "");
+    return !delta->head_rows || delta->rows % (3 * (uint64_t)delta->head_rows) == 0 ||
+           fail(error, "module %.200s has its rows by head, but they do not divide into heads of %u; --base names a model that tells the size",
+                module->name, delta->head_rows);
 }
 
 TensorDelta tensor_delta_like(const Tensor *tensor)
@@ -175,17 +177,21 @@ bool tensor_delta_is_relative(const TensorDelta *tensor_delta)
     return delta != NULL;
 }
 
-int module_delta_runs(const ModuleDelta *delta, Span rows, Run runs[2])
+bool module_delta_next_run(const ModuleDelta *delta, Span rows, Run *run)
 {
-    int count = 0;
-    int64_t height = (int64_t)(delta->swapped ? delta->rows / 2 : delta->rows);
-    for (int half = 0; half <= delta->swapped; half++) {
-        int64_t start = delta->shift + half * height;
-        int64_t first = MAX(start, (int64_t)rows.first),
-                end = MIN(start + height, (int64_t)(rows.first + rows.count));
-        if (first < end)
-            runs[count++] = (Run){(uint64_t)first, (uint64_t)(end - first),
-                                  (uint64_t)((delta->swapped - half) * height + first - start)};
+    int64_t first = MAX(delta->shift, (int64_t)MAX(rows.first, run->first + run->count)),
+            end = MIN(delta->shift + (int64_t)delta->rows, (int64_t)(rows.first + rows.count));
+    if (first >= end)
+        return false;
+    uint64_t place = (uint64_t)(first - delta->shift), from = place, length = delta->rows;
+    if (delta->swapped) {
+        length = delta->rows / 2;
+        from = (place + length) % delta->rows;
+    } else if (delta->head_rows) {
+        uint64_t third = delta->rows / 3;
+        length = delta->head_rows;
+        from = (place % third / length * 3 + place / third) * length + place % length;
     }
-    return count;
+    *run = (Run){(uint64_t)first, MIN((uint64_t)(end - first), length - place % length), from};
+    return true;
 }

@@ -17,6 +17,8 @@ typedef struct ModuleDelta {
     bool by_input; /* such a module's vector has a value for each of the tensor's inputs, not each row */
     uint64_t rows; /* as it lies in the tensor */
     int64_t shift; /* the tensor's row at which it starts; what falls outside is left out */
+    uint64_t columns; /* if not 0, it covers only that many of the tensor's, from the first on */
+    unsigned head_rows; /* if not 0, its rows are interleaved, as a ModuleLayer's may be */
     bool swapped;  /* its halves change places */
     bool transposed;
     struct ModuleDelta *next;
@@ -32,8 +34,9 @@ typedef struct {
 bool module_delta_init(ModuleDelta *delta, const Lora *lora, const LoraModule *module, double factor,
                        Error *error);
 
-/* Moves it to its part of a checkpoint's weight, or fails naming both shapes. */
-bool module_delta_place(ModuleDelta *delta, FusedPart fused_part, const char *key, const Tensor *weight,
+/* Moves it to its part of a checkpoint's weight, or fails naming both shapes. A first layer may have more inputs
+ * than the module. */
+bool module_delta_place(ModuleDelta *delta, const ModuleLayer *layer, const Tensor *weight, bool first_layer,
                         Error *error);
 
 /* Moves it to the transpose of its layer, which has that many rows. */
@@ -62,15 +65,13 @@ typedef struct {
     uint64_t first, count;
 } Span;
 
-/* Where a part lies among the rows of the fused weight called `key`; and how many rows that weight has, given
- * the part's. */
-Span fused_part_span(FusedPart fused_part, const char *key, uint64_t rows);
-uint64_t fused_part_whole_rows(FusedPart fused_part, const char *key, uint64_t own_rows);
+/* Where a share lies among that many rows. */
+Span row_share_span(RowShare share, uint64_t rows);
 
 /* Rows of a tensor that one delta fills from consecutive rows of its own. */
 typedef struct {
     uint64_t first, count, from;
 } Run;
 
-/* A delta has at most two among some of its tensor's rows. Returns how many. */
-int module_delta_runs(const ModuleDelta *delta, Span rows, Run runs[2]);
+/* Goes on to the delta's next run among some of its tensor's rows. Start with a zeroed one. */
+bool module_delta_next_run(const ModuleDelta *delta, Span rows, Run *run);

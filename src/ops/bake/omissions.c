@@ -93,8 +93,8 @@ static bool lacks_as_a_variant(const Model *model, const char *name)
         if (lacks)
             return true;
     }
-    /* Only SD3 uses CLIP-L's projection, so other checkpoints leave it out. */
-    return ends_with(name, ".transformer.text_projection.weight") && !(model->families & FITS_SD3);
+    /* Few models use CLIP-L's projection, so checkpoints often leave it out. */
+    return ends_with(name, ".transformer.text_projection.weight") && name_is_optional(name);
 }
 
 bool model_may_lack(const Model *model, const char *name, Part part)

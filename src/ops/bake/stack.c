@@ -2,6 +2,7 @@
 #include "ops/bake/stack.h"
 
 #include "base/path.h"
+#include "ops/bake/family_choice.h"
 #include "ops/bake/scaling.h"
 
 #include <math.h>
@@ -59,7 +60,7 @@ bool stack_open(Stack *stack, Step *step, size_t first_lora, Error *error)
     for (size_t i = 0; i < stack->count; i++) {
         Stacked *stacked = &stack->items[i];
         if (!(stacked->lora =
-                  step_lora(step, first_lora ? NULL : "lora", first_lora ? first_lora - 1 + i : i, error)))
+                  family_choice_open(step, first_lora ? NULL : "lora", first_lora ? first_lora - 1 + i : i, error)))
             return false;
         parse_number(settings_nth_or_default(settings, "strength", i), &stacked->strength);
         if (!parse_number(settings_nth_or_default(settings, "text-strength", i), &stacked->text_strength))

@@ -5,6 +5,7 @@
 #include <float.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Each tile reads the right factor again, so tiles are as tall as memory allows. */
 enum {
@@ -118,6 +119,20 @@ static void form_bias(Algebra *algebra, const ModuleDelta *delta, uint64_t first
     }
 }
 
+/* A copy with fewer columns, or with more that are zero. */
+static Matrix with_columns(Algebra *algebra, Matrix matrix, size_t columns)
+{
+    Matrix copy = matrix_new(algebra, matrix.dtype, matrix.rows, columns);
+    const char *in = matrix_fetch(algebra, matrix);
+    char *out = matrix_zeroed(algebra, copy);
+    size_t size = dtype_size(matrix.dtype);
+    for (size_t row = 0; in && out && row < matrix.rows; row++)
+        memcpy(out + matrix_index(copy, row, 0) * size, in + matrix_index(matrix, row, 0) * size,
+               MIN(columns, matrix.columns) * size);
+    matrix_send(algebra, copy);
+    return copy;
+}
+
 /* A run of a relative delta, fetched. IA3 has no Δ of its own. */
 typedef struct {
     Matrix change;
@@ -129,6 +144,7 @@ typedef struct {
 static Relative fetch_relative(Algebra *algebra, const ModuleDelta *delta, const Tile *tile, Run run)
 {
     Matrix base = matrix_as(algebra, DTYPE_F64, matrix_rows(tile->base, run.first - tile->first, run.count));
+    base = delta->columns ? with_columns(algebra, base, delta->columns) : base;
     Relative relative = {.change = matrix_new(algebra, DTYPE_F64, run.count, base.columns),
                          .kernel = delta->by_input ? base.columns / module_delta_vector(delta)->elements
                                                    : base.columns};
@@ -188,12 +204,11 @@ static void form_relative(Algebra *algebra, const ModuleDelta *delta, const Tile
 
 void module_delta_measure(Algebra *algebra, const ModuleDelta *delta, const Tile *tile)
 {
-    Run runs[2];
-    for (int i = module_delta_runs(delta, (Span){tile->first, tile->base.rows}, runs) - 1; i >= 0; i--) {
+    for (Run run = {0}; module_delta_next_run(delta, (Span){tile->first, tile->base.rows}, &run);) {
         Mark mark = algebra->top;
-        Relative relative = fetch_relative(algebra, delta, tile, runs[i]);
-        for (size_t at = 0; relative.delta && at < runs[i].count * tile->base.columns; at += relative.kernel)
-            add_sums(&tile->sums[axis_place(delta, &relative, runs[i], at / relative.kernel)],
+        Relative relative = fetch_relative(algebra, delta, tile, run);
+        for (size_t at = 0; relative.delta && at < run.count * relative.change.columns; at += relative.kernel)
+            add_sums(&tile->sums[axis_place(delta, &relative, run, at / relative.kernel)],
                      relative.base + at, relative.delta + at, relative.kernel);
         algebra->top = mark;
     }
@@ -228,7 +243,6 @@ void tensor_delta_measure(Algebra *algebra, const TensorDelta *tensor_delta, con
 static void form_run(Algebra *algebra, const ModuleDelta *delta, const Tile *tile, Run run, Matrix out,
                      bool accumulate)
 {
-    Mark mark = algebra->top;
     if (delta->of_bias)
         form_bias(algebra, delta, run.from, out, accumulate);
     else if (delta->relative)
@@ -236,24 +250,34 @@ static void form_run(Algebra *algebra, const ModuleDelta *delta, const Tile *til
     else
         (delta->transposed ? form_transposed : form_delta)(algebra, delta, delta->factor, run.from, out,
                                                            accumulate);
-    algebra->top = mark;
+}
+
+static void form_narrow_run(Algebra *algebra, const ModuleDelta *delta, const Tile *tile, Run run, Matrix out,
+                            bool accumulate)
+{
+    Matrix own = matrix_new(algebra, out.dtype, out.rows, delta->columns);
+    form_run(algebra, delta, tile, run, own, false);
+    deliver(algebra, out, with_columns(algebra, own, out.columns), accumulate);
 }
 
 void tensor_delta_form(Algebra *algebra, const TensorDelta *tensor_delta, const Tile *tile, Matrix out)
 {
     Tile own = *tile;
-    Run runs[2];
+    Run run = {0};
     Span rows = {tile->first, out.rows};
     assert(out.dtype == DTYPE_F32 || out.dtype == DTYPE_F64);
     /* If the first delta covers the whole tile it overwrites it, which saves zeroing. */
-    bool filled = !tensor_delta->first || module_delta_runs(tensor_delta->first, rows, runs) != 1 ||
-                  runs[0].count != out.rows;
+    bool filled = !tensor_delta->first || !module_delta_next_run(tensor_delta->first, rows, &run) ||
+                  run.count != out.rows;
     if (filled && matrix_zeroed(algebra, out))
         matrix_send(algebra, out);
     for (const ModuleDelta *delta = tensor_delta->first; delta; delta = delta->next) {
-        for (int i = module_delta_runs(delta, rows, runs) - 1; i >= 0; i--)
-            form_run(algebra, delta, &own, runs[i],
-                     matrix_rows(out, runs[i].first - tile->first, runs[i].count), filled);
+        for (run = (Run){0}; module_delta_next_run(delta, rows, &run);) {
+            Mark mark = algebra->top;
+            (delta->columns ? form_narrow_run : form_run)(algebra, delta, &own, run,
+                     matrix_rows(out, run.first - tile->first, run.count), filled);
+            algebra->top = mark;
+        }
         if (sum_count(delta))
             own.sums += sum_count(delta);
         filled = true;

@@ -9,10 +9,6 @@
 
 #include <string.h>
 
-enum {
-    MOST_FUSED_PARTS = 4 /* modules in one fused weight: query, key, value and MLP */
-};
-
 typedef struct {
     const Model *models[2];
     Naming naming;
@@ -20,23 +16,37 @@ typedef struct {
     OutputLora output_lora;
 } Extractor;
 
-/* The layers that kohya trains: attention and MLPs, and on request the rest of the UNet's blocks. */
+/* The layers that kohya trains: attention and MLPs, and on request the rest of a UNet's blocks. In most newer
+ * families it trains the other linear layers too. */
 static bool is_covered(Family family, const ModelTensor *entry, bool convolutions)
 {
     const Tensor *tensor = entry->tensor;
-    OldMappedName mapped;
+    MappedName mapped;
     if (tensor->rank < 2 || !tensor->elements || !dtype_is_computable(tensor->dtype) ||
         entry->part == PART_VAE || entry->part == PART_EMA)
         return false;
-    if (family == FAMILY_UNKNOWN)
-        return ends_with(entry->key, ".weight") && !strstr(entry->key, "embed") &&
-               (convolutions || tensor->elements == tensor->shape[0] * tensor->shape[1]);
-    if (!name_in_diffusers(family, entry->key, 0, &mapped))
-        return false;
-    if (entry->part == PART_TEXT_ENCODER)
-        return strstr(mapped.name, ".encoder.") && !strstr(mapped.name, "relative_attention_bias");
-    return strstr(mapped.name, ".attentions.") || strstr(mapped.name, "transformer_blocks.") ||
-           (convolutions && (strstr(mapped.name, ".resnets.") || strstr(mapped.name, "samplers.")));
+    const FamilyTraits *traits = family_traits(family);
+    bool is_layer = ends_with(entry->key, ".weight") && (convolutions || tensor->elements == tensor->shape[0] * tensor->shape[1]);
+    bool listed = name_from_key(family, entry->key, 0, &mapped);
+    if (listed && entry->part == PART_TEXT_ENCODER)
+        return (strstr(mapped.name, ".block.") || strstr(mapped.name, ".layers.")) && !strstr(mapped.name, "relative_attention_bias");
+    if (traits->is_unet)
+        return listed && (strstr(mapped.name, ".attentions.") ||
+           (convolutions && (strstr(mapped.name, ".resnets.") || strstr(mapped.name, "samplers."))));
+    if (listed && strstr(mapped.name, "blocks."))
+        return is_layer;
+    return (family == FAMILY_UNKNOWN || (entry->part == PART_DENOISER && !traits->kohya_blocks_only)) && is_layer &&
+           !strstr(entry->key, "embed");
+}
+
+static size_t count_modules(const Naming *naming, const Model *model)
+{
+    size_t count = 0;
+    MappedName module;
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++)
+        for (int nth = 0; naming_module(naming, entry->key, nth, &module); nth++)
+            count++;
+    return count;
 }
 
 static bool add_modules(Extractor *extractor, const ModelTensor *tuned, const ModelTensor *base, Error *error)
@@ -49,13 +59,16 @@ static bool add_modules(Extractor *extractor, const ModelTensor *tuned, const Mo
                     tensor_shape_label(base->tensor).text, models[1]->file.path);
     TensorDelta whole = tensor_delta_like(tuned->tensor);
     Dtype kept = model_kept_dtype(models[0], tuned->tensor);
-    OldMappedName module;
-    if (!naming_module(&extractor->naming, tuned->key, 0, &module))
+    MappedName module;
+    /* The difference is read in the checkpoint's order of rows, and a layer may have no other name. */
+    Naming naming = extractor->naming;
+    naming.native |= !naming_module(&naming, tuned->key, 0, &module) || module.arrangement.transform != TRANSFORM_NONE;
+    if (!naming_module(&naming, tuned->key, 0, &module))
         return fail(error, "%s: the name %.200s is too long for a module's", models[0]->file.path,
                     tuned->key);
-    for (int nth = 0; nth < MOST_FUSED_PARTS && naming_module(&extractor->naming, tuned->key, nth, &module);
+    for (int nth = 0; naming_module(&naming, tuned->key, nth, &module);
          nth++) {
-        Span span = fused_part_span(module.fused_part, tuned->key, whole.rows);
+        Span span = row_share_span(module.arrangement.of_native, whole.rows);
         Window window = {.first = span.first * whole.columns};
         OutputModule *output = &extractor->output_lora.modules[extractor->output_lora.count];
         *output = (OutputModule){
@@ -96,7 +109,7 @@ static bool find_layers(Extractor *extractor, Error *error)
     Step *step = extractor->step;
     bool convolutions = settings_given(&step->settings, "conv-rank");
     if (!(extractor->output_lora.modules =
-              arena_try_alloc(step->arena, MOST_FUSED_PARTS * tuned->count, sizeof(OutputModule))))
+              arena_try_alloc(step->arena, tuned->count + count_modules(&extractor->naming, tuned), sizeof(OutputModule))))
         return fail_memory(error);
     for (const ModelTensor *entry = tuned->entries; entry < tuned->entries + tuned->count; entry++) {
         const ModelTensor *twin = model_find(base, entry->key);

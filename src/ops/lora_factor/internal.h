@@ -47,6 +47,7 @@ typedef struct {
     Dtype dtype;
     Part part;
     bool has_alpha;
+    bool is_table; /* its tensor is no layer's weight */
     ModuleForm form;
 
     /* Set by output_module_plan(). The rank is a bound until output_module_compute() has run, and 0 then if

@@ -144,21 +144,20 @@ Pair join_factors(Algebra *algebra, const TensorDelta *tensor_delta, Dtype dtype
 {
     const ModuleDelta *delta = tensor_delta->first;
     assert(delta && !tensor_delta_is_relative(tensor_delta));
-    if (!delta->next && join_is_plain(tensor_delta) && delta->rows == tensor_delta->rows && !delta->swapped &&
+    if (!delta->next && join_is_plain(tensor_delta) && delta->rows == tensor_delta->rows && !delta->swapped && !delta->head_rows && !delta->columns &&
         !delta->transposed)
         return factors_of_delta(algebra, delta, dtype, module_delta_weight(delta) / divisor);
     size_t rank = join_rank(tensor_delta), done = 0;
     Pair joined = {.left = matrix_new(algebra, dtype, tensor_delta->rows, rank)};
     joined.right = matrix_new(algebra, dtype, rank, tensor_delta->columns);
-    char *left = matrix_zeroed(algebra, joined.left), *right = matrix_blank(algebra, joined.right);
+    char *left = matrix_zeroed(algebra, joined.left), *right = matrix_zeroed(algebra, joined.right);
     for (; delta && !algebra->failed; delta = delta->next) {
         Mark mark = algebra->top;
         Pair pair = factors_of_delta(algebra, delta, dtype, module_delta_weight(delta) / divisor);
         const char *own_left = matrix_fetch(algebra, pair.left),
                    *own_right = matrix_fetch(algebra, pair.right);
-        Run runs[2];
-        for (int i = module_delta_runs(delta, (Span){0, tensor_delta->rows}, runs) - 1; i >= 0; i--)
-            copy_rows(left, joined.left, done, own_left, pair.left, runs[i]);
+        for (Run run = {0}; module_delta_next_run(delta, (Span){0, tensor_delta->rows}, &run);)
+            copy_rows(left, joined.left, done, own_left, pair.left, run);
         copy_rows(right, joined.right, 0, own_right, pair.right, (Run){done, pair.right.rows, 0});
         done += pair.right.rows;
         algebra->top = mark;

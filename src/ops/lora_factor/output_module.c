@@ -3,7 +3,6 @@
 #include "base/path.h"
 #include "base/random.h"
 #include "compute/element.h"
-#include "lora/keys.h"
 #include "ops/bake/tensor_delta.h"
 #include "ops/lora_factor/internal.h"
 #include "ops/lora_factor/low_rank.h"
@@ -29,8 +28,7 @@ bool output_module_has_kernel(const OutputModule *output)
 
 bool output_module_is_vector(const OutputModule *output)
 {
-    return output->shape.rank < 2 ||
-           (output->whole && (output->weight.rows == 1 || strcmp(output->whole, MODULATION_DIFF) == 0));
+    return output->shape.rank < 2 || output->is_table || (output->whole && output->weight.rows == 1);
 }
 
 double output_module_gain(const OutputModule *output, Role role)

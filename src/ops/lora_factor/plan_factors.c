@@ -7,8 +7,8 @@
 #include "lora/keys.h"
 #include "lora/naming.h"
 #include "ops/bake/binding.h"
+#include "ops/bake/family_choice.h"
 #include "ops/bake/omissions.h"
-#include "ops/bake/stack.h"
 #include "ops/lora_factor/internal.h"
 #include "ops/lora_factor/low_rank.h"
 #include "ops/operation.h"
@@ -104,35 +104,9 @@ static void join_tags(const Stack *stack, cJSON *metadata)
     cJSON_Delete(all);
 }
 
-/* A LoRA's names may fit several families. This places all of the stack in one that they share. */
-static bool share_family(Stack *stack, const Model *base, Step *step, Error *error)
-{
-    const Lora *first = stack->items[0].lora;
-    FamilySet shared = first->possible;
-    for (size_t i = 1; i < stack->count; i++) {
-        const Lora *lora = stack->items[i].lora;
-        if (!(shared & lora->possible))
-            return fail(
-                error, "no match between %s (%s LoRA) and %s (%s LoRA): the families differ",
-                first->file->path,
-                family_label(shared & FAMILY_BIT(first->family) ? first->family : family_first(shared)),
-                lora->file->path, family_label(lora->family));
-        shared &= lora->possible;
-    }
-    if (base && shared & base->families)
-        shared &= base->families;
-    Family family = shared & FAMILY_BIT(first->family) ? first->family : family_first(shared);
-    for (Stacked *stacked = stack->items; stacked < stack->items + stack->count; stacked++) {
-        stacked->lora = lora_in_family(stacked->lora, family, step->arena);
-        if (stacked->lora->blocks.count > step->blocks.count)
-            step->blocks = stacked->lora->blocks;
-    }
-    return true;
-}
-
 static bool open_one(Stack *stack, Step *step, Error *error)
 {
-    Stacked only = {step_lora(step, NULL, 0, error), 1, 1, NULL};
+    Stacked only = {family_choice_open(step, NULL, 0, error), 1, 1, NULL};
     *stack = (Stack){arena_copy(step->arena, &only, sizeof only), 1};
     return only.lora != NULL;
 }
@@ -140,13 +114,15 @@ static bool open_one(Stack *stack, Step *step, Error *error)
 static bool open_inputs(const FactorRequest *request, Stack *stack, const Model **base, Step *step,
                         Error *error)
 {
-    return (request->stacked ? stack_open(stack, step, 1, error) : open_one(stack, step, error)) &&
-           (!settings_given(&step->settings, "base") || (*base = binding_base(step, error))) &&
-           share_family(stack, *base, step, error) && (!request->stacked || stack_weigh(stack, step, error));
+    if (!(request->stacked ? stack_open(stack, step, 1, error) : open_one(stack, step, error)) ||
+        (settings_given(&step->settings, "base") && !(*base = binding_base(step, error))))
+        return false;
+    OutputNames names = {request->naming, request->naming || stack->count > 1 || !naming_learn(stack->items->lora, false, &(Naming){0})};
+    return family_choice_settle(stack, *base, names, step, error) && (!request->stacked || stack_weigh(stack, step, error));
 }
 
 /* Whether a module has no place in the output. One that is not understood can still be copied. */
-static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const LoraModule *module,
+static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const Lora *lora, const LoraModule *module,
                  double factor)
 {
     bool for_diffusers = splitter->renames && splitter->naming->kind == NAMING_DIFFUSERS;
@@ -159,9 +135,9 @@ static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const Lor
                       "module %.200s is no layer of a known family, so its other names are not known",
                       module->name);
     else if (for_diffusers && (module->type == LORA_FULL || module->type == LORA_NORM) &&
-             (!whole || whole->rank < 2))
+             (!whole || whole->rank < 2 || lora_changes_table(lora, module)))
         omissions_add(omissions,
-                      "module %.200s changes a norm or a bias alone, and diffusers reads only factors; "
+                      "module %.200s changes a norm, a table or a bias alone, and diffusers reads only factors; "
                       "--naming kohya or comfy holds it",
                       module->name);
     return omissions->count > before;
@@ -191,7 +167,7 @@ static bool split_lora(ModuleSplitter *splitter, const Stacked *stacked, const L
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         double factor = stacked->weights ? factor_of(stacked, module, rules, uses, step) : 1;
-        if (factor == 0 || omit(&omissions, splitter, module, factor))
+        if (factor == 0 || omit(&omissions, splitter, lora, module, factor))
             continue;
         scaled |= factor != 1;
         omissions_add_unread(&omissions, lora, module);
@@ -307,10 +283,10 @@ static bool plan_factors(const FactorRequest *request, Step *step, Error *error)
         return false;
     const Lora *first = stack->items[0].lora;
     Naming naming = naming_standard(request->naming ? *request->naming : NAMING_KOHYA, first->family);
-    bool keeps_names = !request->naming && naming_learn(first, &naming);
+    bool keeps_names = !request->naming && naming_learn(first, stack->count > 1, &naming);
     if (!request->naming && !keeps_names && first->family != FAMILY_UNKNOWN)
         lines_add(&step->warnings,
-                  "the %s naming needs its own settings or ranks, so the output has the %s naming",
+                  "the %s naming needs its own settings, ranks or order of rows, so the output has the %s naming",
                   first->naming, naming_label(naming.kind));
     ModuleSplitter splitter = {keeps_names && stack->count == 1 ? NULL : &naming, request->naming != NULL,
                                step->graph, NULL, 0};
@@ -331,7 +307,7 @@ static bool plan_factors(const FactorRequest *request, Step *step, Error *error)
     return writer_plan(&output_lora, &request->ranks, step, error);
 }
 
-static const Option base_options[] = {BASE_OPTION("the checkpoint that DoRA and IA3 modules are for"), {0}};
+static const Option base_options[] = {BASE_OPTION("the LoRA's checkpoint, which DoRA and IA3 need"), {0}};
 
 static const Option rule_options[] = {RULE_OPTION("weight for part of a block: M00:attn2:0.5"), {0}};
 
@@ -349,7 +325,7 @@ const Operation lora_merge_operation = {
     .max_operands = MAX_STACK,
     .first_lora = 1,
     .tables = (const Option *const[]){output_options, stack_options, rule_options, rank_options, base_options,
-                                      sweep_options, device_options, common_options, NULL},
+                                      sweep_options, device_options, common_options, family_options, NULL},
     .build = build_merge,
     .must_be_written = true,
 };
@@ -369,7 +345,7 @@ const Operation resize_operation = {
     .min_operands = 1,
     .max_operands = 1,
     .tables = (const Option *const[]){output_options, rank_options, base_options, sweep_options,
-                                      device_options, common_options, NULL},
+                                      device_options, common_options, family_options, NULL},
     .build = build_resize,
     .must_be_written = true,
 };
@@ -405,7 +381,7 @@ const Operation lora_convert_operation = {
     .min_operands = 1,
     .max_operands = 1,
     .tables = (const Option *const[]){output_options, naming_options, base_options, sweep_options,
-                                      device_options, common_options, NULL},
+                                      device_options, common_options, family_options, NULL},
     .build = build_convert,
     .must_be_written = true,
 };

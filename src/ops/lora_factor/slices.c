@@ -1,6 +1,7 @@
 /* Namings disagree on what a module is: one has qkv where another has q, k and v. So input modules are split
  * into slices along the output's modules, and the slices are then grouped into those. */
 #include "base/array.h"
+#include "family/detect.h"
 #include "lora/keys.h"
 #include "ops/lora_factor/internal.h"
 #include "ops/operation.h"
@@ -11,19 +12,19 @@
 static bool is_pointwise_convolution(const Lora *lora, const char *target)
 {
     return target && (ends_with(target, ".skip_connection.weight") ||
-                      (lora->family == FAMILY_SD1 &&
-                       (ends_with(target, ".proj_in.weight") || ends_with(target, ".proj_out.weight"))));
+                      family_shape_fit(lora->family, target, (uint64_t[]){1, 1, 1, 1}, 4) == SHAPE_SIMILAR);
 }
 
 /* The checkpoint's weight, as far as a module tells. LoHa and LoKr may have flattened its kernel. */
-static Tensor implied_weight(const Lora *lora, const ModuleDelta *delta, const char *key)
+static Tensor implied_weight(const Lora *lora, const ModuleDelta *delta)
 {
     const LoraModule *module = delta->module;
-    Tensor weight = {.rank = 1, .shape = {fused_part_whole_rows(module->fused_part, key, delta->rows)}};
+    RowShare share = module->layer.arrangement.of_native;
+    Tensor weight = {.rank = 1, .shape = {delta->rows * share.total / share.count}};
     LoraTerm term =
         module_delta_has_weight(delta) ? lora_term(module, lora_term_count(module) - 1) : (LoraTerm){0};
     const Tensor *like = term.core ? term.core : term.whole ? term.whole : term.right;
-    if (module->fused_part == FUSED_TRANSPOSED && like) {
+    if (module->layer.arrangement.transform == TRANSFORM_TRANSPOSED && like) {
         weight = (Tensor){.rank = 2, .shape = {module->columns, module->rows}};
     } else if (like && (like->rank > 1 || module->type == LORA_LOKR)) {
         uint64_t side = module->kernel && module->columns % 9 == 0 ? 3 : 1;
@@ -38,14 +39,12 @@ static Tensor implied_weight(const Lora *lora, const ModuleDelta *delta, const c
     return weight;
 }
 
-/* An input module within the checkpoint's weight. */
+/* An input module within the checkpoint's weight. Several that it fuses count as one. */
 typedef struct {
     const Lora *lora;
-    const char *key;
     Tensor weight;
     ModuleDelta delta;
-    FusedPart fused_part;
-    const Tensor *base; /* NULL without */
+    bool has_base; /* the weight is that of --base */
     bool upright;       /* that has the layer as the module does, though most checkpoints transpose it */
     bool opaque;
 } PlacedModule;
@@ -57,77 +56,97 @@ static void push(ModuleSplitter *splitter, ModuleSlice slice)
     splitter->slices[splitter->count++] = slice;
 }
 
-/* Adds the rows of an input module that fall into one output module, if there are any. That one covers
- * `fused_part` of the checkpoint's weight. */
-static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, const char *name, const char *key,
-                      FusedPart fused_part, Error *error)
+/* An output module, and how it lies in a share of the checkpoint's weight. */
+typedef struct {
+    const char *name, *key;
+    RowShare within;
+    Arrangement arrangement;
+    bool is_input; /* it is the input module, with its rows in the same order */
+} Destination;
+
+static bool is_same_place(const ModuleLayer *layer, const Destination *destination)
 {
-    ModuleSlice slice = {name,
-                         key,
+    const Arrangement *own = &layer->arrangement, *other = &destination->arrangement;
+    return destination->is_input ||
+           (!layer->next && !layer->head_rows && memcmp(&own->of_native, &other->of_native, sizeof(RowShare)) == 0 &&
+            (own->transform == other->transform || own->transform == TRANSFORM_POINTWISE || other->transform == TRANSFORM_POINTWISE));
+}
+
+/* Adds the rows of an input module that fall into one output module, if there are any. */
+static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, const Destination *destination, Error *error)
+{
+    ModuleSlice slice = {destination->name,
+                         destination->key,
                          placed->lora,
                          .delta = placed->delta,
                          .shape = placed->weight,
-                         .base_was_given = placed->base != NULL,
+                         .base_was_given = placed->has_base,
                          .opaque = placed->opaque};
     ModuleDelta *delta = &slice.delta;
     if (placed->opaque) {
-        slice.whole = fused_part == placed->fused_part ||
-                      (fused_part == FUSED_SWAPPED_IF_LAST && placed->fused_part == FUSED_SWAPPED);
+        slice.whole = is_same_place(&delta->module->layer, destination);
         if (slice.whole)
             push(splitter, slice);
         return true;
     }
     TensorDelta all = tensor_delta_like(&placed->weight);
-    Span span = fused_part_span(fused_part, placed->key, all.rows);
-    if (fused_part_whole_rows(fused_part, placed->key, span.count) != all.rows)
+    RowShare within = destination->within, share = destination->arrangement.of_native;
+    Span outer = row_share_span(within, all.rows), span = row_share_span(share, outer.count);
+    if (span.count * share.total / share.count * within.total / within.count != all.rows)
         return fail(error, "%s: module %.200s has rows that do not split into equal parts", delta->file->path,
                     delta->module->name);
-    bool swaps =
-        fused_part == FUSED_SWAPPED || (fused_part == FUSED_SWAPPED_IF_LAST && all.rows == 2 * all.columns);
+    span.first += outer.first;
+    bool swaps = arrangement_swaps(destination->arrangement, all.rows, all.columns),
+         interleaves = destination->is_input && delta->head_rows;
+    if (swaps && span.count % 2)
+        return fail(error, "%s: module %.200s has rows that do not split into halves", delta->file->path,
+                    delta->module->name);
     slice.shape.shape[0] = span.count;
     delta->shift -= (int64_t)span.first;
     delta->swapped ^= swaps;
+    delta->head_rows = interleaves ? 0 : delta->head_rows;
     if (delta->shift >= (int64_t)span.count || delta->shift + (int64_t)delta->rows <= 0)
         return true;
-    bool transposes = fused_part == FUSED_TRANSPOSED && slice.shape.rank == 2 && !placed->upright;
+    bool transposes = destination->arrangement.transform == TRANSFORM_TRANSPOSED && slice.shape.rank == 2 && !placed->upright;
     if (transposes) {
         slice.shape.shape[0] = all.columns;
         slice.shape.shape[1] = all.rows;
         module_delta_transpose(delta, all.columns);
     }
     tensor_measure(&slice.shape);
-    slice.whole = delta->rows == slice.shape.shape[0] && !delta->swapped && !delta->transposed;
-    if (placed->base && transposes)
-        slice.base = node_transposed(splitter->graph, placed->base->value, all.rows);
-    else if (placed->base && !swaps && !(delta->by_input && delta->rows > span.count))
-        slice.base = node_window(splitter->graph, placed->base->value,
+    slice.whole = delta->rows == slice.shape.shape[0] && !delta->swapped && !delta->head_rows && !delta->transposed;
+    if (placed->has_base && transposes)
+        slice.base = node_transposed(splitter->graph, placed->weight.value, all.rows);
+    else if (placed->has_base && !swaps && !interleaves && !(delta->by_input && delta->rows > span.count))
+        slice.base = node_window(splitter->graph, placed->weight.value,
                                  (Window){.first = span.first * all.columns}, slice.shape.elements);
     push(splitter, slice);
     return true;
 }
 
-static bool place_module(PlacedModule *placed, const Lora *lora, const LoraBinding *binding, size_t index,
+static bool place_module(const ModuleSplitter *splitter, PlacedModule *placed, const LoraBinding *binding, size_t index,
                          double factor, Error *error)
 {
+    const Lora *lora = placed->lora;
     const LoraModule *module = &lora->modules[index];
-    const ModelTensor *entry = binding ? binding->targets[index].entry : NULL;
-    *placed = (PlacedModule){lora, module->target ? module->target : "", .fused_part = module->fused_part,
-                             .opaque = !module->problem &&
-                                       (!lora_is_understood(module) || (module->type == LORA_IA3 && !entry))};
+    const ModuleTarget *target = binding && binding->targets[index].entry ? &binding->targets[index] : NULL;
+    placed->opaque = !module->problem && (!lora_is_understood(module) || (module->type == LORA_IA3 && !target));
     if (placed->opaque) {
         placed->delta = (ModuleDelta){.file = lora->file, .module = module, .factor = factor};
         return true;
     }
-    if (entry && lora_needs_base(module)) {
-        placed->base = entry->tensor;
-        placed->weight = *entry->tensor;
-        placed->upright = binding->targets[index].fused_part != module->fused_part;
-        return binding_delta(binding, index, factor, &placed->delta, error);
+    if (target && lora_needs_base(module)) {
+        placed->has_base = true;
+        placed->upright = target->layer.arrangement.transform != module->layer.arrangement.transform;
+        return binding_whole_delta(binding, index, factor, splitter->graph, &placed->weight, &placed->delta, error);
     }
     if (!module_delta_init(&placed->delta, lora, module, factor, error))
         return false;
-    placed->weight = implied_weight(lora, &placed->delta, placed->key);
-    return module_delta_place(&placed->delta, module->fused_part, placed->key, &placed->weight, error) ||
+    ModuleLayer layer = module->layer;
+    layer.arrangement.of_other = SAME_ARRANGEMENT.of_other;
+    layer.head_rows = !splitter->naming ? 0 : target ? target->layer.head_rows : layer.head_rows;
+    placed->weight = implied_weight(lora, &placed->delta);
+    return module_delta_place(&placed->delta, &layer, &placed->weight, false, error) ||
            fail_within(error, "%s", lora->file->path);
 }
 
@@ -135,22 +154,26 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
                   double factor, Error *error)
 {
     const LoraModule *module = &lora->modules[index];
-    PlacedModule placed;
-    if (!place_module(&placed, lora, binding, index, factor, error))
+    PlacedModule placed = {.lora = lora};
+    if (!place_module(splitter, &placed, binding, index, factor, error))
         return false;
+    Destination itself = {module->name, module->name, SAME_ARRANGEMENT.of_other, module->layer.arrangement, true};
     if (!splitter->naming)
-        return add_slice(splitter, &placed, module->name, module->name, module->fused_part, error);
+        return add_slice(splitter, &placed, &itself, error);
     size_t before = splitter->count;
-    OldMappedName mapped;
-    int nth = 0;
-    for (; module->target && naming_module(splitter->naming, module->target, nth, &mapped); nth++) {
-        const char *name = arena_printf(&splitter->graph->arena, "%s", mapped.name);
-        if (!add_slice(splitter, &placed, name, name, mapped.fused_part, error))
-            return false;
+    bool named = false;
+    for (const ModuleLayer *layer = &module->layer; layer && layer->key; layer = layer->next) {
+        MappedName mapped;
+        for (int nth = 0; naming_module(splitter->naming, layer->key, nth, &mapped); nth++) {
+            const char *name = arena_printf(&splitter->graph->arena, "%s", mapped.name);
+            if (!add_slice(splitter, &placed, &(Destination){name, name, layer->arrangement.of_other, mapped.arrangement, false}, error))
+                return false;
+            named = true;
+        }
     }
     if (splitter->count > before)
         return true;
-    if (nth)
+    if (named)
         return fail(error, "%s: module %.200s is %s, whose rows cannot be regrouped as %s names need%s",
                     lora->file->path, module->name, lora_type_label(module),
                     naming_label(splitter->naming->kind),
@@ -160,12 +183,11 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
                     naming_label(splitter->naming->kind));
     /* The naming does not know this layer. Its key is its network and path, so that it still meets the same
      * layer of another LoRA. */
-    const char *path;
-    unsigned components = lora_prefix_find(module->name, &path)->components;
-    return add_slice(
-        splitter, &placed, module->name,
-        lora_flatten(arena_printf(&splitter->graph->arena, "%u %s", components & -components, path)),
-        module->fused_part, error);
+    const ModulePath *path = &lora->paths[index];
+    itself.key = lora_flatten(arena_printf(&splitter->graph->arena, "%d %d %s",
+                     (int)(lora_prefix_fits_denoiser(path->prefix) ? PART_DENOISER : path->prefix->part),
+                     path->prefix->part == PART_TEXT_ENCODER ? path->prefix->encoder : 0, path->layer.text));
+    return add_slice(splitter, &placed, &itself, error);
 }
 
 static int compare_slices(const void *a, const void *b)
@@ -203,6 +225,7 @@ static void name_module(const SliceGrouping *how, const ModuleSlice *slice, Outp
         .up = how->naming->up,
         .down = how->naming->down,
         .has_alpha = how->naming->has_alpha,
+        .is_table = lora_changes_table(slice->lora, module),
         .part = module->part,
         .form = FORM_JOINED,
         .dtype = output_dtype(&how->step->settings,
@@ -238,6 +261,21 @@ static void keep_magnitude(const SliceGrouping *how, ModuleSlice *slice, OutputM
     delta->relative = false;
 }
 
+static void narrow_deltas(const TensorDelta *tensor_delta)
+{
+    for (ModuleDelta *delta = tensor_delta->first; delta; delta = delta->next)
+        delta->columns = delta->module->columns < tensor_delta->columns ? delta->module->columns : 0;
+}
+
+/* LoRAs for variants of a model differ in the inputs of the first layer, of which they share the first. */
+static bool may_differ_in_inputs(const ModuleSlice *slice, const OutputModule *output)
+{
+    const char *target = slice->delta.module->target;
+    const Tensor *own = &slice->shape, *other = &output->shape;
+    return target && family_is_first_layer(slice->lora->family, target) && !slice->base && !output->base &&
+           own->rank > 1 && own->rank == other->rank && own->elements / own->shape[1] == other->elements / other->shape[1];
+}
+
 static bool add_to_module(const ModuleSlice *slice, OutputModule *output, Arena *arena, Error *error)
 {
     const ModuleDelta *delta = &slice->delta;
@@ -251,19 +289,23 @@ static bool add_to_module(const ModuleSlice *slice, OutputModule *output, Arena 
                         ? "whose change depends on the model that it is for; --base names that"
                         : "which is not understood, and can only be copied");
     const ModuleDelta *earlier = output->weight.first ? output->weight.first : output->bias.first;
+    bool widens = output->weight.first && module_delta_has_weight(delta) && may_differ_in_inputs(slice, output);
     if (earlier &&
         (like.rows != output->shape.shape[0] ||
-         (output->weight.first && module_delta_has_weight(delta) && like.columns != output->weight.columns)))
+         (output->weight.first && module_delta_has_weight(delta) && like.columns != output->weight.columns && !widens)))
         return fail(error, "no match between %s and %s: module %.200s is %s in one and %s in the other",
                     earlier->file->path, delta->file->path, output->name,
                     tensor_shape_label(&output->shape).text, tensor_shape_label(&slice->shape).text);
-    if (!output->weight.first) {
+    if (!output->weight.first || (widens && like.columns > output->weight.columns)) {
         output->shape = slice->shape;
-        output->weight = like;
+        output->weight.rows = like.rows;
+        output->weight.columns = like.columns;
     }
     output->base = slice->base ? slice->base : output->base;
     if (module_delta_has_weight(delta))
         tensor_delta_add(&output->weight, delta, arena);
+    if (widens)
+        narrow_deltas(&output->weight);
     if (!module_delta_has_bias(delta))
         return true;
     ModuleDelta bias = module_delta_for_bias(delta);
@@ -336,6 +378,8 @@ static bool mixes_dora(const SliceGrouping *how, const OutputLora *output_lora)
 
 static void warn(const SliceGrouping *how, const OutputLora *output_lora)
 {
+    /* These names make diffusers use its reader for Flux, which knows only the blocks. */
+    bool double_blocks = family_has_denoiser_name(FAMILY_BIT(how->naming->family), "double_blocks.0.");
     size_t foreign = 0, partial = 0, outside = 0;
     for (const OutputModule *output = output_lora->modules;
          output < output_lora->modules + output_lora->count; output++) {
@@ -344,7 +388,7 @@ static void warn(const SliceGrouping *how, const OutputLora *output_lora)
         foreign += renamed && how->naming->kind == NAMING_DIFFUSERS &&
                    (output->form == FORM_VERBATIM || output_module_is_vector(output));
         partial += how->cuts && output->magnitude;
-        outside += renamed && how->naming->family == FAMILY_FLUX && starts_with(output->name, "lora_unet_") &&
+        outside += renamed && double_blocks && starts_with(output->name, "lora_unet_") &&
                    !strstr(output->name, "_blocks_");
     }
     if (foreign)

@@ -28,14 +28,14 @@ bool measured_scale_open(MeasuredScale *measured, const Rescaler *rescaler, Erro
 
 static bool place_on_base(const MeasuredScale *measured, size_t index, MeasuredModule *own, Error *error)
 {
-    const ModelTensor *entry = measured->binding.targets[index].entry;
-    if (!entry)
+    if (!measured->binding.targets[index].entry)
         return fail(error, "it has no match in %s", measured->binding.model->file.path);
-    if (!binding_delta(&measured->binding, index, 1, &own->delta, error))
+    Tensor weight;
+    if (!binding_whole_delta(&measured->binding, index, 1, measured->graph, &weight, &own->delta, error))
         return false;
     own->tensor_delta =
-        (TensorDelta){own->delta.rows, tensor_delta_like(entry->tensor).columns, &own->delta, &own->delta};
-    own->base = node_window(measured->graph, entry->tensor->value,
+        (TensorDelta){own->delta.rows, tensor_delta_like(&weight).columns, &own->delta, &own->delta};
+    own->base = node_window(measured->graph, weight.value,
                             (Window){.first = (uint64_t)own->delta.shift * own->tensor_delta.columns},
                             own->tensor_delta.rows * own->tensor_delta.columns);
     own->delta.shift = 0;

@@ -69,7 +69,7 @@ static bool needs_one_alpha(const Lora *lora, const double *weights, const Rules
         differ |= first != 0 && factor != first;
         first = factor;
     }
-    return attention && differ && FAMILY_BIT(lora->family) & FITS_UNET;
+    return attention && differ && family_traits(lora->family)->is_unet;
 }
 
 static bool choose_scalings(Rescaler *rescaler, MeasuredScale *measured, const double *weights, Error *error)
@@ -133,6 +133,6 @@ const Operation rescale_operation = {
     .min_operands = 1,
     .max_operands = 1,
     .tables =
-        (const Option *const[]){output_options, options, sweep_options, device_options, common_options, NULL},
+        (const Option *const[]){output_options, options, sweep_options, device_options, common_options, family_options, NULL},
     .build = build_rescale,
 };

@@ -6,6 +6,7 @@
 #include "format/hashes.h"
 #include "format/metadata.h"
 #include "graph/linear.h"
+#include "ops/bake/family_choice.h"
 #include "ops/lora_scale/underflow.h"
 #include "ops/operation.h"
 
@@ -142,10 +143,12 @@ static void warn(const Rescaler *rescaler)
 
 bool rescaler_open(Rescaler *rescaler, Step *step, Error *error)
 {
-    const Lora *lora = step_lora(step, NULL, 0, error);
-    if (!lora)
+    Stacked only = {.lora = family_choice_open(step, NULL, 0, error)};
+    const Model *base = NULL;
+    if (!only.lora || (step_input(step, "base", 0) && !(base = binding_base(step, error))) ||
+        !family_choice_settle(&(Stack){&only, 1}, base, (OutputNames){0}, step, error))
         return false;
-    step->blocks = lora->blocks;
+    const Lora *lora = only.lora;
     *rescaler = (Rescaler){.step = step,
                            .lora = lora,
                            .scalings = arena_alloc(step->arena, lora->count, sizeof(Scaling)),

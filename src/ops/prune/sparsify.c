@@ -283,6 +283,6 @@ const Operation sparsify_operation = {
     .max_operands = 1,
     .tables = (const Option *const[]){output_options, options, sparsity_schedule_options, lora_option,
                                       stack_options, pst_options, sweep_options, device_options,
-                                      common_options, rounding_options, NULL},
+                                      common_options, rounding_options, family_options, NULL},
     .build = build_sparsify,
 };
