@@ -151,7 +151,8 @@ static uint64_t key_of_delta(const Sampler *sampler, const ModuleDelta *delta, u
                        : key_of(delta->file, sampler->shape);
     key = random_bits(random_key(key, delta->module->name), count);
     return random_bits(random_bits(key, (uint64_t)delta->shift),
-                       (uint64_t)(delta->of_bias + 2 * delta->transposed + 4 * delta->swapped) + 8 * (uint64_t)delta->head_rows);
+                       (uint64_t)(delta->of_bias + 2 * delta->transposed + 4 * delta->swapped) +
+                           8 * (uint64_t)delta->head_rows);
 }
 
 /* A module's change at strength 1. Forming it reads the module's factors, so it is kept, unless it depends on

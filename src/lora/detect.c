@@ -1,5 +1,5 @@
-/* The modules vote on a LoRA's family. Each kind of evidence only settles what the stronger kinds left open, so
- * metadata, which some tools fill with defaults, comes last. */
+/* The modules vote on a LoRA's family. Each kind of evidence only settles what the stronger kinds left open,
+ * so metadata, which some tools fill with defaults, comes last. */
 #include "family/detect.h"
 #include "family/training_metadata.h"
 #include "lora/internal.h"
@@ -30,12 +30,15 @@ typedef struct {
 static ShapeFit fit_of(const LoraModule *module, Family family, const MappedName *mapped)
 {
     RowShare native = mapped->arrangement.of_native, own = mapped->arrangement.of_other;
-    uint64_t shape[] = {module->rows * native.total / native.count * own.count / own.total, module->columns, 1, 1};
+    uint64_t shape[] = {module->rows * native.total / native.count * own.count / own.total, module->columns,
+                        1, 1};
     const Tensor *down = module->type == LORA_PLAIN ? module->tensors[ROLE_RIGHT] : NULL;
     if (!module->rows)
         return SHAPE_UNLISTED;
-    ShapeFit as_matrix = !down || down->rank == 2 ? family_shape_fit(family, mapped->name, shape, 2) : SHAPE_UNLISTED;
-    ShapeFit as_kernel = !down || down->rank == 4 ? family_shape_fit(family, mapped->name, shape, 4) : SHAPE_UNLISTED;
+    ShapeFit as_matrix =
+        !down || down->rank == 2 ? family_shape_fit(family, mapped->name, shape, 2) : SHAPE_UNLISTED;
+    ShapeFit as_kernel =
+        !down || down->rank == 4 ? family_shape_fit(family, mapped->name, shape, 4) : SHAPE_UNLISTED;
     return MAX(as_matrix, as_kernel);
 }
 
@@ -52,8 +55,8 @@ static void vote(Ballot *ballot, const LoraModule *module, const ModulePath *pat
     ballot->votes[BY_SHAPE][family] += fit == SHAPE_LISTED;
     ballot->votes[BY_SIMILAR_SHAPE][family] += fit == SHAPE_SIMILAR;
     ballot->votes[BY_DEPTH][family] += unet || !family_is_shallower(family, mapped.name);
-    ballot->other_sizes[family] += denoiser && !unet && fit != SHAPE_LISTED && module->columns >= REAL_WIDTH &&
-                                   family_lists_size(family, mapped.name);
+    ballot->other_sizes[family] += denoiser && !unet && fit != SHAPE_LISTED &&
+                                   module->columns >= REAL_WIDTH && family_lists_size(family, mapped.name);
 }
 
 static FamilySet leaders_of(const Ballot *ballot, FamilySet among)
@@ -77,7 +80,8 @@ static void drop_losers(Ballot *ballot)
     }
 }
 
-/* A step that reaches every module once, and all parts of the model soon: the golden section of their count. */
+/* A step that reaches every module once, and all parts of the model soon: the golden section of their count.
+ */
 static size_t scattering_step(size_t count)
 {
     for (size_t step = count * 618 / 1000 + 1;; step++) {
@@ -116,7 +120,8 @@ void lora_detect_families(Lora *lora)
     lora->fitting = leaders ? leaders : ONLY_UNKNOWN;
     Family declared = metadata_declared_family(lora->file->metadata);
     lora->possible = leaders & FAMILY_BIT(declared) ? FAMILY_BIT(declared) : lora->fitting;
-    /* UNets of different families have the same shapes in most layers, so a model is no evidence against it. */
+    /* UNets of different families have the same shapes in most layers, so a model is no evidence against it.
+     */
     if (family_traits(declared)->is_unet)
         lora->fitting = lora->possible;
 }

@@ -99,7 +99,8 @@ bool lora_whole_ends_with(const LoraModule *module, const char *suffix)
 
 bool lora_has_default_adapter(const LoraModule *module)
 {
-    return module->tensors[ROLE_LEFT] && ends_with(module->tensors[ROLE_LEFT]->name, ".lora_B.default.weight");
+    return module->tensors[ROLE_LEFT] &&
+           ends_with(module->tensors[ROLE_LEFT]->name, ".lora_B.default.weight");
 }
 
 char *lora_flatten(char *path)

@@ -17,7 +17,8 @@ typedef struct {
 
 bool lora_whole_ends_with(const LoraModule *module, const char *suffix);
 
-/* Whether its factors have an adapter's name after their suffixes, as in DiffSynth's ".lora_A.default.weight". */
+/* Whether its factors have an adapter's name after their suffixes, as in DiffSynth's
+ * ".lora_A.default.weight". */
 bool lora_has_default_adapter(const LoraModule *module);
 
 /* NULL for a role that has no suffix of the type's own. */

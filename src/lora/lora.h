@@ -29,12 +29,12 @@ typedef struct {
     const TensorFile *file;
     LoraModule *modules; /* sorted by name */
     size_t count;
-    LoraMember *members; /* one for each of the file's tensors */
-    ModulePath *paths; /* this and the next have one for each module */
+    LoraMember *members;  /* one for each of the file's tensors */
+    ModulePath *paths;    /* this and the next have one for each module */
     ModelTensor *entries; /* the checkpoint's tensor, as far as it is known */
-    Family family; /* that the modules are placed in: the likeliest of the possible ones */
-    FamilySet possible; /* by names, shapes and metadata */
-    FamilySet fitting;  /* the same, with those against which only the metadata speaks */
+    Family family;        /* that the modules are placed in: the likeliest of the possible ones */
+    FamilySet possible;   /* by names, shapes and metadata */
+    FamilySet fitting;    /* the same, with those against which only the metadata speaks */
     Blocks blocks;
     const char *naming;                   /* the tool whose names it has */
     bool indexed;                         /* it has names like "unet:12" */

@@ -49,12 +49,13 @@ typedef enum {
     SPELLING_INDEXED, /* unet:N:up */
 } Spelling;
 
-/* The key of a checkpoint's weight, and how a module's Δ lies in it. A module that fuses several weights has a
- * list of them. */
+/* The key of a checkpoint's weight, and how a module's Δ lies in it. A module that fuses several weights has
+ * a list of them. */
 typedef struct ModuleLayer {
     const char *key;
     Arrangement arrangement;
-    unsigned head_rows; /* if not 0, Δ has query, key and value for each head in turn, with this many rows each */
+    unsigned
+        head_rows; /* if not 0, Δ has query, key and value for each head in turn, with this many rows each */
     const struct ModuleLayer *next;
 } ModuleLayer;
 

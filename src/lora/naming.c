@@ -8,18 +8,22 @@
 
 Naming naming_standard(NamingKind kind, Family family)
 {
-    static const Component unknown = {.kohya = "lora_unet_", .folder = "transformer.", .comfy = "diffusion_model."};
+    static const Component unknown = {
+        .kohya = "lora_unet_", .folder = "transformer.", .comfy = "diffusion_model."};
     const FamilyTraits *traits = family_traits(family);
     bool peft = kind == NAMING_DIFFUSERS;
     Naming naming = {.kind = kind,
                      .family = family,
-                     .native = kind == NAMING_COMFY || (kind == NAMING_KOHYA && !traits->kohya_uses_diffusers),
+                     .native =
+                         kind == NAMING_COMFY || (kind == NAMING_KOHYA && !traits->kohya_uses_diffusers),
                      .up = peft ? ".lora_B.weight" : ".lora_up.weight",
                      .down = peft ? ".lora_A.weight" : ".lora_down.weight",
                      .has_alpha = !peft};
     for (size_t place = 0; place < MAX(traits->component_count, 1); place++) {
         const Component *component = traits->component_count ? &traits->components[place] : &unknown;
-        stpcpy(naming.prefixes[place], peft ? component->folder : kind == NAMING_KOHYA ? component->kohya : component->comfy);
+        stpcpy(naming.prefixes[place], peft                   ? component->folder
+                                       : kind == NAMING_KOHYA ? component->kohya
+                                                              : component->comfy);
     }
     return naming;
 }
@@ -65,7 +69,8 @@ static void learn_from(Naming *naming, const LoraModule *module, PathKinds *lear
     lora_prefix_find(module->name, &path);
     size_t place = place_of(naming, &mapped);
     const char *other = after_prefix(mapped.name, mapped.component->folder);
-    bool native = place == 0 && (module->layer.next || is_path_of(path, module->target + strlen(DENOISER_PREFIX)));
+    bool native =
+        place == 0 && (module->layer.next || is_path_of(path, module->target + strlen(DENOISER_PREFIX)));
     if (!other && !native)
         return; /* its name starts with a folder of its own */
     naming->prefixes[place][0] = '\0';
@@ -88,9 +93,9 @@ bool naming_learn(const Lora *lora, bool joined, Naming *naming)
     while (typical + 1 < lora->modules + lora->count && typical->part != PART_DENOISER)
         typical++;
     bool xlabs = typical->spelling == SPELLING_XLABS, reordered = joined && is_interleaved(lora);
-    *naming = naming_standard(lora->indexed || lora_name_is_flat(typical->name) ? NAMING_KOHYA
-                              : xlabs || reordered || strcmp(lora->naming, "ComfyUI") == 0   ? NAMING_COMFY
-                                                                                : NAMING_DIFFUSERS,
+    *naming = naming_standard(lora->indexed || lora_name_is_flat(typical->name)            ? NAMING_KOHYA
+                              : xlabs || reordered || strcmp(lora->naming, "ComfyUI") == 0 ? NAMING_COMFY
+                                                                                           : NAMING_DIFFUSERS,
                               lora->family);
     if (lora->indexed || xlabs || reordered)
         return false;
@@ -117,7 +122,8 @@ bool naming_learn(const Lora *lora, bool joined, Naming *naming)
 bool naming_module(const Naming *naming, const char *key, int nth, MappedName *module)
 {
     MappedName mapped = {.arrangement = SAME_ARRANGEMENT};
-    const char *native = after_prefix(key, DENOISER_PREFIX), *prefix = naming->prefixes[0], *path = native ? native : key;
+    const char *native = after_prefix(key, DENOISER_PREFIX), *prefix = naming->prefixes[0],
+               *path = native ? native : key;
     if (naming->family == FAMILY_UNKNOWN || (naming->native && native)) {
         if (nth > 0)
             return false;
@@ -126,8 +132,10 @@ bool naming_module(const Naming *naming, const char *key, int nth, MappedName *m
             return false;
         prefix = naming->prefixes[place_of(naming, &mapped)];
         path = after_prefix(mapped.name, mapped.component->folder);
-        /* What diffusers keeps in a folder of its own has that folder for its prefix. Others know no such name. */
-        if (!path && native && !mapped.arrangement.transform && row_share_is_whole(mapped.arrangement.of_native) && strcmp(prefix, mapped.component->folder) != 0)
+        /* What diffusers keeps in a folder of its own has that folder for its prefix. Others know no such
+         * name. */
+        if (!path && native && !mapped.arrangement.transform &&
+            row_share_is_whole(mapped.arrangement.of_native) && strcmp(prefix, mapped.component->folder) != 0)
             path = native;
         prefix = path ? prefix : "";
         path = path ? path : mapped.name;

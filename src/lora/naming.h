@@ -11,15 +11,15 @@ typedef enum {
 
 enum {
     NAMING_PLACES = 8, /* as many as a family may have components */
- NAMING_PREFIX_BYTES = 96
+    NAMING_PREFIX_BYTES = 96
 };
 
 typedef struct {
     NamingKind kind;
     Family family;
     char prefixes[NAMING_PLACES][NAMING_PREFIX_BYTES]; /* for each of the family's components */
-    bool native;                      /* the denoiser's paths are the checkpoint's, with its fused layers */
-    const char *up, *down;            /* suffixes */
+    bool native;           /* the denoiser's paths are the checkpoint's, with its fused layers */
+    const char *up, *down; /* suffixes */
     bool has_alpha;
 } Naming;
 

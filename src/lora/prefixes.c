@@ -1,4 +1,5 @@
-/* Gathers the prefixes of all tools and families on first use, so that a name is cut once for all families. */
+/* Gathers the prefixes of all tools and families on first use, so that a name is cut once for all families.
+ */
 #include "lora/prefixes.h"
 
 #include "base/array.h"
@@ -62,7 +63,8 @@ static void add_listed(Family family, size_t index, const char *const *texts, co
     for (; *texts; texts++) {
         if (!**texts)
             continue;
-        LoraPrefix *prefix = add(*texts, tool, family_traits(family)->components[index].part, NO_USUAL_ENCODER);
+        LoraPrefix *prefix =
+            add(*texts, tool, family_traits(family)->components[index].part, NO_USUAL_ENCODER);
         prefix->families |= FAMILY_BIT(family);
         prefix->components[family] |= 1U << index;
     }

@@ -1,4 +1,5 @@
-/* The prefixes by which a module's name tells its network: those of the tools, and those that families add. */
+/* The prefixes by which a module's name tells its network: those of the tools, and those that families add.
+ */
 #pragma once
 
 #include "family/family.h"

@@ -10,8 +10,9 @@ static bool map_path(const ModulePath *path, Family family, bool whole, MappedNa
 {
     const Component *component = family_traits(family)->components;
     for (unsigned rest = path->prefix->components[family]; rest; rest >>= 1, component++)
-        if (rest & 1 && (whole ? layer_to_key(component, path->layer, 0, mapped)
-                               : component->part != PART_VAE && layer_to_key_start(component, path->layer.text, mapped)))
+        if (rest & 1 &&
+            (whole ? layer_to_key(component, path->layer, 0, mapped)
+                   : component->part != PART_VAE && layer_to_key_start(component, path->layer.text, mapped)))
             return true;
     return false;
 }
@@ -46,7 +47,8 @@ static bool has_kernel(const char *target)
 
 static ModuleLayer layer_of(const MappedName *mapped, Arena *arena)
 {
-    return (ModuleLayer){arena_copy(arena, mapped->name, strlen(mapped->name) + 1), mapped->arrangement, 0, NULL};
+    return (ModuleLayer){arena_copy(arena, mapped->name, strlen(mapped->name) + 1), mapped->arrangement, 0,
+                         NULL};
 }
 
 static void add_fused_layers(ModuleLayer *layer, const Component *component, LayerPath path, Arena *arena)
@@ -102,8 +104,8 @@ static void place_all(Lora *lora, Arena *arena)
         place(lora, i, arena);
 }
 
-/* Other transformers reuse a family's names, but have more blocks, or many other layers in them. UNets come with
- * all kinds of additions. */
+/* Other transformers reuse a family's names, but have more blocks, or many other layers in them. UNets come
+ * with all kinds of additions. */
 static bool is_near_miss(const Lora *lora)
 {
     size_t in_denoiser = 0, elsewhere = 0, strays = 0, lost = 0;
@@ -127,8 +129,9 @@ static void assign_blocks(Lora *lora, Family family, Arena *arena)
     ModelTensor *entries = known ? lora->entries : arena_alloc(arena, lora->count, sizeof *entries);
     for (size_t i = 0; !known && i < lora->count; i++) {
         const ModulePath *path = &lora->paths[i];
-        entries[i] = (ModelTensor){.key = lora_name_is_flat(path->name) ? with_dots_around_numbers(arena, path->name) : path->name,
-                                   .part = part_by_prefix(path->prefix)};
+        entries[i] = (ModelTensor){
+            .key = lora_name_is_flat(path->name) ? with_dots_around_numbers(arena, path->name) : path->name,
+            .part = part_by_prefix(path->prefix)};
     }
     int *assigned = arena_alloc(arena, lora->count, sizeof *assigned);
     blocks_of_entries(&lora->blocks, family, SIZE_USUAL, entries, lora->count, assigned);
@@ -164,8 +167,8 @@ static void find_paths(Lora *lora, TensorFile *file)
     for (size_t i = 0; i < lora->count; i++) {
         const LoraModule *module = &lora->modules[i];
         names[i] = lora_whole_ends_with(module, MODULATION_DIFF)
-                              ? arena_printf(&file->arena, "%s.modulation", module->name)
-                              : module->name;
+                       ? arena_printf(&file->arena, "%s.modulation", module->name)
+                       : module->name;
     }
     if (lora->indexed)
         lora_spell_indices(lora, file, names);

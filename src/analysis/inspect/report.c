@@ -162,8 +162,8 @@ static cJSON *tensor_to_json(const Model *model, const ModelTensor *entry, const
     if (model->lora)
         return json;
     cJSON *names = put(json, "diffusers_names", cJSON_CreateArray());
-    OldMappedName mapped;
-    for (int part = 0; name_in_diffusers(blocks->family, entry->key, part, &mapped); part++)
+    MappedName mapped;
+    for (int part = 0; name_from_key(blocks->family, entry->key, part, &mapped); part++)
         cJSON_AddItemToArray(names, cJSON_CreateString(mapped.name));
     return json;
 }

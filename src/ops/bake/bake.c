@@ -55,7 +55,9 @@ static bool add_module(Bake *bake, const LoraBinding *binding, size_t index, dou
             if (!binding_delta(binding, index, target, factor, &delta, error))
                 return false;
             if (target->next && delta.by_input && delta.module->type != LORA_IA3)
-                return fail(error, "module %.200s is a DoRA whose norms span several layers; `sdbench lora merge --base` makes plain factors of it",
+                return fail(error,
+                            "module %.200s is a DoRA whose norms span several layers; `sdbench lora merge "
+                            "--base` makes plain factors of it",
                             delta.module->name);
             if (adding && module_delta_has_bias(&delta))
                 add_bias(bake, target->entry, &delta, step, omissions);

@@ -74,8 +74,9 @@ static unsigned head_rows_in(const Model *model, Family family, const ModuleLaye
     append(key, sizeof key, "%.*s%s", (int)(strlen(layer->key) - strlen(interleaved->layer)), layer->key,
            interleaved->head_norm);
     const ModelTensor *norm = model_find(model, key);
-    return norm && norm->tensor->elements && norm->tensor->elements <= UINT16_MAX ? (unsigned)norm->tensor->elements
-                                                                                   : layer->head_rows;
+    return norm && norm->tensor->elements && norm->tensor->elements <= UINT16_MAX
+               ? (unsigned)norm->tensor->elements
+               : layer->head_rows;
 }
 
 /* Leaves the target empty unless the model has all of the module's layers. */
@@ -103,8 +104,10 @@ static void find_in_other_component(LoraBinding *binding, size_t index)
     const Component *component = family_traits(binding->lora->family)->components;
     ModuleTarget *target = &binding->targets[index];
     MappedName mapped;
-    for (unsigned rest = path->prefix->components[binding->lora->family]; rest && !target->entry; rest >>= 1, component++) {
-        if (rest & 1 && layer_to_key(component, path->layer, 0, &mapped) && row_share_is_whole(mapped.arrangement.of_other) &&
+    for (unsigned rest = path->prefix->components[binding->lora->family]; rest && !target->entry;
+         rest >>= 1, component++) {
+        if (rest & 1 && layer_to_key(component, path->layer, 0, &mapped) &&
+            row_share_is_whole(mapped.arrangement.of_other) &&
             (target->entry = model_find(binding->model, mapped.name))) {
             target->layer = (ModuleLayer){target->entry->key, mapped.arrangement, 0, NULL};
             binding->matched++;
@@ -136,23 +139,25 @@ bool binding_refuse(const Lora *lora, const Model *model, const char *reason, Er
     Error cause = {0}; /* a copy, since `reason` may be the error's own message */
     append(cause.message, sizeof cause.message, "%s", reason);
     return fail(error, "no match between %s (%s LoRA) and %s (%s model): %s", lora->file->path,
-                family_label(lora->family), model->file.path,
-                family_label(family_first(model->families)), cause.message);
+                family_label(lora->family), model->file.path, family_label(family_first(model->families)),
+                cause.message);
 }
 
 bool binding_init(LoraBinding *binding, const Model *model, const Lora *lora, Step *step, Error *error)
 {
     binding_match(binding, model, lora, step->arena);
-    return binding->matched || binding_refuse(lora, model,
-                                      lora->count && lora->modules[0].part == PART_TEXT_ENCODER &&
-                                              lora->modules[lora->count - 1].part == PART_TEXT_ENCODER &&
-                                              !model_count_part(model, PART_TEXT_ENCODER)
-                                          ? "the LoRA is for a text encoder, which the model lacks"
-                                          : "no module names one of its layers",
-                                      error);
+    return binding->matched ||
+           binding_refuse(lora, model,
+                          lora->count && lora->modules[0].part == PART_TEXT_ENCODER &&
+                                  lora->modules[lora->count - 1].part == PART_TEXT_ENCODER &&
+                                  !model_count_part(model, PART_TEXT_ENCODER)
+                              ? "the LoRA is for a text encoder, which the model lacks"
+                              : "no module names one of its layers",
+                          error);
 }
 
-bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget *target, double factor, ModuleDelta *delta, Error *error)
+bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget *target, double factor,
+                   ModuleDelta *delta, Error *error)
 {
     const ModelTensor *entry = target->entry;
     assert(entry);
@@ -162,12 +167,13 @@ bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget
         return fail(error, "%s: %.200s is %s, which cannot be computed on", binding->model->file.path,
                     entry->key, dtype_name(entry->tensor->dtype));
     return module_delta_place(delta, &target->layer, entry->tensor,
-                              family_is_first_layer(family_first(binding->model->families), entry->key), error) ||
+                              family_is_first_layer(family_first(binding->model->families), entry->key),
+                              error) ||
            binding_refuse(binding->lora, binding->model, error->message, error);
 }
 
-bool binding_whole_delta(const LoraBinding *binding, size_t module, double factor, Graph *graph, Tensor *weight,
-                         ModuleDelta *delta, Error *error)
+bool binding_whole_delta(const LoraBinding *binding, size_t module, double factor, Graph *graph,
+                         Tensor *weight, ModuleDelta *delta, Error *error)
 {
     const ModuleTarget *target = &binding->targets[module];
     if (!binding_delta(binding, module, target, factor, delta, error))
@@ -182,7 +188,8 @@ bool binding_whole_delta(const LoraBinding *binding, size_t module, double facto
     }
     if (delta->columns) {
         TensorDelta all = tensor_delta_like(weight);
-        weight->value = node_window(graph, weight->value, (Window){0, delta->columns, all.columns}, all.rows * delta->columns);
+        weight->value = node_window(graph, weight->value, (Window){0, delta->columns, all.columns},
+                                    all.rows * delta->columns);
         weight->shape[1] = delta->columns / (all.columns / weight->shape[1]);
         tensor_measure(weight);
         delta->columns = 0;

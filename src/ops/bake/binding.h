@@ -28,12 +28,13 @@ void binding_match(LoraBinding *binding, const Model *model, const Lora *lora, A
 bool binding_refuse(const Lora *lora, const Model *model, const char *reason, Error *error);
 
 /* The delta of a matched module, at its place in one of its targets. */
-bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget *target, double factor, ModuleDelta *delta,
-                   Error *error);
+bool binding_delta(const LoraBinding *binding, size_t module, const ModuleTarget *target, double factor,
+                   ModuleDelta *delta, Error *error);
 
-/* The same in `weight`, which receives the module's targets as one tensor, without any inputs that it lacks. */
-bool binding_whole_delta(const LoraBinding *binding, size_t module, double factor, Graph *graph, Tensor *weight,
-                         ModuleDelta *delta, Error *error);
+/* The same in `weight`, which receives the module's targets as one tensor, without any inputs that it lacks.
+ */
+bool binding_whole_delta(const LoraBinding *binding, size_t module, double factor, Graph *graph,
+                         Tensor *weight, ModuleDelta *delta, Error *error);
 
 /* The checkpoint of --base, which is given. */
 const Model *binding_base(const Step *step, Error *error);

@@ -1,5 +1,5 @@
-/* The evidence, from the strongest: --family, the model, and the LoRA itself. What is still open matters only if
- * the result depends on it. */
+/* The evidence, from the strongest: --family, the model, and the LoRA itself. What is still open matters only
+ * if the result depends on it. */
 #include "ops/bake/family_choice.h"
 
 #include "base/random.h"
@@ -65,7 +65,8 @@ const Lora *family_choice_by_model(const Lora *lora, const Model *model, Step *s
     if (model->families & ONLY_UNKNOWN)
         return lora;
     /* UNets of different families have the same names, and mostly the same shapes. */
-    if (!is_given(step, "family") && !(family_traits(lora->family)->is_unet && family_traits(family_first(model->families))->is_unet)) {
+    if (!is_given(step, "family") &&
+        !(family_traits(lora->family)->is_unet && family_traits(family_first(model->families))->is_unet)) {
         const Lora *placed = lora_among(lora, model->families, step->arena);
         if (suits(placed, model, step))
             return placed;
@@ -83,7 +84,8 @@ static uint64_t add_share(uint64_t digest, RowShare share)
 
 static bool shares_overlap(RowShare a, RowShare b)
 {
-    return a.first * b.total < (b.first + b.count) * a.total && b.first * a.total < (a.first + a.count) * b.total;
+    return a.first * b.total < (b.first + b.count) * a.total &&
+           b.first * a.total < (a.first + a.count) * b.total;
 }
 
 /* Adds the names of the modules that a layer goes into, and how its rows move. */
@@ -109,13 +111,16 @@ static bool add_weights(uint64_t *digest, const Lora *lora, size_t index, Step *
 {
     Error ignored;
     Rules rules = {0};
-    const double *weights = step_resolve_nth_weights(trial, "blocks", index, &trial->blocks, USE_LORA, &ignored);
-    if (!weights || (is_given(trial, "rule") && !rules_from_settings(&rules, &trial->settings, &trial->blocks, &ignored)))
+    const double *weights =
+        step_resolve_nth_weights(trial, "blocks", index, &trial->blocks, USE_LORA, &ignored);
+    if (!weights ||
+        (is_given(trial, "rule") && !rules_from_settings(&rules, &trial->settings, &trial->blocks, &ignored)))
         return false;
     for (size_t i = 0; i < lora->count; i++) {
         LoraModule module = lora->modules[i];
         module.block = stack_block(trial, lora, &module);
-        *digest = random_key(*digest, format_exact(scaling_factor(1, &trial->blocks, weights, &rules, &module)).text);
+        *digest = random_key(*digest,
+                             format_exact(scaling_factor(1, &trial->blocks, weights, &rules, &module)).text);
     }
     return true;
 }
@@ -148,8 +153,10 @@ static void place_stack(Stack *stack, FamilySet families, Step *step)
     share_blocks(stack, &step->blocks, step->arena);
 }
 
-/* A hash of all that the family decides about the result. False if the job cannot be meant for that family. */
-static bool digest_result(const Stack *stack, Family family, OutputNames names, const Step *step, uint64_t *digest)
+/* A hash of all that the family decides about the result. False if the job cannot be meant for that family.
+ */
+static bool digest_result(const Stack *stack, Family family, OutputNames names, const Step *step,
+                          uint64_t *digest)
 {
     Arena arena = {0};
     Step trial = {.plan = step->plan, .settings = step->settings, .arena = &arena};
@@ -178,7 +185,10 @@ static bool ask_for_family(const Stack *stack, FamilySet families, Error *error)
 {
     error_set(error, ERROR_FAILED, "%s could be for", stack->items->lora->file->path);
     for (FamilySet rest = families; rest; rest &= rest - 1)
-        append(error->message, sizeof error->message, "%s %s", rest == families ? "" : rest & (rest - 1) ? "," : " or",
+        append(error->message, sizeof error->message, "%s %s",
+               rest == families    ? ""
+               : rest & (rest - 1) ? ","
+                                   : " or",
                family_id(family_first(rest)));
     append(error->message, sizeof error->message,
            ", and the result depends on which; say so with --family, or name its model with --base");
@@ -186,7 +196,8 @@ static bool ask_for_family(const Stack *stack, FamilySet families, Error *error)
 }
 
 /* Leaves the families that the job can be meant for, if they all give one result. */
-static bool check_agreement(const Stack *stack, FamilySet *families, OutputNames names, const Step *step, Error *error)
+static bool check_agreement(const Stack *stack, FamilySet *families, OutputNames names, const Step *step,
+                            Error *error)
 {
     FamilySet meant = 0;
     uint64_t first = 0;
@@ -210,9 +221,11 @@ static bool share_families(const Stack *stack, FamilySet *families, Error *error
     for (size_t i = 1; i < stack->count; i++) {
         const Lora *lora = stack->items[i].lora;
         if (!(fitting & lora->fitting))
-            return fail(error, "no match between %s (%s LoRA) and %s (%s LoRA): the families differ", first->file->path,
-                        family_label(fitting & FAMILY_BIT(first->family) ? first->family : family_first(fitting)),
-                        lora->file->path, family_label(lora->family));
+            return fail(
+                error, "no match between %s (%s LoRA) and %s (%s LoRA): the families differ",
+                first->file->path,
+                family_label(fitting & FAMILY_BIT(first->family) ? first->family : family_first(fitting)),
+                lora->file->path, family_label(lora->family));
         possible &= lora->possible;
         fitting &= lora->fitting;
     }

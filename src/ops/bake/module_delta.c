@@ -124,7 +124,8 @@ void module_delta_transpose(ModuleDelta *delta, uint64_t rows)
 static uint64_t leading_columns(const LoraModule *module, const Tensor *weight)
 {
     uint64_t columns = tensor_delta_like(weight).columns;
-    return weight->rank > 1 && module->columns < columns && module->columns % (columns / weight->shape[1]) == 0
+    return weight->rank > 1 && module->columns < columns &&
+                   module->columns % (columns / weight->shape[1]) == 0
                ? module->columns
                : 0;
 }
@@ -145,13 +146,16 @@ bool module_delta_place(ModuleDelta *delta, const ModuleLayer *layer, const Tens
     if (layer->arrangement.transform == TRANSFORM_TRANSPOSED)
         module_delta_transpose(delta, span.count);
     if (!weight->elements || !fits(delta, delta->columns ? delta->columns : all.columns, weight))
-        return fail(error, "%s module %.200s is %" PRIu64 "x%" PRIu64 ", but %.200s is %s%s",
-                lora_type_label(module), module->name,
-                own_rows ? own_rows : module_delta_vector(delta)->elements, MAX(module->columns, 1),
-                layer->key ? layer->key : "its layer", tensor_shape_label(weight).text,
-                first_layer && module->columns > all.columns ? "; the LoRA is for a variant with more inputs" : "");
+        return fail(
+            error, "%s module %.200s is %" PRIu64 "x%" PRIu64 ", but %.200s is %s%s", lora_type_label(module),
+            module->name, own_rows ? own_rows : module_delta_vector(delta)->elements, MAX(module->columns, 1),
+            layer->key ? layer->key : "its layer", tensor_shape_label(weight).text,
+            first_layer && module->columns > all.columns ? "; the LoRA is for a variant with more inputs"
+                                                         : "");
     return !delta->head_rows || delta->rows % (3 * (uint64_t)delta->head_rows) == 0 ||
-           fail(error, "module %.200s has its rows by head, but they do not divide into heads of %u; --base names a model that tells the size",
+           fail(error,
+                "module %.200s has its rows by head, but they do not divide into heads of %u; --base names a "
+                "model that tells the size",
                 module->name, delta->head_rows);
 }
 

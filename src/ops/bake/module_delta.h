@@ -12,14 +12,14 @@ typedef struct ModuleDelta {
     const TensorFile *file;
     const LoraModule *module;
     double factor;
-    bool of_bias;  /* it stands for the module's change to the bias, as one column */
-    bool relative; /* it depends on the base weight: IA3, or DoRA with its magnitude */
-    bool by_input; /* such a module's vector has a value for each of the tensor's inputs, not each row */
-    uint64_t rows; /* as it lies in the tensor */
-    int64_t shift; /* the tensor's row at which it starts; what falls outside is left out */
-    uint64_t columns; /* if not 0, it covers only that many of the tensor's, from the first on */
+    bool of_bias;       /* it stands for the module's change to the bias, as one column */
+    bool relative;      /* it depends on the base weight: IA3, or DoRA with its magnitude */
+    bool by_input;      /* such a module's vector has a value for each of the tensor's inputs, not each row */
+    uint64_t rows;      /* as it lies in the tensor */
+    int64_t shift;      /* the tensor's row at which it starts; what falls outside is left out */
+    uint64_t columns;   /* if not 0, it covers only that many of the tensor's, from the first on */
     unsigned head_rows; /* if not 0, its rows are interleaved, as a ModuleLayer's may be */
-    bool swapped;  /* its halves change places */
+    bool swapped;       /* its halves change places */
     bool transposed;
     struct ModuleDelta *next;
 } ModuleDelta;
@@ -34,8 +34,8 @@ typedef struct {
 bool module_delta_init(ModuleDelta *delta, const Lora *lora, const LoraModule *module, double factor,
                        Error *error);
 
-/* Moves it to its part of a checkpoint's weight, or fails naming both shapes. A first layer may have more inputs
- * than the module. */
+/* Moves it to its part of a checkpoint's weight, or fails naming both shapes. A first layer may have more
+ * inputs than the module. */
 bool module_delta_place(ModuleDelta *delta, const ModuleLayer *layer, const Tensor *weight, bool first_layer,
                         Error *error);
 

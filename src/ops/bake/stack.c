@@ -59,8 +59,8 @@ bool stack_open(Stack *stack, Step *step, size_t first_lora, Error *error)
     stack->items = arena_alloc(step->arena, stack->count, sizeof(Stacked));
     for (size_t i = 0; i < stack->count; i++) {
         Stacked *stacked = &stack->items[i];
-        if (!(stacked->lora =
-                  family_choice_open(step, first_lora ? NULL : "lora", first_lora ? first_lora - 1 + i : i, error)))
+        if (!(stacked->lora = family_choice_open(step, first_lora ? NULL : "lora",
+                                                 first_lora ? first_lora - 1 + i : i, error)))
             return false;
         parse_number(settings_nth_or_default(settings, "strength", i), &stacked->strength);
         if (!parse_number(settings_nth_or_default(settings, "text-strength", i), &stacked->text_strength))

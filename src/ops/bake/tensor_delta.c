@@ -208,8 +208,8 @@ void module_delta_measure(Algebra *algebra, const ModuleDelta *delta, const Tile
         Mark mark = algebra->top;
         Relative relative = fetch_relative(algebra, delta, tile, run);
         for (size_t at = 0; relative.delta && at < run.count * relative.change.columns; at += relative.kernel)
-            add_sums(&tile->sums[axis_place(delta, &relative, run, at / relative.kernel)],
-                     relative.base + at, relative.delta + at, relative.kernel);
+            add_sums(&tile->sums[axis_place(delta, &relative, run, at / relative.kernel)], relative.base + at,
+                     relative.delta + at, relative.kernel);
         algebra->top = mark;
     }
 }
@@ -274,8 +274,8 @@ void tensor_delta_form(Algebra *algebra, const TensorDelta *tensor_delta, const 
     for (const ModuleDelta *delta = tensor_delta->first; delta; delta = delta->next) {
         for (run = (Run){0}; module_delta_next_run(delta, rows, &run);) {
             Mark mark = algebra->top;
-            (delta->columns ? form_narrow_run : form_run)(algebra, delta, &own, run,
-                     matrix_rows(out, run.first - tile->first, run.count), filled);
+            (delta->columns ? form_narrow_run : form_run)(
+                algebra, delta, &own, run, matrix_rows(out, run.first - tile->first, run.count), filled);
             algebra->top = mark;
         }
         if (sum_count(delta))

@@ -242,7 +242,7 @@ typedef struct {
     const DemoLora *style;
     ModelNode *result;
     uint64_t rank;
-    OldMappedName module;
+    MappedName module;
     double size; /* of the module's values */
 } DemoLoraBuilder;
 
@@ -316,7 +316,7 @@ static bool add_factors(const DemoLoraBuilder *builder, const Tensor *layer, Err
 }
 
 /* Whether kohya trains the layer. */
-static bool is_trained(const DemoLoraBuilder *builder, const Tensor *layer, const OldMappedName *mapped)
+static bool is_trained(const DemoLoraBuilder *builder, const Tensor *layer, const MappedName *mapped)
 {
     bool unet = starts_with(mapped->name, "unet.");
     return layer->rank >= 2 && (strstr(mapped->name, unet ? ".attentions." : "text_model.encoder.layers.") ||
@@ -333,10 +333,10 @@ static bool add_modules(DemoLoraBuilder *builder, const Tensor *tensor, Error *e
     double distance = ((double)block / family->count - builder->style->focus) * 4;
     builder->size = (builder->style->type == LORA_PLAIN ? 0.02 : 0.1) * (0.5 + exp(-distance * distance));
     Naming naming = naming_standard(NAMING_KOHYA, family->family);
-    OldMappedName mapped;
-    for (int nth = 0; name_in_diffusers(family->family, tensor->name, nth, &mapped); nth++) {
+    MappedName mapped;
+    for (int nth = 0; name_from_key(family->family, tensor->name, nth, &mapped); nth++) {
         Tensor layer = *tensor;
-        layer.shape[0] /= mapped.fused_part == FUSED_WHOLE ? 1 : 3;
+        layer.shape[0] /= mapped.arrangement.of_native.total;
         tensor_measure(&layer);
         if (!is_trained(builder, &layer, &mapped) ||
             !naming_module(&naming, tensor->name, nth, &builder->module))

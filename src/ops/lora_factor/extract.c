@@ -26,17 +26,20 @@ static bool is_covered(Family family, const ModelTensor *entry, bool convolution
         entry->part == PART_VAE || entry->part == PART_EMA)
         return false;
     const FamilyTraits *traits = family_traits(family);
-    bool is_layer = ends_with(entry->key, ".weight") && (convolutions || tensor->elements == tensor->shape[0] * tensor->shape[1]);
+    bool is_layer = ends_with(entry->key, ".weight") &&
+                    (convolutions || tensor->elements == tensor->shape[0] * tensor->shape[1]);
     bool listed = name_from_key(family, entry->key, 0, &mapped);
     if (listed && entry->part == PART_TEXT_ENCODER)
-        return (strstr(mapped.name, ".block.") || strstr(mapped.name, ".layers.")) && !strstr(mapped.name, "relative_attention_bias");
+        return (strstr(mapped.name, ".block.") || strstr(mapped.name, ".layers.")) &&
+               !strstr(mapped.name, "relative_attention_bias");
     if (traits->is_unet)
-        return listed && (strstr(mapped.name, ".attentions.") ||
-           (convolutions && (strstr(mapped.name, ".resnets.") || strstr(mapped.name, "samplers."))));
+        return listed &&
+               (strstr(mapped.name, ".attentions.") ||
+                (convolutions && (strstr(mapped.name, ".resnets.") || strstr(mapped.name, "samplers."))));
     if (listed && strstr(mapped.name, "blocks."))
         return is_layer;
-    return (family == FAMILY_UNKNOWN || (entry->part == PART_DENOISER && !traits->kohya_blocks_only)) && is_layer &&
-           !strstr(entry->key, "embed");
+    return (family == FAMILY_UNKNOWN || (entry->part == PART_DENOISER && !traits->kohya_blocks_only)) &&
+           is_layer && !strstr(entry->key, "embed");
 }
 
 static size_t count_modules(const Naming *naming, const Model *model)
@@ -62,12 +65,12 @@ static bool add_modules(Extractor *extractor, const ModelTensor *tuned, const Mo
     MappedName module;
     /* The difference is read in the checkpoint's order of rows, and a layer may have no other name. */
     Naming naming = extractor->naming;
-    naming.native |= !naming_module(&naming, tuned->key, 0, &module) || module.arrangement.transform != TRANSFORM_NONE;
+    naming.native |=
+        !naming_module(&naming, tuned->key, 0, &module) || module.arrangement.transform != TRANSFORM_NONE;
     if (!naming_module(&naming, tuned->key, 0, &module))
         return fail(error, "%s: the name %.200s is too long for a module's", models[0]->file.path,
                     tuned->key);
-    for (int nth = 0; naming_module(&naming, tuned->key, nth, &module);
-         nth++) {
+    for (int nth = 0; naming_module(&naming, tuned->key, nth, &module); nth++) {
         Span span = row_share_span(module.arrangement.of_native, whole.rows);
         Window window = {.first = span.first * whole.columns};
         OutputModule *output = &extractor->output_lora.modules[extractor->output_lora.count];
@@ -108,8 +111,8 @@ static bool find_layers(Extractor *extractor, Error *error)
     const Model *tuned = extractor->models[0], *base = extractor->models[1];
     Step *step = extractor->step;
     bool convolutions = settings_given(&step->settings, "conv-rank");
-    if (!(extractor->output_lora.modules =
-              arena_try_alloc(step->arena, tuned->count + count_modules(&extractor->naming, tuned), sizeof(OutputModule))))
+    if (!(extractor->output_lora.modules = arena_try_alloc(
+              step->arena, tuned->count + count_modules(&extractor->naming, tuned), sizeof(OutputModule))))
         return fail_memory(error);
     for (const ModelTensor *entry = tuned->entries; entry < tuned->entries + tuned->count; entry++) {
         const ModelTensor *twin = model_find(base, entry->key);

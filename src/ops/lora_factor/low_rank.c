@@ -144,8 +144,8 @@ Pair join_factors(Algebra *algebra, const TensorDelta *tensor_delta, Dtype dtype
 {
     const ModuleDelta *delta = tensor_delta->first;
     assert(delta && !tensor_delta_is_relative(tensor_delta));
-    if (!delta->next && join_is_plain(tensor_delta) && delta->rows == tensor_delta->rows && !delta->swapped && !delta->head_rows && !delta->columns &&
-        !delta->transposed)
+    if (!delta->next && join_is_plain(tensor_delta) && delta->rows == tensor_delta->rows && !delta->swapped &&
+        !delta->head_rows && !delta->columns && !delta->transposed)
         return factors_of_delta(algebra, delta, dtype, module_delta_weight(delta) / divisor);
     size_t rank = join_rank(tensor_delta), done = 0;
     Pair joined = {.left = matrix_new(algebra, dtype, tensor_delta->rows, rank)};

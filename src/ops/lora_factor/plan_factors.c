@@ -117,13 +117,15 @@ static bool open_inputs(const FactorRequest *request, Stack *stack, const Model 
     if (!(request->stacked ? stack_open(stack, step, 1, error) : open_one(stack, step, error)) ||
         (settings_given(&step->settings, "base") && !(*base = binding_base(step, error))))
         return false;
-    OutputNames names = {request->naming, request->naming || stack->count > 1 || !naming_learn(stack->items->lora, false, &(Naming){0})};
-    return family_choice_settle(stack, *base, names, step, error) && (!request->stacked || stack_weigh(stack, step, error));
+    OutputNames names = {request->naming, request->naming || stack->count > 1 ||
+                                              !naming_learn(stack->items->lora, false, &(Naming){0})};
+    return family_choice_settle(stack, *base, names, step, error) &&
+           (!request->stacked || stack_weigh(stack, step, error));
 }
 
 /* Whether a module has no place in the output. One that is not understood can still be copied. */
-static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const Lora *lora, const LoraModule *module,
-                 double factor)
+static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const Lora *lora,
+                 const LoraModule *module, double factor)
 {
     bool for_diffusers = splitter->renames && splitter->naming->kind == NAMING_DIFFUSERS;
     if ((module->problem || factor != 1 || for_diffusers) && omissions_add_unusable(omissions, module))
@@ -136,10 +138,11 @@ static bool omit(Omissions *omissions, const ModuleSplitter *splitter, const Lor
                       module->name);
     else if (for_diffusers && (module->type == LORA_FULL || module->type == LORA_NORM) &&
              (!whole || whole->rank < 2 || lora_changes_table(lora, module)))
-        omissions_add(omissions,
-                      "module %.200s changes a norm, a table or a bias alone, and diffusers reads only factors; "
-                      "--naming kohya or comfy holds it",
-                      module->name);
+        omissions_add(
+            omissions,
+            "module %.200s changes a norm, a table or a bias alone, and diffusers reads only factors; "
+            "--naming kohya or comfy holds it",
+            module->name);
     return omissions->count > before;
 }
 
@@ -285,9 +288,10 @@ static bool plan_factors(const FactorRequest *request, Step *step, Error *error)
     Naming naming = naming_standard(request->naming ? *request->naming : NAMING_KOHYA, first->family);
     bool keeps_names = !request->naming && naming_learn(first, stack->count > 1, &naming);
     if (!request->naming && !keeps_names && first->family != FAMILY_UNKNOWN)
-        lines_add(&step->warnings,
-                  "the %s naming needs its own settings, ranks or order of rows, so the output has the %s naming",
-                  first->naming, naming_label(naming.kind));
+        lines_add(
+            &step->warnings,
+            "the %s naming needs its own settings, ranks or order of rows, so the output has the %s naming",
+            first->naming, naming_label(naming.kind));
     ModuleSplitter splitter = {keeps_names && stack->count == 1 ? NULL : &naming, request->naming != NULL,
                                step->graph, NULL, 0};
     OutputLora output_lora = {.modelspec_hash = json_get(first->file->metadata, MODELSPEC_HASH_KEY)};

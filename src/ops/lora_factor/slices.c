@@ -45,7 +45,7 @@ typedef struct {
     Tensor weight;
     ModuleDelta delta;
     bool has_base; /* the weight is that of --base */
-    bool upright;       /* that has the layer as the module does, though most checkpoints transpose it */
+    bool upright;  /* that has the layer as the module does, though most checkpoints transpose it */
     bool opaque;
 } PlacedModule;
 
@@ -62,21 +62,23 @@ typedef struct {
     RowShare within;
     Arrangement arrangement;
     bool is_input; /* it is the input module, with its rows in the same order */
-} Destination;
+} SliceTarget;
 
-static bool is_same_place(const ModuleLayer *layer, const Destination *destination)
+static bool is_same_place(const ModuleLayer *layer, const SliceTarget *into)
 {
-    const Arrangement *own = &layer->arrangement, *other = &destination->arrangement;
-    return destination->is_input ||
-           (!layer->next && !layer->head_rows && memcmp(&own->of_native, &other->of_native, sizeof(RowShare)) == 0 &&
-            (own->transform == other->transform || own->transform == TRANSFORM_POINTWISE || other->transform == TRANSFORM_POINTWISE));
+    const Arrangement *own = &layer->arrangement, *other = &into->arrangement;
+    return into->is_input || (!layer->next && !layer->head_rows &&
+                              memcmp(&own->of_native, &other->of_native, sizeof(RowShare)) == 0 &&
+                              (own->transform == other->transform || own->transform == TRANSFORM_POINTWISE ||
+                               other->transform == TRANSFORM_POINTWISE));
 }
 
 /* Adds the rows of an input module that fall into one output module, if there are any. */
-static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, const Destination *destination, Error *error)
+static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, const SliceTarget *into,
+                      Error *error)
 {
-    ModuleSlice slice = {destination->name,
-                         destination->key,
+    ModuleSlice slice = {into->name,
+                         into->key,
                          placed->lora,
                          .delta = placed->delta,
                          .shape = placed->weight,
@@ -84,20 +86,20 @@ static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, cons
                          .opaque = placed->opaque};
     ModuleDelta *delta = &slice.delta;
     if (placed->opaque) {
-        slice.whole = is_same_place(&delta->module->layer, destination);
+        slice.whole = is_same_place(&delta->module->layer, into);
         if (slice.whole)
             push(splitter, slice);
         return true;
     }
     TensorDelta all = tensor_delta_like(&placed->weight);
-    RowShare within = destination->within, share = destination->arrangement.of_native;
+    RowShare within = into->within, share = into->arrangement.of_native;
     Span outer = row_share_span(within, all.rows), span = row_share_span(share, outer.count);
     if (span.count * share.total / share.count * within.total / within.count != all.rows)
         return fail(error, "%s: module %.200s has rows that do not split into equal parts", delta->file->path,
                     delta->module->name);
     span.first += outer.first;
-    bool swaps = arrangement_swaps(destination->arrangement, all.rows, all.columns),
-         interleaves = destination->is_input && delta->head_rows;
+    bool swaps = arrangement_swaps(into->arrangement, all.rows, all.columns),
+         interleaves = into->is_input && delta->head_rows;
     if (swaps && span.count % 2)
         return fail(error, "%s: module %.200s has rows that do not split into halves", delta->file->path,
                     delta->module->name);
@@ -107,14 +109,16 @@ static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, cons
     delta->head_rows = interleaves ? 0 : delta->head_rows;
     if (delta->shift >= (int64_t)span.count || delta->shift + (int64_t)delta->rows <= 0)
         return true;
-    bool transposes = destination->arrangement.transform == TRANSFORM_TRANSPOSED && slice.shape.rank == 2 && !placed->upright;
+    bool transposes =
+        into->arrangement.transform == TRANSFORM_TRANSPOSED && slice.shape.rank == 2 && !placed->upright;
     if (transposes) {
         slice.shape.shape[0] = all.columns;
         slice.shape.shape[1] = all.rows;
         module_delta_transpose(delta, all.columns);
     }
     tensor_measure(&slice.shape);
-    slice.whole = delta->rows == slice.shape.shape[0] && !delta->swapped && !delta->head_rows && !delta->transposed;
+    slice.whole =
+        delta->rows == slice.shape.shape[0] && !delta->swapped && !delta->head_rows && !delta->transposed;
     if (placed->has_base && transposes)
         slice.base = node_transposed(splitter->graph, placed->weight.value, all.rows);
     else if (placed->has_base && !swaps && !interleaves && !(delta->by_input && delta->rows > span.count))
@@ -124,13 +128,14 @@ static bool add_slice(ModuleSplitter *splitter, const PlacedModule *placed, cons
     return true;
 }
 
-static bool place_module(const ModuleSplitter *splitter, PlacedModule *placed, const LoraBinding *binding, size_t index,
-                         double factor, Error *error)
+static bool place_module(const ModuleSplitter *splitter, PlacedModule *placed, const LoraBinding *binding,
+                         size_t index, double factor, Error *error)
 {
     const Lora *lora = placed->lora;
     const LoraModule *module = &lora->modules[index];
     const ModuleTarget *target = binding && binding->targets[index].entry ? &binding->targets[index] : NULL;
-    placed->opaque = !module->problem && (!lora_is_understood(module) || (module->type == LORA_IA3 && !target));
+    placed->opaque =
+        !module->problem && (!lora_is_understood(module) || (module->type == LORA_IA3 && !target));
     if (placed->opaque) {
         placed->delta = (ModuleDelta){.file = lora->file, .module = module, .factor = factor};
         return true;
@@ -138,7 +143,8 @@ static bool place_module(const ModuleSplitter *splitter, PlacedModule *placed, c
     if (target && lora_needs_base(module)) {
         placed->has_base = true;
         placed->upright = target->layer.arrangement.transform != module->layer.arrangement.transform;
-        return binding_whole_delta(binding, index, factor, splitter->graph, &placed->weight, &placed->delta, error);
+        return binding_whole_delta(binding, index, factor, splitter->graph, &placed->weight, &placed->delta,
+                                   error);
     }
     if (!module_delta_init(&placed->delta, lora, module, factor, error))
         return false;
@@ -157,7 +163,8 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
     PlacedModule placed = {.lora = lora};
     if (!place_module(splitter, &placed, binding, index, factor, error))
         return false;
-    Destination itself = {module->name, module->name, SAME_ARRANGEMENT.of_other, module->layer.arrangement, true};
+    SliceTarget itself = {module->name, module->name, SAME_ARRANGEMENT.of_other, module->layer.arrangement,
+                          true};
     if (!splitter->naming)
         return add_slice(splitter, &placed, &itself, error);
     size_t before = splitter->count;
@@ -166,7 +173,9 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
         MappedName mapped;
         for (int nth = 0; naming_module(splitter->naming, layer->key, nth, &mapped); nth++) {
             const char *name = arena_printf(&splitter->graph->arena, "%s", mapped.name);
-            if (!add_slice(splitter, &placed, &(Destination){name, name, layer->arrangement.of_other, mapped.arrangement, false}, error))
+            if (!add_slice(splitter, &placed,
+                           &(SliceTarget){name, name, layer->arrangement.of_other, mapped.arrangement, false},
+                           error))
                 return false;
             named = true;
         }
@@ -184,7 +193,8 @@ bool splitter_add(ModuleSplitter *splitter, const Lora *lora, const LoraBinding 
     /* The naming does not know this layer. Its key is its network and path, so that it still meets the same
      * layer of another LoRA. */
     const ModulePath *path = &lora->paths[index];
-    itself.key = lora_flatten(arena_printf(&splitter->graph->arena, "%d %d %s",
+    itself.key = lora_flatten(
+        arena_printf(&splitter->graph->arena, "%d %d %s",
                      (int)(lora_prefix_fits_denoiser(path->prefix) ? PART_DENOISER : path->prefix->part),
                      path->prefix->part == PART_TEXT_ENCODER ? path->prefix->encoder : 0, path->layer.text));
     return add_slice(splitter, &placed, &itself, error);
@@ -273,7 +283,8 @@ static bool may_differ_in_inputs(const ModuleSlice *slice, const OutputModule *o
     const char *target = slice->delta.module->target;
     const Tensor *own = &slice->shape, *other = &output->shape;
     return target && family_is_first_layer(slice->lora->family, target) && !slice->base && !output->base &&
-           own->rank > 1 && own->rank == other->rank && own->elements / own->shape[1] == other->elements / other->shape[1];
+           own->rank > 1 && own->rank == other->rank &&
+           own->elements / own->shape[1] == other->elements / other->shape[1];
 }
 
 static bool add_to_module(const ModuleSlice *slice, OutputModule *output, Arena *arena, Error *error)
@@ -289,10 +300,11 @@ static bool add_to_module(const ModuleSlice *slice, OutputModule *output, Arena 
                         ? "whose change depends on the model that it is for; --base names that"
                         : "which is not understood, and can only be copied");
     const ModuleDelta *earlier = output->weight.first ? output->weight.first : output->bias.first;
-    bool widens = output->weight.first && module_delta_has_weight(delta) && may_differ_in_inputs(slice, output);
+    bool widens =
+        output->weight.first && module_delta_has_weight(delta) && may_differ_in_inputs(slice, output);
     if (earlier &&
-        (like.rows != output->shape.shape[0] ||
-         (output->weight.first && module_delta_has_weight(delta) && like.columns != output->weight.columns && !widens)))
+        (like.rows != output->shape.shape[0] || (output->weight.first && module_delta_has_weight(delta) &&
+                                                 like.columns != output->weight.columns && !widens)))
         return fail(error, "no match between %s and %s: module %.200s is %s in one and %s in the other",
                     earlier->file->path, delta->file->path, output->name,
                     tensor_shape_label(&output->shape).text, tensor_shape_label(&slice->shape).text);
