@@ -123,6 +123,7 @@ libengine_a_SOURCES = \
 	src/graph/program.c src/graph/program.h \
 	src/graph/rounding.c src/graph/rounding.h \
 	src/graph/schedule.c src/graph/schedule.h \
+	src/graph/splice.c src/graph/splice.h \
 	src/graph/stream.c src/graph/stream.h \
 	src/graph/tensor_buffer.c src/graph/tensor_buffer.h \
 	src/graph/write.c src/graph/write.h \
@@ -152,6 +153,8 @@ libengine_a_SOURCES = \
 	src/lora/targets.c \
 	src/lora/triggers.c src/lora/triggers.h \
 	src/model/model.c src/model/model.h \
+	src/model/respell.c src/model/spelling.h src/model/write_back.c \
+	src/model/rows.c src/model/rows.h \
 	src/model/unfinished.c src/model/unfinished.h \
 	src/model/units.c src/model/units.h \
 	src/ops/analysis.c src/ops/analysis.h \

@@ -20,7 +20,7 @@
 
 /* Raise the version with any change to what is summed, or to the types that hold it. */
 enum {
-    VERSION = 2,
+    VERSION = 3,
     LIMIT_BYTES = 32 << 20,
     TICK_MICROSECONDS = 12000 /* the kernel stamps files by a clock that may lag this much */
 };

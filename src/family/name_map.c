@@ -214,17 +214,20 @@ bool name_to_key(const Component *component, const char *name, int nth, MappedNa
     return ending && spell(&search, component, SIDE_NATIVE, native_ending(search.rule, ending), mapped);
 }
 
+bool name_from_component(const Component *component, const char *key, int nth, MappedName *mapped)
+{
+    const char *name = after_prefix(key, component->prefix);
+    NameSearch search;
+    const char *ending = name ? find_tensor(&search, name_table_of(component), name, true, nth) : NULL;
+    return ending && spell(&search, component, SIDE_OTHER, ending, mapped);
+}
+
 bool name_from_key(Family family, const char *key, int nth, MappedName *mapped)
 {
     const FamilyTraits *traits = family_traits(family);
-    for (size_t i = 0; i < traits->component_count; i++) {
-        const Component *component = &traits->components[i];
-        const char *name = after_prefix(key, component->prefix);
-        NameSearch search;
-        const char *ending = name ? find_tensor(&search, name_table_of(component), name, true, nth) : NULL;
-        if (ending)
-            return spell(&search, component, SIDE_OTHER, ending, mapped);
-    }
+    for (size_t i = 0; i < traits->component_count; i++)
+        if (name_from_component(&traits->components[i], key, nth, mapped))
+            return true;
     return false;
 }
 

@@ -32,6 +32,12 @@ typedef struct {
 
 #define SAME_ARRANGEMENT ((Arrangement){.of_native = {0, 1, 1}, .of_other = {0, 1, 1}})
 
+static inline bool arrangement_is_same(const Arrangement *arrangement)
+{
+    return row_share_is_whole(arrangement->of_native) && row_share_is_whole(arrangement->of_other) &&
+           arrangement->transform == TRANSFORM_NONE;
+}
+
 enum {
     MAPPED_NAME_BYTES = 256
 };
@@ -51,6 +57,9 @@ bool name_to_key(const Component *component, const char *name, int nth, MappedNa
 /* From a key to diffusers' name, which starts with the folder: "unet.". A fused tensor has one for each
  * `nth`. */
 bool name_from_key(Family family, const char *key, int nth, MappedName *mapped);
+
+/* The same for a key that is known to be the component's. */
+bool name_from_component(const Component *component, const char *key, int nth, MappedName *mapped);
 
 /* A layer's path within a component, as LoRAs have it: in any spelling, and with underscores for any of its
  * dots. It is hashed once, and can then be tried on every family. */

@@ -23,9 +23,10 @@ static bool is_schedule(const char *name)
 
 Part name_part(const char *name)
 {
-    if (starts_with(name, DENOISER_PREFIX))
+    if (starts_with(name, DENOISER_PREFIX) || starts_with(name, SECOND_DENOISER_PREFIX))
         return PART_DENOISER;
-    if (starts_with_any(name, LIST("cond_stage_model.", "conditioner.", "text_encoders.")))
+    if (starts_with_any(name, LIST("cond_stage_model.", "conditioner.", "text_encoders.",
+                                   PIPELINE_PREFIX "text_encoder")))
         return PART_TEXT_ENCODER;
     if (name_within_vae(name))
         return PART_VAE;
@@ -66,12 +67,13 @@ const char *part_label(Part part)
 const char *name_within_vae(const char *name)
 {
     const char *rest = after_prefix(name, "first_stage_model.");
+    rest = rest ? rest : after_prefix(name, PIPELINE_PREFIX "vae.");
     return rest ? rest : after_prefix(name, "vae.");
 }
 
 const char *name_after_missing_text_model(const char *name)
 {
-    const char *rest = after_prefix(name, "cond_stage_model.transformer.");
+    const char *rest = after_prefix(name, CLIP_PREFIX);
     return rest && starts_with_any(rest, LIST("embeddings.", "encoder.", "final_layer_norm.")) ? rest : NULL;
 }
 

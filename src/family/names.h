@@ -6,6 +6,11 @@
 
 #define DENOISER_PREFIX "model.diffusion_model."
 
+/* Stands before the folder's name in the keys of a pipeline's networks that a single file has no names for.
+ */
+#define PIPELINE_PREFIX "pipeline."
+#define SECOND_DENOISER_PREFIX PIPELINE_PREFIX "transformer_"
+
 typedef enum {
     PART_DENOISER,
     PART_TEXT_ENCODER,
@@ -25,10 +30,12 @@ const char *part_label(Part part); /* for people */
 
 /* The name inside the VAE ("decoder.conv_in.bias"), or NULL for a tensor outside it. */
 const char *name_within_vae(const char *name);
+#define VAE_LAST_LAYER "decoder.up.0.block.0.conv1.weight" /* of the level that has the full resolution */
 
 /* For NovelAI's spelling of a text-encoder name, what follows the missing "text_model."; else NULL. */
 const char *name_after_missing_text_model(const char *name);
-#define TEXT_MODEL_PREFIX "cond_stage_model.transformer.text_model."
+#define CLIP_PREFIX "cond_stage_model.transformer."
+#define TEXT_MODEL_PREFIX CLIP_PREFIX "text_model."
 
 /* CLIP's position_ids, and what they must hold. */
 enum {

@@ -65,7 +65,10 @@ const char *pattern_match(const char *pattern, const char *name, int *number)
 
 const char *pattern_subject(const char *key)
 {
-    return strncmp(key, DENOISER_PREFIX, strlen(DENOISER_PREFIX)) == 0 ? key + strlen(DENOISER_PREFIX) : key;
+    const char *rest = after_prefix(key, DENOISER_PREFIX);
+    if (rest || !(rest = after_prefix(key, SECOND_DENOISER_PREFIX)) || !(rest = strchr(rest, '.')))
+        return rest ? rest : key;
+    return rest + 1;
 }
 
 bool patterns_match(const char *const *patterns, const char *key)

@@ -2,6 +2,7 @@
 
 #include "compute/cpu.h"
 #include "compute/element.h"
+#include "graph/splice.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -75,15 +76,24 @@ const Node *node_of_file(Arena *arena, const TensorFile *file, const Tensor *ten
     return arena_copy(arena, &own, sizeof own);
 }
 
+static const FileNode *as_file_node(const Node *node)
+{
+    return node->type == &file_type || node->type == &scaled_file_type ? (const FileNode *)node : NULL;
+}
+
 const TensorFile *node_file(const Node *node)
 {
-    return node->type == &file_type || node->type == &scaled_file_type ? ((const FileNode *)node)->file
-                                                                       : NULL;
+    return as_file_node(node) ? as_file_node(node)->file : node->graph ? node->graph->file : NULL;
 }
 
 size_t leaf_stagger(const Node *leaf, uint64_t first, size_t slot)
 {
-    uint64_t offset = node_file(leaf) ? ((const FileNode *)leaf)->tensor->offset : 0;
+    const SpliceRun *run = splice_runs(leaf);
+    for (; run && first >= run->count; run++)
+        first -= run->count;
+    const FileNode *stored = as_file_node(run ? run->source : leaf);
+    uint64_t offset = stored ? stored->tensor->offset : 0;
+    first += run ? run->first : 0;
     size_t distance = (slot - (offset + first * dtype_size(leaf->dtype))) % 4096;
     return distance > 0 && distance < LEAF_STAGGER ? slot + LEAF_STAGGER : slot;
 }
@@ -273,6 +283,8 @@ static bool read_transposed(const Node *node, uint64_t first, size_t count, void
 const Node *node_transposed(Graph *graph, const Node *input, uint64_t rows)
 {
     static const NodeType type = {.read = read_transposed};
+    if (input->type == &type && ((const MatrixNode *)input)->rows * rows == input->count)
+        return input->inputs[0];
     MatrixNode *own = rearrangement_of(graph, &type, sizeof *own, input);
     own->rows = rows;
     return &own->node;

@@ -8,7 +8,7 @@
  */
 const Node *node_of_file(Arena *arena, const TensorFile *file, const Tensor *tensor);
 
-/* The file of such a node, and NULL for any other. */
+/* The file of such a node, also after it is respelt; NULL for any other. */
 const TensorFile *node_file(const Node *node);
 
 /* For any dtype that dtype_decode() knows: those that are not computed on come as F64. */

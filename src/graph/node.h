@@ -114,6 +114,7 @@ typedef struct Graph {
     Arena arena;
     unsigned needs; /* this and the next sum up its nodes' types */
     size_t memory_budget;
+    const struct TensorFile *file; /* if its nodes only rearrange the tensors of a file, and last as long */
     struct ThreadCache *_Atomic cache; /* of node_read() */
 } Graph;
 

@@ -1,6 +1,8 @@
 #include "graph/stream.h"
 
 #include "base/array.h"
+#include "base/memory.h"
+#include "graph/leaves.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -9,49 +11,126 @@ enum {
     GPU_CHUNK_VALUES = 1 << 19 /* of 16 bits, in a chunk of the CUDA module, which may not be loaded yet */
 };
 
-static const Tensor *tensor_at(const Destination *destination)
+/* Destinations are grouped by the place of the first one that their sink has for the same source. */
+typedef struct {
+    Destination destination;
+    const char *name;
+    uint64_t at;
+} NamedDestination;
+
+static int compare_numbers(uint64_t a, uint64_t b)
 {
-    return &destination->sink->tensors[destination->tensor];
+    return (a > b) - (a < b);
 }
 
-static int compare_tensors(const Destination *a, const Destination *b)
+static int compare_sources(const void *a, const void *b)
 {
-    uint64_t first = tensor_at(a)->value->count, second = tensor_at(b)->value->count;
-    int order = strcmp(tensor_at(a)->name, tensor_at(b)->name);
-    return order ? order : (first > second) - (first < second);
+    const Destination *first = a, *second = b;
+    int order = compare_numbers((uintptr_t)first->run.source, (uintptr_t)second->run.source);
+    return order ? order : compare_numbers(first->run.first, second->run.first);
+}
+
+static int compare_groups(const NamedDestination *a, const NamedDestination *b)
+{
+    int order = strcmp(a->name, b->name);
+    order = order ? order : compare_numbers(a->at, b->at);
+    return order ? order
+                 : compare_numbers(a->destination.run.source->count, b->destination.run.source->count);
 }
 
 static int compare_destinations(const void *a, const void *b)
 {
     const Destination *first = a, *second = b;
-    int order = compare_tensors(first, second);
-    return order ? order : (first->sink > second->sink) - (first->sink < second->sink);
+    int order = compare_groups(a, b);
+    order = order ? order : compare_numbers((uintptr_t)first->sink, (uintptr_t)second->sink);
+    return order ? order : compare_numbers(first->run.first, second->run.first);
+}
+
+/* NULL for a tensor that is written as one. Runs of files are only copied, so those need no sharing. */
+static const SpliceRun *runs_to_share(const Node *value)
+{
+    for (size_t i = 0; splice_runs(value) && i < value->input_count; i++)
+        if (!node_file(value->inputs[i]))
+            return splice_runs(value);
+    return NULL;
+}
+
+static size_t add_whole_tensors(Sink *sink, NamedDestination *all)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < sink->count; i++) {
+        const Node *value = sink->tensors[i].value;
+        if (value->count && !runs_to_share(value))
+            all[count++] =
+                (NamedDestination){{sink, i, .run = {value, 0, value->count}}, sink->tensors[i].name, 0};
+    }
+    return count;
+}
+
+static size_t add_spliced_tensors(Sink *sink, NamedDestination *all)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < sink->count; i++) {
+        const Node *value = sink->tensors[i].value;
+        const SpliceRun *run = runs_to_share(value);
+        for (uint64_t at = 0; run && at < value->count; at += run++->count)
+            all[count++] = (NamedDestination){{sink, i, at, .run = *run}, sink->tensors[i].name, at};
+    }
+    qsort(all, count, sizeof *all, compare_sources);
+    for (size_t i = 1; i < count; i++) {
+        if (all[i].destination.run.source == all[i - 1].destination.run.source) {
+            all[i].name = all[i - 1].name;
+            all[i].at = all[i - 1].at;
+        }
+    }
+    return count;
+}
+
+static NamedDestination *list_destinations(const Stream *stream, size_t *count)
+{
+    size_t most = 1;
+    for (const Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++)
+        for (size_t i = 0; i < sink->count; i++)
+            most += splice_runs(sink->tensors[i].value) ? sink->tensors[i].value->input_count : 1;
+    NamedDestination *all = xcalloc(most, sizeof *all);
+    *count = 0;
+    for (Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++) {
+        *count += add_whole_tensors(sink, all + *count);
+        *count += add_spliced_tensors(sink, all + *count);
+    }
+    sort_unless_sorted(all, *count, sizeof *all, compare_destinations);
+    return all;
+}
+
+/* It has an output for each sink. */
+static TensorGroup make_group(const NamedDestination *named, size_t count, Arena *arena)
+{
+    Destination *destinations = arena_alloc(arena, count, sizeof *destinations);
+    const Node **values = arena_alloc(arena, count, sizeof(Node *));
+    size_t outputs = 0;
+    for (size_t i = 0; i < count; i++) {
+        destinations[i] = named[i].destination;
+        if (i == 0 || destinations[i].sink != destinations[i - 1].sink)
+            values[outputs++] = destinations[i].run.source;
+        destinations[i].output = outputs - 1;
+    }
+    return (TensorGroup){program_compile(values, outputs, arena), destinations, count};
 }
 
 TensorGroup *stream_groups(const Stream *stream, Arena *arena, size_t *count)
 {
-    size_t total = 0;
-    for (size_t i = 0; i < stream->sink_count; i++)
-        total += stream->sinks[i].count;
-    Destination *all = arena_alloc(arena, total, sizeof *all);
-    total = 0;
-    for (Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++)
-        for (size_t i = 0; i < sink->count; i++)
-            if (sink->tensors[i].value->count)
-                all[total++] = (Destination){sink, i};
-    sort_unless_sorted(all, total, sizeof *all, compare_destinations);
-
-    size_t capacity = 0;
+    size_t total, capacity = 0;
+    NamedDestination *all = list_destinations(stream, &total);
     for (size_t i = 0; i < total; i++)
-        capacity += i == 0 || compare_tensors(&all[i - 1], &all[i]) != 0;
+        capacity += i == 0 || compare_groups(&all[i - 1], &all[i]) != 0;
     TensorGroup *groups = arena_alloc(arena, capacity, sizeof *groups);
-    const Node **values = arena_alloc(arena, stream->sink_count, sizeof(Node *));
     *count = 0;
     for (size_t first = 0, size; first < total; first += size) {
-        for (size = 0; first + size < total && compare_tensors(&all[first], &all[first + size]) == 0; size++)
-            values[size] = tensor_at(&all[first + size])->value;
-        groups[(*count)++] = (TensorGroup){program_compile(values, size, arena), &all[first]};
+        for (size = 1; first + size < total && compare_groups(&all[first], &all[first + size]) == 0;)
+            size++;
+        groups[(*count)++] = make_group(all + first, size, arena);
     }
+    free(all);
     return groups;
 }
 

@@ -4,6 +4,7 @@
 #include "compute/work.h"
 #include "format/layout.h"
 #include "graph/program.h"
+#include "graph/splice.h"
 
 /* What the write found out about one tensor. */
 typedef struct {
@@ -35,16 +36,22 @@ typedef struct {
     size_t sink_count;
 } Stream;
 
+/* Where a run of a node's values is written. A tensor that is stored in parts is computed once, whole, and
+ * has a destination for each part. */
 typedef struct {
     Sink *sink;
     size_t tensor;
+    uint64_t at; /* in that tensor, in values */
+    SpliceRun run;
+    size_t output; /* of the group's program */
 } Destination;
 
 /* The tensors of one name and size in all the sinks. They are computed together, so the outputs of a sweep
  * share their reads and their common steps. */
 typedef struct {
     Program program;
-    const Destination *destinations; /* one for each of its outputs */
+    const Destination *destinations; /* in the order of its outputs */
+    size_t destination_count;
 } TensorGroup;
 
 /* Empty tensors are in none. */

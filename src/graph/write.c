@@ -43,30 +43,84 @@ static bool write_bytes(Writer *writer, size_t sink, uint64_t offset, const void
     return true;
 }
 
-static bool write_output(Writer *writer, Evaluator *evaluator, const TensorGroup *group, size_t index,
+static void count_findings(Writer *writer, const Destination *to, const NonFiniteCounts *found,
+                           const ChangeStats *stats)
+{
+    if (!found->nan && !found->inf && !found->overflow && stats->before == 0 && stats->change == 0 &&
+        !stats->zeros)
+        return;
+    pthread_mutex_lock(&writer->counting);
+    non_finite_add(&to->sink->written[to->tensor].non_finite, found);
+    change_stats_add(&to->sink->written[to->tensor].change, stats);
+    pthread_mutex_unlock(&writer->counting);
+}
+
+/* The share of a chunk that goes to one destination. */
+typedef struct {
+    View values;
+    size_t count;
+    uint64_t at; /* in the destination's tensor */
+} ChunkShare;
+
+static ChunkShare share_of(const Evaluator *evaluator, View values, const Destination *to)
+{
+    uint64_t first = MAX(evaluator->first, to->run.first),
+             end = MIN(evaluator->first + evaluator->count, to->run.first + to->run.count);
+    return first < end ? (ChunkShare){view_from(values, first - evaluator->first), end - first,
+                                      to->at + first - to->run.first}
+                       : (ChunkShare){0};
+}
+
+static bool write_share(Writer *writer, const Destination *to, ChunkShare share, Error *error)
+{
+    Sink *sink = to->sink;
+    size_t size = dtype_size(share.values.dtype);
+    uint64_t offset = sink->tensors[to->tensor].offset + share.at * size;
+    if (sink->format->wrote)
+        sink->format->wrote(&sink->layout, to->tensor, offset, share.values.data, share.count * size);
+    return write_bytes(writer, (size_t)(sink - writer->stream->sinks), offset, share.values.data,
+                       share.count * size, error);
+}
+
+/* A kernel counts for its whole chunk. Where that lies in several stored tensors, the counts go to one that
+ * shows a NaN or Inf. */
+static bool write_output(Writer *writer, Evaluator *evaluator, const Destination *destinations, size_t count,
                          Error *error)
 {
-    Destination to = group->destinations[index];
-    const Tensor *tensor = &to.sink->tensors[to.tensor];
     View values;
     NonFiniteCounts found = {0};
-    if (!evaluator_output(evaluator, index, &values, &found, error))
+    if (!evaluator_output(evaluator, destinations->output, &values, &found, error))
         return false;
-    if (tensor->value->type->read && dtype_is_computable(values.dtype))
-        writer->host_kernels->count_non_finite(values, 0, evaluator->count, &found);
-    const ChangeStats *stats = &evaluator->stats;
-    if (found.nan || found.inf || found.overflow || stats->before != 0 || stats->change != 0 ||
-        stats->zeros) {
-        pthread_mutex_lock(&writer->counting);
-        non_finite_add(&to.sink->written[to.tensor].non_finite, &found);
-        change_stats_add(&to.sink->written[to.tensor].change, stats);
-        pthread_mutex_unlock(&writer->counting);
+    bool is_leaf = destinations->run.source->type->read, any = found.nan || found.inf || found.overflow;
+    const Destination *credited = NULL;
+    for (const Destination *to = destinations; to < destinations + count; to++) {
+        ChunkShare share = share_of(evaluator, values, to);
+        NonFiniteCounts own = {0};
+        if (!share.count)
+            continue;
+        if ((is_leaf || any) && dtype_is_computable(values.dtype))
+            writer->host_kernels->count_non_finite(share.values, 0, share.count, &own);
+        if (is_leaf)
+            count_findings(writer, to, &own, &(ChangeStats){0});
+        credited = !credited || own.nan || own.inf ? to : credited;
+        if (!write_share(writer, to, share, error))
+            return false;
     }
-    uint64_t offset = tensor->offset + evaluator->first * dtype_size(values.dtype);
-    size_t size = evaluator->count * dtype_size(values.dtype);
-    if (to.sink->format->wrote)
-        to.sink->format->wrote(&to.sink->layout, to.tensor, offset, values.data, size);
-    return write_bytes(writer, (size_t)(to.sink - writer->stream->sinks), offset, values.data, size, error);
+    if (credited)
+        count_findings(writer, credited, &found, &evaluator->stats);
+    return true;
+}
+
+static bool write_outputs(Writer *writer, Evaluator *evaluator, const TensorGroup *group, Error *error)
+{
+    const Destination *end = group->destinations + group->destination_count;
+    for (const Destination *first = group->destinations, *next; first < end; first = next) {
+        for (next = first + 1; next < end && next->output == first->output;)
+            next++;
+        if (!write_output(writer, evaluator, first, (size_t)(next - first), error))
+            return false;
+    }
+    return true;
 }
 
 static bool write_chunks(Writer *writer, Evaluator *evaluator, const WorkUnit *unit, Error *error)
@@ -77,9 +131,7 @@ static bool write_chunks(Writer *writer, Evaluator *evaluator, const WorkUnit *u
                evaluator_measure(evaluator, unit->item->chunk, writer->progress, error));
     for (uint64_t first = unit->first; ok && first < unit->first + unit->count; first += evaluator->count) {
         evaluator_load(evaluator, first, schedule_chunk(unit->item, first));
-        ok = progress_check(writer->progress, error);
-        for (size_t i = 0; ok && i < group->program.output_count; i++)
-            ok = write_output(writer, evaluator, group, i, error);
+        ok = progress_check(writer->progress, error) && write_outputs(writer, evaluator, group, error);
     }
     evaluator_end(evaluator);
     return ok;
@@ -97,7 +149,7 @@ static bool run_unit(Writer *writer, Evaluator *evaluator, TensorBuffer *whole, 
     if (!progress_check(writer->progress, error) ||
         !tensor_buffer_enter(whole, &group->program, &enlarged, error))
         return false;
-    for (const Destination *to = group->destinations; to < group->destinations + group->program.output_count;
+    for (const Destination *to = group->destinations; to < group->destinations + group->destination_count;
          to++)
         to->sink->written[to->tensor].moved_to_cpu = enlarged.backend != evaluator->backend;
     return write_chunks(writer, &enlarged, unit, error);

@@ -72,7 +72,9 @@ static const TensorFile *find_origin(const Node *value)
             const Node *node = program.instructions[i].node;
             leaf = node->type->read && holds_non_finite(node) ? node : NULL;
         }
-        value = !leaf || node_file(leaf) ? leaf : leaf->input_count ? leaf->inputs[0] : NULL;
+        value = leaf && node_file(leaf) ? leaf : NULL;
+        for (size_t i = 0; leaf && !value && i < leaf->input_count; i++)
+            value = holds_non_finite(leaf->inputs[i]) ? leaf->inputs[i] : NULL;
     }
     arena_free(&arena);
     return value && holds_non_finite(value) ? node_file(value) : NULL;
@@ -88,7 +90,8 @@ static int largest_value(Dtype dtype)
 static Dtype narrowest_dtype(const Tensor *tensor)
 {
     Arena arena = {0};
-    Program program = program_compile(&tensor->value, 1, &arena);
+    const Node *value = splice_source(tensor->value);
+    Program program = program_compile(&value, 1, &arena);
     Dtype narrowest = tensor->dtype;
     for (size_t i = 0; i < program.instruction_count; i++) {
         const Instruction *instruction = &program.instructions[i];

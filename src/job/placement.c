@@ -86,7 +86,7 @@ void placement_note_write(Placement *placement, const Stream *stream, Lines *war
     for (const Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++) {
         Lines names = {0};
         for (size_t i = 0; i < sink->count; i++) {
-            const Node *value = sink->tensors[i].value;
+            const Node *value = splice_source(sink->tensors[i].value);
             placement->gpu_tensors += value->type->run && value->count && !sink->written[i].moved_to_cpu;
             if (value->type->run && sink->written[i].moved_to_cpu)
                 lines_add(&names, "%s", sink->tensors[i].name);

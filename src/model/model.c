@@ -15,8 +15,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#define PROJECTION_ENDING ".model.text_projection"
-
 enum {
     MAX_CONFIG_BYTES = 4 << 20
 };
@@ -24,50 +22,6 @@ enum {
 static int compare_keys(const void *a, const void *b)
 {
     return strcmp(((const ModelTensor *)a)->key, ((const ModelTensor *)b)->key);
-}
-
-static bool is_unprefixed(const Model *model)
-{
-    bool found = false;
-    for (size_t i = 0; i < model->file.count; i++) {
-        const char *name = model->file.tensors[i].name;
-        if (starts_with(name, DENOISER_PREFIX))
-            return false;
-        found |= family_has_denoiser_name(model->families, name);
-    }
-    return found;
-}
-
-static const char *choose_key(Model *model, const char *name)
-{
-    const char *text_model = name_after_missing_text_model(name);
-    bool unprefixed = model->unprefixed && family_has_denoiser_name(model->families, name);
-    if (!text_model && !unprefixed)
-        return name;
-    const char *key =
-        arena_printf(&model->file.arena, "%s%s", unprefixed ? DENOISER_PREFIX : TEXT_MODEL_PREFIX,
-                     unprefixed ? name : text_model);
-    if (tensor_file_find(&model->file, key))
-        return name; /* the file holds both spellings, and neither may be lost */
-    return key;
-}
-
-/* A matrix that OpenCLIP multiplies from the right, and that some tools store as a linear layer. */
-static void respell_projection(Model *model, const ModelTensor *entry)
-{
-    const Tensor *stored = entry->tensor;
-    bool plain = ends_with(entry->key, PROJECTION_ENDING);
-    if (stored->rank != 2 || !dtype_is_computable(stored->dtype) ||
-        !(plain || ends_with(entry->key, PROJECTION_ENDING ".weight")))
-        return;
-    Arena *arena = &model->file.arena;
-    Tensor transposed = *stored;
-    transposed.shape[0] = stored->shape[1];
-    transposed.shape[1] = stored->shape[0];
-    transposed.value = node_transposed(&model->graph, stored->value, stored->shape[0]);
-    int stem = (int)(strlen(entry->key) - (plain ? 0 : strlen(".weight")));
-    model->projection = (ModelTensor){arena_printf(arena, "%.*s%s", stem, entry->key, plain ? ".weight" : ""),
-                                      arena_copy(arena, &transposed, sizeof transposed), entry->part, NULL};
 }
 
 /* FP8 with a scale for each tensor, row or run of a row is multiplied out on reading. These other kinds of
@@ -116,6 +70,12 @@ static void link_scale(Model *model, const Tensor *scale)
                          dtype_name(scale->dtype), tensor_shape_label(scale).text);
 }
 
+static bool is_scale_or_mark(const char *key)
+{
+    return equals_any(last_part(key), LIST("scale_weight", "weight_scale", "scaled_fp8", "scale_input",
+                                           "input_scale", "comfy_quant"));
+}
+
 static bool has_narrow_weights(const Model *model)
 {
     for (size_t i = 0; i < model->count; i++) {
@@ -142,10 +102,9 @@ static void link_scales(Model *model)
         const char *part = last_part(entry->key);
         bytes[entry->tensor->dtype] +=
             entry->part == PART_DENOISER || model->families == ONLY_UNKNOWN ? entry->tensor->bytes : 0;
-        bool is_scale = equals_any(part, LIST("scale_weight", "weight_scale"));
-        if (is_scale)
+        if (equals_any(part, LIST("scale_weight", "weight_scale")))
             link_scale(model, entry->tensor);
-        if (is_scale || equals_any(part, LIST("scaled_fp8", "scale_input", "input_scale", "comfy_quant")))
+        if (is_scale_or_mark(entry->key))
             entry->part = PART_SCALE;
     }
     model->unscaled = bytes[DTYPE_F16] > bytes[DTYPE_BF16] ? DTYPE_F16 : DTYPE_BF16;
@@ -175,26 +134,63 @@ static void add_hints(Model *model)
     model->hints = model->count ? hints : NULL;
 }
 
+static void give_values(TensorFile *file)
+{
+    for (Tensor *tensor = file->tensors; !file->compute && tensor < file->tensors + file->count; tensor++)
+        tensor->value = node_of_file(&file->arena, file, tensor);
+}
+
+/* Scales belong to stored tensors, so they are linked before any are joined. */
 static void index_checkpoint(Model *model)
 {
-    model->count = model->file.count;
-    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
-    model->unprefixed = is_unprefixed(model);
-    for (size_t i = 0; i < model->count; i++) {
-        const Tensor *tensor = &model->file.tensors[i];
-        const char *key = choose_key(model, tensor->name);
-        model->entries[i] = (ModelTensor){key, tensor, name_part(key), NULL};
+    TensorFile *file = &model->file;
+    size_t count;
+    const Piece *pieces = spelling_read(&model->spelling, file, family_first(model->families), &count);
+    model->entries = model->stored = arena_alloc(&file->arena, file->count, sizeof *model->stored);
+    bool rearranged = false;
+    for (const Piece *piece = pieces; piece < pieces + count; piece++) {
+        rearranged |= !arrangement_is_same(&piece->arrangement);
+        if (piece->arrangement.of_other.first == 0)
+            model->stored[model->count++] =
+                (ModelTensor){piece->key, piece->stored, name_part(piece->key),
+                              piece->key == piece->stored->name ? NULL : piece->stored->name};
     }
-    sort_unless_sorted(model->entries, model->count, sizeof *model->entries, compare_keys);
-    add_hints(model);
     link_scales(model);
+    give_values(file);
+    if (rearranged) {
+        model->graph.file = file;
+        model->entries = arena_alloc(&file->arena, count, sizeof *model->entries);
+        model->count = spelling_join(pieces, count, model->unscaled, &model->graph, model->entries);
+        for (size_t i = 0; model->unscaled && i < model->count; i++)
+            model->entries[i].part =
+                is_scale_or_mark(model->entries[i].key) ? PART_SCALE : model->entries[i].part;
+    }
+    add_hints(model);
+}
+
+/* An operation names its result's tensors by their keys. */
+static void index_result(Model *model, const Model *like)
+{
+    TensorFile *file = &model->file;
+    model->count = file->count;
+    model->entries = model->stored = arena_alloc(&file->arena, model->count, sizeof *model->entries);
+    for (size_t i = 0; i < model->count; i++) {
+        const char *key = file->tensors[i].name;
+        const char *name =
+            like ? like->entries[i].stored_name : spelling_name(&model->spelling, key, &file->arena);
+        model->entries[i] = (ModelTensor){
+            key, &file->tensors[i], like ? like->entries[i].part : name_part(key), name == key ? NULL : name};
+    }
+    if (!like)
+        add_hints(model);
 }
 
 /* A LoRA's entries keep the file's names and order, so that they line up with its `members`. */
 static void index_lora(Model *model)
 {
     model->count = model->file.count;
-    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
+    model->entries = model->stored = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
+    give_values(&model->file);
     for (size_t i = 0; i < model->count; i++) {
         const LoraModule *module = model->lora->members[i].module;
         const Tensor *tensor = &model->file.tensors[i];
@@ -205,12 +201,6 @@ static void index_lora(Model *model)
     }
 }
 
-void model_respell_projection(Model *model)
-{
-    for (size_t i = 0; !model->lora && i < model->count; i++)
-        respell_projection(model, &model->entries[i]);
-}
-
 void model_index(Model *model)
 {
     TensorFile *file = &model->file;
@@ -219,11 +209,10 @@ void model_index(Model *model)
         model->lora ? FAMILY_BIT(model->lora->family) : family_detect(file->tensors, file->count);
     if (model->lora)
         index_lora(model);
+    else if (file->compute)
+        index_result(model, NULL);
     else
         index_checkpoint(model);
-    for (Tensor *tensor = file->tensors; !file->compute && tensor < file->tensors + file->count; tensor++)
-        tensor->value = node_of_file(&file->arena, file, tensor);
-    model_respell_projection(model);
     model->kind = model->lora                              ? KIND_LORA
                   : model_count_part(model, PART_DENOISER) ? KIND_CHECKPOINT
                                                            : KIND_OTHER;
@@ -240,13 +229,9 @@ bool model_index_like(Model *model, const Model *like)
         return false;
     model->kind = like->kind;
     model->families = like->families;
-    model->count = like->count;
     model->hints = like->hints;
     model->hint_count = like->hint_count;
-    model->entries = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
-    for (size_t i = 0; i < model->count; i++)
-        model->entries[i] = (ModelTensor){tensors[i].name, &tensors[i], like->entries[i].part, NULL};
-    model_respell_projection(model);
+    index_result(model, like);
     return true;
 }
 
@@ -266,6 +251,14 @@ void model_close(Model *model)
 {
     graph_free(&model->graph);
     tensor_file_close(&model->file);
+}
+
+void model_show_as_stored(Model *model)
+{
+    if (model->entries != model->stored)
+        model->hints = NULL;
+    model->entries = model->stored;
+    model->count = model->file.count;
 }
 
 bool model_read_config(const Model *model, char **text, size_t *size, Error *error)
@@ -298,11 +291,18 @@ static const ModelTensor *find_spelt(const Model *model, const char *prefix, con
 const ModelTensor *model_find_twin(const Model *model, const char *key)
 {
     const ModelTensor *twin = model_find(model, key);
-    if (twin || (model->projection.key && strcmp(model->projection.key, key) == 0))
-        return twin ? twin : &model->projection;
+    if (twin)
+        return twin;
+    if (key[spelling_original_length(key)])
+        return find_spelt(model, "", key, spelling_original_length(key), "");
+    const char *inner = starts_with(key, PIPELINE_PREFIX) ? NULL : name_within_vae(key);
+    if (inner)
+        return find_spelt(model, *key == 'v' ? "first_stage_model." : "vae.", inner, strlen(inner), "");
     if (name_part(key) != PART_DENOISER && name_part(key) != PART_OTHER)
         return NULL;
-    const char *const *prefixes = LIST(DENOISER_PREFIX, "net.", ""), *bare = NULL;
+    const char *const *prefixes =
+                          LIST(DENOISER_PREFIX, "net.", "diffusion_model.", "transformer.", "unet.", ""),
+                      *bare = NULL;
     for (const char *const *prefix = prefixes; !bare; prefix++)
         bare = after_prefix(key, *prefix);
     const char *other = ends_with(bare, "_norm.scale")    ? ".weight"

@@ -4,6 +4,7 @@
 
 #include "graph/node.h"
 #include "lora/lora.h"
+#include "model/spelling.h"
 
 typedef enum {
     KIND_CHECKPOINT,
@@ -15,17 +16,17 @@ typedef struct {
     TensorFile file;
     ModelKind kind;
     FamilySet families;
-    bool unprefixed;      /* its denoiser's names lack "model.diffusion_model." */
-    ModelTensor *entries; /* sorted by key */
+    ModelTensor *entries; /* the canonical tensors, sorted by key */
     size_t count;
-    const uint32_t *hints;  /* by a key's hash, the entry that probably has it; NULL for a LoRA */
-    size_t hint_count;      /* a power of two */
-    ModelTensor projection; /* OpenCLIP's, in the spelling that the file does not have; its key may be NULL */
-    Dtype unscaled;         /* what scaled tensors become */
+    ModelTensor *stored; /* the file's own tensors, each with the key that it belongs to, in that order */
+    ModelSpelling spelling;
+    const uint32_t *hints;            /* by a key's hash, the entry that probably has it; NULL for a LoRA */
+    size_t hint_count;                /* a power of two */
+    Dtype unscaled;                   /* what scaled tensors become */
     const char *unsupported_encoding; /* the way that it is quantised, if that cannot be undone */
     const Lora *lora;                 /* NULL for the other kinds */
     const char *config_path;          /* where its .yaml config is, if it has one; may be NULL */
-    Graph graph;                      /* for the projection */
+    Graph graph;                      /* for the entries that are not stored as they are */
 } Model;
 
 /* Reads the header, and a LoRA's scalars. The model must not be moved. After a failure there is nothing to
@@ -40,16 +41,17 @@ void model_index(Model *model);
  * Returns false, and does nothing, for any other. */
 bool model_index_like(Model *model, const Model *like);
 
-/* Sets `projection` again, for a model whose values were replaced. */
-void model_respell_projection(Model *model);
+/* For a model that is only to be looked at: makes its entries the tensors as they are stored. The parts of a
+ * fused tensor then share its key. */
+void model_show_as_stored(Model *model);
 
 /* The .yaml config that lies beside a model. The text is NULL if there is none, and else to be freed. */
 bool model_read_config(const Model *model, char **text, size_t *size, Error *error);
 
 const ModelTensor *model_find(const Model *model, const char *key);
 
-/* The same, or else that tensor in another spelling: with or without a denoiser's prefix, .scale for .weight,
- * or transposed. It need not be one of the model's entries. */
+/* The same, or else what is probably that tensor in a model whose family does not list it: the name under
+ * another prefix, or with .scale for .weight. */
 const ModelTensor *model_find_twin(const Model *model, const char *key);
 
 /* The index of the first entry whose key is not before these bytes. */

@@ -51,8 +51,8 @@ static int compare_last_first(const void *a, const void *b)
 /* A LoRA's module is one layer, however many matrices it has. */
 static bool same_layer(const Model *model, const ModelTensor *a, const ModelTensor *b)
 {
-    const LoraModule *module = model->lora ? model->lora->members[a - model->entries].module : NULL;
-    return module && module == model->lora->members[b - model->entries].module;
+    const LoraModule *module = model->lora ? model->lora->members[a - model->stored].module : NULL;
+    return module && module == model->lora->members[b - model->stored].module;
 }
 
 /* Whether the zeros at its end start within a row, and have that many bytes. */
@@ -124,13 +124,13 @@ static bool check_part(const Model *model, const TensorFile *file, bool gaps, co
                        Error *error)
 {
     Zeros zeros = {file, file->size, false, must_have(malloc(BUFFER_BYTES))};
-    const ModelTensor **matrices = xcalloc(model->count + 1, sizeof(ModelTensor *));
+    const ModelTensor **matrices = xcalloc(model->file.count + 1, sizeof(ModelTensor *));
     size_t count = 0;
     bool ends = false, gap = false;
     bool ok =
         extend_to(&zeros, file->size - MIN(file->size - file->header_size, (uint64_t)SAMPLE_BYTES), error);
-    for (size_t i = 0; ok && (gaps || !zeros.ended) && i < model->count; i++) {
-        const ModelTensor *entry = &model->entries[i];
+    for (size_t i = 0; ok && (gaps || !zeros.ended) && i < model->file.count; i++) {
+        const ModelTensor *entry = &model->stored[i];
         if (is_weight_matrix(entry) && (!entry->tensor->shard || entry->tensor->shard == file))
             matrices[count++] = entry;
     }

@@ -24,7 +24,7 @@ ModelNode *copy_start(Step *step, const Model *model)
     result->like = model;
     result->has_config = !model->lora;
     result->model.config_path = model->config_path;
-    result->bare_names = model->unprefixed ? model->families : 0;
+    result->model.spelling = model->spelling;
     warn_of_scales(step, model);
     return result;
 }

@@ -69,7 +69,6 @@ bool model_node_index(ModelNode *node, Error *error)
         return false;
     if (!node->like || !model_index_like(model, node->like))
         model_index(model);
-    model->unprefixed = node->bare_names != 0;
     node->indexed = true;
     return true;
 }
@@ -79,22 +78,13 @@ Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry)
     return &node->model.file.tensors[entry->tensor - node->model.file.tensors];
 }
 
-const char *model_node_stored_name(const ModelNode *node, const Tensor *tensor)
+Tensor *model_node_stored_tensors(const ModelNode *node, bool as_folder, Graph *graph, size_t *count,
+                                  Lines *warnings, Error *error)
 {
-    const char *bare = node->bare_names ? after_prefix(tensor->name, DENOISER_PREFIX) : NULL;
-    return bare && family_has_denoiser_name(node->bare_names, bare) ? bare : tensor->name;
-}
-
-Tensor *model_node_stored_tensors(const ModelNode *node, Arena *arena, Error *error)
-{
-    const TensorFile *file = &node->model.file;
-    Tensor *tensors = arena_alloc(arena, file->count, sizeof *tensors);
-    for (size_t i = 0; i < file->count; i++) {
-        tensors[i] = file->tensors[i];
-        tensors[i].name = model_node_stored_name(node, &file->tensors[i]);
-        tensors[i].order = i;
-    }
-    return sort_tensors(tensors, file->count, error) ? tensors : NULL;
+    Family family = node->like ? family_first(node->like->families) : FAMILY_UNKNOWN;
+    *count = node->model.file.count;
+    return spelling_write_back(&(WriteBack){&node->model.spelling, family, as_folder, graph, warnings},
+                               node->model.file.tensors, count, error);
 }
 
 void model_node_free(ModelNode *node)

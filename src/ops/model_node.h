@@ -5,15 +5,15 @@
 #include "model/model.h"
 
 typedef struct {
-    Model model;      /* until model_node_index(), only its file's tensors and metadata are there */
+    Model
+        model; /* until model_node_index(), only its spelling and its file's tensors and metadata are there */
     cJSON *essential; /* more metadata, which a broad --drop-meta does not reach */
     const char *path; /* of an output that the operation names itself; usually NULL */
     bool is_lora;
     bool modelspec_hash;     /* as a LoRA, it wants ModelSpec's hash beside kohya's */
     const char *peft_config; /* for beside an output that is named for PEFT to load; may be NULL */
     bool has_config;         /* the output's .yaml is to be the model's `config_path`, or else absent */
-    FamilySet bare_names; /* if its denoiser came without a prefix, and so goes out without: its families */
-    const Model *like;    /* an input whose tensors it probably has; may be NULL */
+    const Model *like;       /* an input whose tensors it probably has; may be NULL */
     bool indexed;
 } ModelNode;
 
@@ -33,9 +33,9 @@ bool model_node_index(ModelNode *node, Error *error);
 /* The tensor of one of its entries, for replacing its value. */
 Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry);
 
-const char *model_node_stored_name(const ModelNode *node, const Tensor *tensor);
-
-/* Its tensors as a file has them, sorted by those names. The `order` of each is its index in the model. */
-Tensor *model_node_stored_tensors(const ModelNode *node, Arena *arena, Error *error);
+/* Its tensors as a single file has them, or else the folder that its first input is, sorted by those names.
+ * The `order` of each is the index in the model of the tensor that it comes from. `warnings` may be NULL. */
+Tensor *model_node_stored_tensors(const ModelNode *node, bool as_folder, Graph *graph, size_t *count,
+                                  Lines *warnings, Error *error);
 
 void model_node_free(ModelNode *node);

@@ -60,9 +60,9 @@ static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *erro
         header_hasher_request(sink, essential, result->modelspec_hash);
     output_edit_metadata(sink->metadata, essential, &sink->step->settings, sink->recipe);
     cJSON_Delete(essential);
-    sink->count = result->model.file.count;
     Lines warnings = {0};
-    bool ok = (sink->tensors = model_node_stored_tensors(result, &plan->graph.arena, error)) &&
+    bool ok = (sink->tensors = model_node_stored_tensors(result, sink->format->id == FORMAT_FOLDER,
+                                                         &plan->graph, &sink->count, &warnings, error)) &&
               (sink->format->id == FORMAT_FOLDER
                    ? lay_out_folder(plan, sink, result, &warnings, error)
                    : sink->format->lay_out(

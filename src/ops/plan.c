@@ -171,7 +171,7 @@ static bool round_results(Step *step, Error *error)
             Tensor *tensor = &result->model.file.tensors[k];
             tensor->value =
                 node_round(step->graph, tensor->value, tensor->dtype, chooses ? &step->rounding : NULL,
-                           model_node_stored_name(result, tensor));
+                           spelling_name(&result->model.spelling, tensor->name, step->arena));
             if (step_stands_for_file(step))
                 tensor->value = node_like_file(step->graph, tensor->value);
         }
@@ -188,8 +188,6 @@ static void finish_input(Step *step)
     metadata_drop(file->metadata, WEB_UI_RECIPE_KEY);
     output_edit_metadata(file->metadata, result->essential, &step->settings, NULL);
     file->path = step->name;
-    if (result->indexed)
-        model_respell_projection(&result->model); /* from the values as they are now */
 }
 
 static bool build(Step *step, const StepRequest *request, Error *error)
@@ -290,7 +288,8 @@ static bool check_sample(Step *step, Error *error)
     Plan *plan = step->plan;
     TensorFile file = step->results[0]->model.file;
     Fingerprint computed;
-    if (!(file.tensors = model_node_stored_tensors(*step->results, step->arena, error)) ||
+    if (!(file.tensors =
+              model_node_stored_tensors(*step->results, false, step->graph, &file.count, NULL, error)) ||
         !fingerprint_sample(&file, &computed, error))
         return false;
     return !*step->stands_for.sample || strcmp(computed.sample, step->stands_for.sample) == 0 ||

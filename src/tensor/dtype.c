@@ -102,3 +102,10 @@ bool dtype_decode(Dtype dtype, uint64_t bits, double *value)
         *value = negative ? -(double)(-bits & (UINT64_MAX >> (64 - width))) : (double)bits;
     return exponent || dtype_is_integer(dtype);
 }
+
+Dtype dtype_holding(Dtype a, Dtype b)
+{
+    if (a == b || dtype_size(a) != dtype_size(b))
+        return dtype_size(a) > dtype_size(b) ? a : b;
+    return DTYPE_IS_FP8(a) ? DTYPE_BF16 : DTYPE_F32;
+}

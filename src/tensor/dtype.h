@@ -47,3 +47,6 @@ bool dtype_is_integer(Dtype dtype);
 
 /* One element from its bits, for the odd scalar. False for complex numbers and the rarer 8-bit floats. */
 bool dtype_decode(Dtype dtype, uint64_t bits, double *value);
+
+/* The narrowest type that holds every value of two that can be computed on. */
+Dtype dtype_holding(Dtype a, Dtype b);

@@ -13,6 +13,7 @@ bool inspection_open(Inspection *inspection, const char *path, size_t trigger_li
     Model *model = &inspection->model;
     if (!model_open(model, path, error))
         return false;
+    model_show_as_stored(model);
     lines_extend(&inspection->warnings, &model->file.warnings);
     if (!model_check_whole(model, false, (Allowed){ALLOW_ALL, &inspection->warnings}, error)) {
         inspection_close(inspection);

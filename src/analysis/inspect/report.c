@@ -163,7 +163,7 @@ static cJSON *tensor_to_json(const Model *model, const ModelTensor *entry, const
         return json;
     cJSON *names = put(json, "diffusers_names", cJSON_CreateArray());
     MappedName mapped;
-    for (int part = 0; name_from_key(blocks->family, entry->key, part, &mapped); part++)
+    for (int nth = 0; spelling_diffusers_name(&model->spelling, entry, nth, &mapped); nth++)
         cJSON_AddItemToArray(names, cJSON_CreateString(mapped.name));
     return json;
 }

@@ -164,7 +164,7 @@ static bool conclude(Analysis *analysis, const RunContext *context, cJSON *findi
     bool overflowed = false;
     for (size_t i = 0; i < sink->count; i++) {
         /* What an earlier step's mask has measured is no LoRA's change. */
-        const Node *value = sink->tensors[i].value;
+        const Node *value = splice_source(sink->tensors[i].value);
         if (node_is_rounding(value) && value->inputs[0]->type->run == run)
             change_stats_add(&sum, &sink->written[i].change);
         overflowed |= sink->written[i].non_finite.overflow > 0;

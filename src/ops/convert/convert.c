@@ -12,7 +12,21 @@
 
 static const Choice vae_choices[] = {{"keep", NULL, "its own"}, {0}};
 
+/* In the order of FileNames. */
+static const Choice naming_choices[] = {
+    {"keep", NULL, "the input's; a folder becomes native"},
+    {"native", NULL, "as in a single-file checkpoint, with fused layers"},
+    {"diffusers", NULL, "as in diffusers' folders"},
+    {0},
+};
+
 static const Option options[] = {
+    {.name = "naming",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED,
+     .value_name = "NAMES",
+     .help = "the names of a checkpoint's tensors (default keep)",
+     .choices = naming_choices},
     {.name = "vae",
      .type = OPTION_MODEL,
      .flags = OPTION_STORED,
@@ -42,6 +56,25 @@ static bool finish_lora(Step *step, const Model *model, Error *error)
     return underflow_check_soon(step, model->lora, NULL, error);
 }
 
+static bool choose_names(Step *step, const Model *model, Error *error)
+{
+    const Settings *settings = &step->settings;
+    const OutputFormat *format = format_of_output(step_output(step));
+    FileNames names = settings_given(settings, "naming")
+                          ? (FileNames)(settings_choice(settings, "naming") - naming_choices)
+                          : NAMES_AS_READ;
+    if (names == NAMES_AS_READ)
+        return true;
+    if (model->lora)
+        return fail(error, "--naming: %s is a LoRA; `sdbench lora convert` renames those", model->file.path);
+    if (names == NAMES_NATIVE && format && format->id == FORMAT_FOLDER)
+        return fail_usage(error, "--naming native is for a single file; a folder has diffusers' names");
+    step->results[0]->model.spelling.names = names;
+    return !(model->families & ONLY_UNKNOWN) || model->spelling.count ||
+           fail(error, "--naming: %s is of no known family, so its other names are not known either",
+                model->file.path);
+}
+
 static bool build_convert(Step *step, Error *error)
 {
     const Model *model = step_input(step, NULL, 0), *vae;
@@ -61,7 +94,7 @@ static bool build_convert(Step *step, Error *error)
                   model->file.path);
     model_blocks(model, family_first(model->families), &step->blocks, NULL);
     keep_recipe(copy_start(step, model)->model.file.metadata);
-    if (!vae_choose(step, &vae, error))
+    if (!choose_names(step, model, error) || !vae_choose(step, &vae, error))
         return false;
     for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
         if ((entry->part == PART_VAE && vae) || copy_drops(step, entry))
@@ -76,7 +109,7 @@ static bool build_convert(Step *step, Error *error)
 
 const Operation convert_operation = {
     .name = "convert",
-    .summary = "change a model's format or dtype, drop its EMA, or swap its VAE",
+    .summary = "change a model's format, dtype or names, drop its EMA, or swap its VAE",
     .operands = "IN",
     .min_operands = 1,
     .max_operands = 1,

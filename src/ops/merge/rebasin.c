@@ -468,9 +468,8 @@ bool builder_plan_rebasin(MergeBuilder *builder, Error *error)
 static const PermutedTensor *placed_of(const MergeBuilder *builder, int input, const ModelTensor *entry)
 {
     const PermutedTensor *placed =
-        builder->alignment && entry != &builder->models[input]->projection
-            ? &builder->alignment->placed[input][entry - builder->models[input]->entries]
-            : NULL;
+        builder->alignment ? &builder->alignment->placed[input][entry - builder->models[input]->entries]
+                           : NULL;
     return placed && placed->permutation ? placed : NULL;
 }
 

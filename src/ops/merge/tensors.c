@@ -52,9 +52,9 @@ static bool add_tensor(MergeBuilder *builder, int input, const ModelTensor *entr
     if (is_weight(entry) && !merge_check_shapes(builder->models, entries, builder->count, error))
         return false;
     builder->leads[input] = true;
-    if (input && !builder->models[input]->unprefixed &&
-        (entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE))
-        builder->step->results[0]->bare_names = 0; /* it is a whole checkpoint now */
+    if (input && (entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE))
+        spelling_add_network(&builder->step->results[0]->model.spelling, &builder->models[input]->spelling,
+                             entry->key);
     int block = builder_block(builder, input, entry);
     bool in_network =
         entry->part == PART_DENOISER || entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE;
@@ -125,7 +125,8 @@ static bool add_tensors_of(MergeBuilder *builder, int input, Unblended *unblende
         if ((is_chosen_whole(builder, entry) && (gives_own || entry->part != PART_VAE)) ||
             is_in_earlier_input(builder, input, entry))
             continue;
-        if (!gives_own || (input && entry->part == PART_EMA))
+        bool has_no_place = starts_with(entry->key, PIPELINE_PREFIX);
+        if (!gives_own || (input && (entry->part == PART_EMA || has_no_place)))
             record(builder, ACTION_LEFT_OUT, entry);
         else if (!copy_drops(builder->step, entry) && !add_tensor(builder, input, entry, unblended, error))
             return false;

@@ -31,7 +31,7 @@ static bool check_latents(Step *step, const Model *vae, Error *error)
     Family family = step->blocks.family, declared = metadata_declared_family(vae->file.metadata);
     FamilySet families = vae->kind == KIND_CHECKPOINT                             ? vae->families
                          : declared != FAMILY_UNKNOWN && family != FAMILY_UNKNOWN ? FAMILY_BIT(declared)
-                                                                                  : ~0U;
+                                                                                  : ~(FamilySet)0;
     if (!(families & family_traits(family)->latents))
         return step_refuse(
             step, ALLOW_MISMATCH, error,
@@ -103,7 +103,7 @@ static bool take_tensor(Step *step, const Model *vae, const ModelTensor *entry, 
     if (own)
         replaced[own - a->entries] = true;
     else
-        step->results[0]->bare_names = 0; /* it is a whole checkpoint now */
+        spelling_add_network(&step->results[0]->model.spelling, NULL, key);
     step->actions[ACTION_REPLACED][PART_VAE]++;
     return copy_tensor_as(step, key, vae, entry,
                           own ? model_kept_dtype(a, own->tensor) : model_kept_dtype(vae, entry->tensor),

@@ -1,0 +1,20 @@
+/* A node that strings together runs of other nodes' values: a fused tensor from its parts, one part of a
+ * fused tensor, or a tensor with its halves exchanged. */
+#pragma once
+
+#include "graph/node.h"
+
+typedef struct {
+    const Node *source;
+    uint64_t first, count;
+} SpliceRun;
+
+/* The runs must not be empty. Splices that undo each other give the first source again, so that a tensor
+ * which nothing has changed is still its file's own node. The dtype is one that holds all the sources'. */
+const Node *node_spliced(Graph *graph, const SpliceRun *runs, size_t count);
+
+/* A splice's runs, if they are all in its own dtype; else NULL. There is one for each of its inputs. */
+const SpliceRun *splice_runs(const Node *node);
+
+/* The first source of such a splice, or else the node itself. */
+const Node *splice_source(const Node *node);

@@ -1,0 +1,363 @@
+/* From canonical tensors to a file's. A tensor gets back the names that it was read under; one that was not
+ * read gets those that the rest of its network has. */
+#include "base/array.h"
+#include "base/text.h"
+#include "graph/leaves.h"
+#include "model/rows.h"
+#include "model/spelling.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* A stored tensor, or a share of its rows. */
+typedef struct {
+    Tensor tensor;
+    RowShare share;
+} StoredRows;
+
+typedef struct {
+    WriteBack how;
+    const Tensor *tensors;
+    size_t count;
+    const char *denoiser_prefix; /* for NAMES_DIFFUSERS */
+    StoredRows *rows;
+    size_t row_count;
+    size_t unnamed; /* tensors that have no name of the kind that is asked for */
+    const char *first_unnamed;
+    Lines left_out; /* folders */
+} Speller;
+
+static const NetworkSpelling *network_of(const ModelSpelling *spelling, const char *key)
+{
+    for (size_t i = 0; i < spelling->count; i++)
+        if (starts_with(key, spelling->networks[i].component->prefix))
+            return &spelling->networks[i];
+    return NULL;
+}
+
+/* The first of the key's, or NULL. */
+static const Piece *find_piece(const NetworkSpelling *network, const char *key)
+{
+    size_t low = 0, high = network ? network->piece_count : 0, count = high;
+    while (low < high) {
+        size_t middle = (low + high) / 2;
+        if (strcmp(network->pieces[middle].key, key) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < count && strcmp(network->pieces[low].key, key) == 0 ? &network->pieces[low] : NULL;
+}
+
+static const NetworkSpelling *denoiser_of(const ModelSpelling *spelling)
+{
+    return spelling->count && spelling->networks->component->part == PART_DENOISER ? spelling->networks
+                                                                                   : NULL;
+}
+
+static bool has_usual_prefix(const NetworkSpelling *denoiser)
+{
+    return !denoiser || strcmp(denoiser->prefix, denoiser->component->prefix) == 0;
+}
+
+void spelling_add_network(ModelSpelling *spelling, const ModelSpelling *other, const char *key)
+{
+    const NetworkSpelling *own = denoiser_of(spelling), *theirs = other ? denoiser_of(other) : NULL;
+    if (spelling->from_folder || network_of(spelling, key))
+        return;
+    /* Loaders find the other networks only beside a denoiser that has its usual prefix. */
+    bool as_they_are = other && other->names == NAMES_AS_READ && !(theirs && theirs->in_diffusers);
+    if (!has_usual_prefix(own) && (!as_they_are || has_usual_prefix(theirs)))
+        spelling->count = 0;
+    const NetworkSpelling *network = as_they_are ? network_of(other, key) : NULL;
+    if (network && spelling->count < MAX_NETWORKS)
+        spelling->networks[spelling->count++] = *network;
+}
+
+static const char *with_prefix(const NetworkSpelling *network, const char *key, Arena *arena)
+{
+    const char *usual = network ? network->component->prefix : NULL;
+    return !usual || strcmp(network->prefix, usual) == 0
+               ? key
+               : arena_printf(arena, "%s%s", network->prefix, key + strlen(usual));
+}
+
+const char *spelling_name(const ModelSpelling *spelling, const char *key, Arena *arena)
+{
+    const NetworkSpelling *network = network_of(spelling, key);
+    const Piece *piece = find_piece(network, key);
+    return piece ? piece->name : with_prefix(network, key, arena);
+}
+
+bool spelling_diffusers_name(const ModelSpelling *spelling, const ModelTensor *entry, int nth,
+                             MappedName *mapped)
+{
+    const NetworkSpelling *network = network_of(spelling, entry->key);
+    const Piece *piece = find_piece(network, entry->key);
+    while (piece && piece->stored != entry->tensor)
+        piece++;
+    RowShare held = piece ? piece->arrangement.of_native : SAME_ARRANGEMENT.of_native;
+    for (int part = 0; network && network->component->names &&
+                       name_from_component(network->component, entry->key, part, mapped);
+         part++)
+        if ((row_share_is_whole(held) || mapped->arrangement.of_native.first == held.first) && nth-- == 0)
+            return true;
+    return false;
+}
+
+static void add_rows(Speller *speller, const Tensor *tensor, const char *name, const Arrangement *arrangement)
+{
+    Graph *graph = speller->how.graph;
+    Tensor stored = row_share_is_whole(arrangement->of_native)
+                        ? *tensor
+                        : rows_shared(tensor, arrangement->of_native, graph);
+    stored = rows_transformed(&stored, arrangement, false, graph);
+    stored.name = name;
+    stored.order = (size_t)(tensor - speller->tensors);
+    ARRAY_GROW(speller->rows, speller->row_count);
+    speller->rows[speller->row_count++] = (StoredRows){stored, arrangement->of_other};
+}
+
+static void add_whole(Speller *speller, const Tensor *tensor, const char *name)
+{
+    add_rows(speller, tensor, name, &SAME_ARRANGEMENT);
+}
+
+static const Tensor *find_tensor(const Speller *speller, const char *key)
+{
+    for (size_t i = 0; i < speller->count; i++)
+        if (strcmp(speller->tensors[i].name, key) == 0)
+            return &speller->tensors[i];
+    return NULL;
+}
+
+static bool can_arrange(Speller *speller, const Tensor *tensor, Arrangement *arrangement)
+{
+    const Tensor *weight = tensor;
+    if (arrangement->transform == TRANSFORM_SWAPPED_IF_TWO && ends_with(tensor->name, ".bias"))
+        weight =
+            find_tensor(speller, arena_printf(&speller->how.graph->arena, "%.*sweight",
+                                              (int)(strlen(tensor->name) - strlen("bias")), tensor->name));
+    return (row_share_is_whole(arrangement->of_native) ||
+            rows_can_be_shared(tensor, arrangement->of_native)) &&
+           rows_settle_transform(arrangement, tensor, weight, true);
+}
+
+/* `prefix` takes the place of the component's folder. False if the tensor has no such name. */
+static bool add_in_diffusers(Speller *speller, const Tensor *tensor, const Component *component,
+                             const char *prefix)
+{
+    MappedName mapped;
+    int nth = 0;
+    for (; component->names && name_from_component(component, tensor->name, nth, &mapped) &&
+           can_arrange(speller, tensor, &mapped.arrangement);
+         nth++) {
+        const char *rest = after_prefix(mapped.name, component->folder);
+        add_rows(
+            speller, tensor,
+            arena_printf(&speller->how.graph->arena, "%s%s", rest ? prefix : "", rest ? rest : mapped.name),
+            &mapped.arrangement);
+    }
+    return nth > 0;
+}
+
+static void add_as_read(Speller *speller, const Tensor *tensor)
+{
+    const NetworkSpelling *network = network_of(speller->how.spelling, tensor->name);
+    const Piece *piece = find_piece(network, tensor->name);
+    Arrangement arrangement = piece ? piece->arrangement : SAME_ARRANGEMENT;
+    if (piece && can_arrange(speller, tensor, &arrangement)) {
+        for (const Piece *end = network->pieces + network->piece_count;
+             piece < end && strcmp(piece->key, tensor->name) == 0; piece++) {
+            arrangement.of_native = piece->arrangement.of_native;
+            add_rows(speller, tensor, piece->name, &arrangement);
+        }
+    } else if (!network || !network->in_diffusers ||
+               !add_in_diffusers(speller, tensor, network->component, network->prefix)) {
+        add_whole(speller, tensor, with_prefix(network, tensor->name, &speller->how.graph->arena));
+    }
+}
+
+static void note_unnamed(Speller *speller, const char *name)
+{
+    if (!name_is_optional(name) && speller->unnamed++ == 0)
+        speller->first_unnamed = name;
+}
+
+static void leave_out_folder(Speller *speller, const char *name)
+{
+    Lines folder = {0};
+    lines_add(&folder, "%.*s", (int)strcspn(name, "."), name);
+    lines_extend_unique(&speller->left_out, &folder);
+    lines_free(&folder);
+}
+
+/* Older loaders insist on CLIP's position_ids, which diffusers no longer stores. */
+static void add_position_ids(Speller *speller, const Tensor *embedding)
+{
+    Graph *graph = speller->how.graph;
+    if (!family_traits(speller->how.family)->is_unet || embedding->shape[0] != CLIP_POSITIONS ||
+        !ends_with(embedding->name, "text_model.embeddings.position_embedding.weight"))
+        return;
+    Tensor ids = {arena_printf(&graph->arena, "%.*sids",
+                               (int)(strlen(embedding->name) - strlen("embedding.weight")), embedding->name),
+                  DTYPE_I64,
+                  2,
+                  {1, CLIP_POSITIONS},
+                  .value = node_of_memory(graph, clip_position_ids, DTYPE_I64, CLIP_POSITIONS),
+                  .order = (size_t)(embedding - speller->tensors)};
+    if (find_tensor(speller, ids.name) || !tensor_measure(&ids))
+        return;
+    ARRAY_GROW(speller->rows, speller->row_count);
+    speller->rows[speller->row_count++] = (StoredRows){ids, {0, 1, 1}};
+}
+
+static void add_native(Speller *speller, const Tensor *tensor)
+{
+    const NetworkSpelling *network = network_of(speller->how.spelling, tensor->name);
+    const Piece *piece = find_piece(network, tensor->name);
+    bool unnamed = piece && !piece->listed && network->in_diffusers;
+    if (starts_with(tensor->name, PIPELINE_PREFIX)) {
+        leave_out_folder(speller, tensor->name + strlen(PIPELINE_PREFIX));
+        return;
+    }
+    if (unnamed && name_is_position_ids(tensor->name))
+        return; /* OpenCLIP has none */
+    if (unnamed)
+        note_unnamed(speller, piece->name);
+    add_whole(speller, tensor, tensor->name);
+    if (piece && strcmp(network->prefix, network->component->folder) == 0)
+        add_position_ids(speller, tensor);
+}
+
+static const Component *component_of(const Speller *speller, const char *key)
+{
+    const NetworkSpelling *network = network_of(speller->how.spelling, key);
+    const FamilyTraits *traits = family_traits(speller->how.family);
+    for (size_t i = 0; !network && i < traits->component_count; i++)
+        if (starts_with(key, traits->components[i].prefix))
+            return &traits->components[i];
+    return network ? network->component : NULL;
+}
+
+static void add_for_diffusers(Speller *speller, const Tensor *tensor)
+{
+    const Component *component = component_of(speller, tensor->name);
+    if (!component) {
+        add_whole(speller, tensor, tensor->name);
+        return;
+    }
+    const char *prefix = strcmp(component->prefix, DENOISER_PREFIX) == 0 ? speller->denoiser_prefix
+                         : *component->prefix                            ? component->folder
+                                                                         : "";
+    if (add_in_diffusers(speller, tensor, component, prefix))
+        return;
+    const NetworkSpelling *network = network_of(speller->how.spelling, tensor->name);
+    if (component->names && !(network && network->in_diffusers))
+        note_unnamed(speller, tensor->name);
+    add_whole(
+        speller, tensor,
+        arena_printf(&speller->how.graph->arena, "%s%s", prefix, tensor->name + strlen(component->prefix)));
+}
+
+/* A denoiser on its own is named as in its folder. Beside others, each name starts with its folder's. */
+static const char *choose_denoiser_prefix(const Speller *speller)
+{
+    const Component *denoiser = family_traits(speller->how.family)->components;
+    MappedName mapped;
+    for (size_t i = 0; denoiser && i < speller->count; i++) {
+        const char *key = speller->tensors[i].name;
+        const Component *component = component_of(speller, key);
+        if ((component && component != denoiser) || name_part(key) == PART_VAE ||
+            (name_from_component(denoiser, key, 0, &mapped) && !starts_with(mapped.name, denoiser->folder)))
+            return denoiser->folder;
+    }
+    return "";
+}
+
+static bool add_renamed(Speller *speller, const Tensor *tensor, FileNames names, Error *error)
+{
+    const Piece *piece = find_piece(network_of(speller->how.spelling, tensor->name), tensor->name);
+    if (piece && piece->key != piece->name && spelling_is_loose(tensor->name))
+        return fail(
+            error,
+            "%.200s cannot be renamed: the other parts of its layer are missing, or do not fit it; use "
+            "a whole model",
+            piece->name);
+    if (piece && piece->key != piece->name && tensor->name[spelling_original_length(tensor->name)])
+        return true;
+    (names == NAMES_NATIVE ? add_native : add_for_diffusers)(speller, tensor);
+    return true;
+}
+
+static int compare_rows(const void *a, const void *b)
+{
+    const StoredRows *first = a, *second = b;
+    int order = strcmp(first->tensor.name, second->tensor.name);
+    return order ? order : first->share.first - second->share.first;
+}
+
+/* The tensor that starts with these rows, of which it takes `used`. */
+static bool join_rows(const Speller *speller, const StoredRows *rows, size_t *used, Tensor *tensor,
+                      Error *error)
+{
+    const StoredRows *end = speller->rows + speller->row_count;
+    const Tensor *parts[UINT8_MAX];
+    unsigned next = 0;
+    for (*used = 0; rows + *used < end && strcmp(rows[*used].tensor.name, rows->tensor.name) == 0; ++*used) {
+        if (rows[*used].share.first < next || *used == COUNT_OF(parts))
+            return fail(error, "the result would have two tensors called %.200s", rows->tensor.name);
+        parts[*used] = &rows[*used].tensor;
+        next += rows[*used].share.count;
+    }
+    if (next != rows->share.total)
+        return fail(error, "the result would have only a part of %.200s", rows->tensor.name);
+    *tensor = *used > 1 ? rows_joined(parts, *used, speller->how.graph) : rows->tensor;
+    return true;
+}
+
+static Tensor *join_all(Speller *speller, size_t *count, Error *error)
+{
+    sort_unless_sorted(speller->rows, speller->row_count, sizeof *speller->rows, compare_rows);
+    Tensor *tensors = arena_alloc(&speller->how.graph->arena, speller->row_count, sizeof *tensors);
+    *count = 0;
+    for (size_t first = 0, used; first < speller->row_count; first += used)
+        if (!join_rows(speller, &speller->rows[first], &used, &tensors[(*count)++], error))
+            return NULL;
+    return tensors;
+}
+
+static void warn(const Speller *speller, FileNames names)
+{
+    Lines *warnings = speller->how.warnings;
+    char folders[256] = "";
+    for (size_t i = 0; i < speller->left_out.count; i++)
+        append(folders, sizeof folders, "%s%s", i ? ", " : "", speller->left_out.items[i]);
+    if (*folders)
+        lines_add(warnings, "left out, since a single %s file has no place for them: %s; -o DIR/ keeps them",
+                  family_label(speller->how.family), folders);
+    if (speller->unnamed)
+        lines_add(warnings, "tensors that have no %s name keep their own, such as %.200s; there are %zu",
+                  names == NAMES_NATIVE ? "native" : "diffusers", speller->first_unnamed, speller->unnamed);
+}
+
+Tensor *spelling_write_back(const WriteBack *how, const Tensor *tensors, size_t *count, Error *error)
+{
+    Speller speller = {*how, tensors, .count = *count};
+    FileNames names = how->as_folder ? NAMES_AS_READ : how->spelling->names;
+    if (names == NAMES_DIFFUSERS)
+        speller.denoiser_prefix = choose_denoiser_prefix(&speller);
+    bool ok = true;
+    for (const Tensor *tensor = tensors; ok && tensor < tensors + speller.count; tensor++) {
+        if (names == NAMES_AS_READ)
+            add_as_read(&speller, tensor);
+        else
+            ok = add_renamed(&speller, tensor, names, error);
+    }
+    Tensor *stored = ok ? join_all(&speller, count, error) : NULL;
+    if (stored && how->warnings)
+        warn(&speller, names);
+    lines_free(&speller.left_out);
+    free(speller.rows);
+    return stored;
+}
