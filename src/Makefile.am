@@ -173,6 +173,7 @@ libengine_a_SOURCES = \
 	src/ops/convert/convert.c \
 	src/ops/copy.c src/ops/copy.h \
 	src/ops/demo/demo.c src/ops/demo/demo.h \
+	src/ops/demo/layout.c src/ops/demo/layout.h \
 	src/ops/lora_factor/extract.c \
 	src/ops/lora_factor/internal.h \
 	src/ops/lora_factor/low_rank.c src/ops/lora_factor/low_rank.h \
@@ -249,7 +250,7 @@ libengine_a_SOURCES = \
 # These files are embedded by the assembler, which the compiler's dependency list does not see.
 src/family/family.$(OBJEXT): families.json
 src/weights/presets.$(OBJEXT): data/presets.tsv
-src/ops/demo/demo.$(OBJEXT): data/layouts/sd1.tsv data/layouts/sdxl.tsv
+src/ops/demo/layout.$(OBJEXT): layouts.txt
 
 # Every file in data/families, as one list. It is put together each time, so that a new file needs no line here, but written
 # only when it changes.
@@ -257,3 +258,9 @@ CLEANFILES += families.json
 families.json: FORCE
 	@text=$$(awk 'FNR == 1 { print NR == 1 ? "[" : "," } { sub(/^ +/, ""); print } END { print "]" }' $(srcdir)/data/families/*.json) && \
 	{ test "$$text" = "$$(cat $@ 2>/dev/null)" || printf '%s\n' "$$text" >$@; }
+
+# The same for the names and shapes in data/layouts.
+CLEANFILES += layouts.txt
+layouts.txt: FORCE
+	@text=$$(cd $(srcdir)/data/layouts && awk 'FNR == 1 { print "[" substr(FILENAME, 1, length(FILENAME) - 4) "]"; next } \
+		{ print $$1 "\t" $$2 }' *.tsv) && { test "$$text" = "$$(cat $@ 2>/dev/null)" || printf '%s\n' "$$text" >$@; }

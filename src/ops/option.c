@@ -4,9 +4,11 @@
 #include "base/file.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "family/family.h"
 
 #include <errno.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,12 +17,28 @@ enum {
     MAX_INLINED_BYTES = 512 << 10
 };
 
+static Choice family_choices[MAX_FAMILIES];
+
+static void list_families(void)
+{
+    for (Family family = 0; family < family_count(); family++)
+        family_choices[family] = (Choice){family_id(family), NULL, family_label(family)};
+}
+
+const Choice *option_family_choices(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, list_families);
+    return family_choices;
+}
+
 const Choice *option_choice(const Option *option, size_t index)
 {
-    if (!option->choices)
+    const Choice *choices = option->list_choices ? option->list_choices() : option->choices;
+    if (!choices)
         return NULL;
     size_t stride = option->choice_stride ? option->choice_stride : sizeof(Choice);
-    const Choice *choice = (const void *)((const char *)option->choices + index * stride);
+    const Choice *choice = (const void *)((const char *)choices + index * stride);
     return choice->name ? choice : NULL;
 }
 

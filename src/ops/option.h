@@ -42,6 +42,7 @@ typedef struct {
     const char *value_name, *default_value, *help;
     const Choice *choices; /* ends with a NULL name */
     size_t choice_stride;  /* where the choices are the first members of larger structs */
+    const Choice *(*list_choices)(void); /* instead, where they are known only at run time */
     int64_t lowest, highest;
     bool (*check)(const char *text, Error *error);
 } Option;
@@ -49,6 +50,9 @@ typedef struct {
 /* NULL past the last. */
 const Choice *option_choice(const Option *option, size_t index);
 const Choice *option_find_choice(const Option *option, const char *text);
+
+/* For `list_choices`: the families, the user's own included. */
+const Choice *option_family_choices(void);
 
 /* Returns the value's standard spelling, or NULL if it is not valid. */
 const char *option_validate(const Option *option, const char *text, Error *error);

@@ -2,20 +2,19 @@
 
 import shlex
 import subprocess
-from pathlib import Path
 
-from race import OUT, demo, race, succeeds
-
-LAYOUT = Path(__file__).resolve().parents[2] / "data" / "layouts" / "sd1.tsv"
+from race import E2E, OUT, demo, race, succeeds
 
 PRELUDE = f"""
 import sys, torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 torch.set_grad_enabled(False)
+sys.path.append({str(E2E)!r})
+from layouts import layout
 targets = {{}}
-for name, shape, alias in (line.split()[:3] for line in open({str(LAYOUT)!r}) if len(line.split()) > 2):
-    if "x" in shape and (".attentions." in alias and alias.startswith("unet") or ".encoder.layers." in alias):
+for name, shape, alias in ((name, shape, aliases[0]) for name, shape, aliases in layout("sd1") if aliases):
+    if len(shape) > 1 and (".attentions." in alias and alias.startswith("unet") or ".encoder.layers." in alias):
         owner, path = alias.removesuffix(".weight").split(".", 1)
         targets[("lora_unet_" if owner == "unet" else "lora_te_") + path.replace(".", "_")] = name
 def factors(lora, module):

@@ -6,6 +6,12 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
+
+E2E = Path(__file__).resolve().parents[1] / "e2e"
+sys.path.append(str(E2E))
+
+import layouts  # noqa: E402, F401
 
 OUT = "out.safetensors"
 

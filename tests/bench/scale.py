@@ -7,10 +7,9 @@ import os
 import shlex
 from pathlib import Path
 
-from race import OUT, demo, measure, race
+from race import OUT, demo, layouts, measure, race
 from workbench_scale import save_many_tensors
 
-FLUX = Path(__file__).resolve().parents[2] / "data" / "layouts" / "flux.tsv"
 CAP = 512_000_000
 
 
@@ -35,8 +34,7 @@ def bench_cold(program, _, folder, options):
 
 def save_hollow_flux(path, share):
     """The first tensors of Flux's transformer in BF16, as holes. Returns their bytes."""
-    rows = [line.split("\t")[:2] for line in FLUX.read_text().splitlines() if line.startswith("model.")]
-    shapes = {name: [int(size) for size in shape.split("x")] for name, shape in rows}
+    shapes = {name: shape for name, shape, _ in layouts.layout("flux") if name.startswith("model.")}
     limit, header, end = share * sum(2 * math.prod(shape) for shape in shapes.values()), {}, 0
     for name, shape in shapes.items():
         if end < limit:

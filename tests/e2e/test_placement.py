@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import stacks
 from conftest import needs_ptx, simulated_gpu
-from models import OUT, ROOT, A, B, C, assert_same, load, save
+from models import OUT, A, B, C, assert_same, load, save
 from stacks import X
 
 AS_IT_COSTS = simulated_gpu(SDBENCH_GPU_COST="", PTX_COUNTS="counts")
@@ -43,8 +43,7 @@ def counts():
 
 @pytest.fixture
 def full_size():
-    rows = [line.split("\t") for line in (ROOT / "data" / "layouts" / "sd1.tsv").read_text().splitlines()[1:]]
-    shapes = {name: [int(n) for n in shape.split("x") if n != "scalar"] for name, shape, *_ in rows}
+    shapes = {name: shape for name, shape, _ in models.layout("sd1")}
     for path in (A, B, C):
         save_holes(path, shapes)
 

@@ -3,11 +3,13 @@
 import ctypes
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tests" / "e2e"))  # for layouts
 
 # PyTorch's threads spin while they wait for each other, which on layers this small costs more than they gain.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -31,12 +33,3 @@ def sdbench(tmp_path, monkeypatch):
         return result
 
     return run
-
-
-def layout(family):
-    """Each tensor's name, shape and diffusers names."""
-    lines = (ROOT / "data" / "layouts" / f"{family}.tsv").read_text().splitlines()[1:]
-    return [
-        (name, [int(n) for n in shape.split("x") if n != "scalar"], rest)
-        for name, shape, *rest in map(str.split, lines)
-    ]

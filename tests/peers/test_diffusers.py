@@ -4,7 +4,7 @@ import diffusers
 import pytest
 import safetensors.torch as files
 import torch
-from conftest import layout
+from layouts import layout
 
 # Each family's layers at a fraction of their width, with heads as wide or as many as it has them.
 UNETS = {

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch as files
 import torch
-from conftest import layout
+from layouts import layout
 from sd_meh import merge, utils
 from sd_meh.presets import BLOCK_WEIGHTS_PRESETS
 

@@ -1,7 +1,6 @@
 /* demo: synthetic checkpoints and LoRAs, with the real tensor names and random values. */
 #include "ops/demo/demo.h"
 
-#include "base/embed.h"
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/random.h"
@@ -10,6 +9,7 @@
 #include "graph/leaves.h"
 #include "graph/linear.h"
 #include "lora/naming.h"
+#include "ops/demo/layout.h"
 #include "ops/lora_scale/header.h"
 #include "ops/plan.h"
 
@@ -17,21 +17,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-EMBED_TEXT(sd1_layout, "layouts/sd1.tsv");
-EMBED_TEXT(sdxl_layout, "layouts/sdxl.tsv");
-
 #define DEMO_WEIGHT_SIZE 0.05
-
-/* Without --full-size, long axes are divided by SHRINK. */
-enum {
-    SHRINK = 16,
-    SMALLEST_SHRUNK = 128
-};
 
 typedef struct {
     Step *step;
-    Tensor *layout; /* the family's tensors, at the demo's size */
-    size_t count;
+    Family family;
+    DemoLayout layout;
+    int *block_of; /* for each tensor of the layout */
 } DemoBuilder;
 
 static const Choice kinds[] = {
@@ -41,24 +33,17 @@ static const Choice kinds[] = {
     {0},
 };
 
-static const Choice families[] = {
-    {"sd1", NULL, "Stable Diffusion 1.x"},
-    {"sdxl", NULL, "Stable Diffusion XL"},
-    {0},
-};
-
 static const Option options[] = {
     {.name = "family",
      .type = OPTION_CHOICE,
      .flags = OPTION_STORED,
      .value_name = "NAME",
-     .default_value = "sd1",
-     .help = "which tensor names to use",
-     .choices = families},
+     .help = "which tensor names to use; by default the oldest family's",
+     .list_choices = option_family_choices},
     {.name = "full-size",
      .type = OPTION_FLAG,
      .flags = OPTION_STORED,
-     .help = "real shapes: 2.1 GB or 6.9 GB for each model"},
+     .help = "real shapes: from 2.1 GB to 66 GB for each model"},
     {.name = "only",
      .type = OPTION_CHOICE,
      .value_name = "KIND",
@@ -117,28 +102,6 @@ static uint64_t demo_key(const DemoBuilder *demo, const char *name)
     return random_key((uint64_t)settings_integer(&demo->step->settings, "seed"), name);
 }
 
-/* After a heading, each row is a name, "320x4x3x3" or "scalar", and any diffusers names, between tabs. */
-static void read_layout(DemoBuilder *demo, const char *text)
-{
-    Arena *arena = demo->step->arena;
-    bool shrink = !settings_given(&demo->step->settings, "full-size");
-    size_t lines = 0;
-    for (const char *end = text; (end = strchr(end, '\n')); end++)
-        lines++;
-    char *rows = arena_printf(arena, "%s", strchr(text, '\n') + 1);
-    demo->layout = arena_alloc(arena, lines, sizeof(Tensor));
-    while (rows && *rows) {
-        char *row = strsep(&rows, "\n");
-        Tensor *tensor = &demo->layout[demo->count++];
-        *tensor = (Tensor){.name = strsep(&row, "\t"), .dtype = DTYPE_F16};
-        for (char *shape = strsep(&row, "\t"); shape && strcmp(shape, "scalar") != 0;) {
-            uint64_t size = strtoull(strsep(&shape, "x"), NULL, 10);
-            tensor->shape[tensor->rank++] = shrink && size >= SMALLEST_SHRUNK ? size / SHRINK : size;
-        }
-        tensor_measure(tensor);
-    }
-}
-
 static bool is_demo_model(const char *path)
 {
     TensorFile file;
@@ -155,7 +118,7 @@ static ModelNode *add_result(const DemoBuilder *demo, const char *variant)
 {
     char name[96] = "";
     append(name, sizeof name, "demo-%s%s-%s" SAFETENSORS_EXTENSION,
-           settings_text(&demo->step->settings, "family"),
+           family_id(demo->family),
            settings_given(&demo->step->settings, "full-size") ? "-full" : "", variant);
     char *path = path_join(demo->step->plan->new_folder, name);
     ModelNode *result = NULL;
@@ -176,18 +139,20 @@ enum {
 /* Variant N is the base noise plus some of noise N. */
 static const char *const variants[VARIANTS] = {"base", "painterly", "photo"};
 
-/* As in real fine-tunes, some tensors move more than others, and the VAE not at all. */
+/* As in real fine-tunes, some tensors move more than others, and the VAE and the buffers not at all. */
 static bool add_weights(const DemoBuilder *demo, ModelNode *const *results, const Tensor *tensor,
                         Error *error)
 {
     Graph *graph = demo->step->graph;
     bool ids = name_is_position_ids(tensor->name);
+    Part part = name_part(tensor->name);
+    bool trained = part != PART_VAE && part != PART_SCHEDULE && !ends_with(tensor->name, "inv_freq");
     const Node *noise[VARIANTS];
     for (int variant = 0; variant < VARIANTS; variant++) {
         uint64_t key = random_bits(demo_key(demo, tensor->name), (uint64_t)variant);
         noise[variant] = demo_noise(demo, key, 0, tensor->elements);
         Blend blend = {.weight = {DEMO_WEIGHT_SIZE}};
-        if (variant && name_part(tensor->name) != PART_VAE)
+        if (variant && trained)
             blend.weight[variant] = 0.0005 * (double)(1 + key % 8);
         const Node *value = ids ? node_of_memory(graph, clip_position_ids, DTYPE_I64, CLIP_POSITIONS)
                                 : node_blend(graph, &blend, noise);
@@ -206,13 +171,13 @@ static bool add_checkpoints(const DemoBuilder *demo, Error *error)
     for (int variant = 0; variant < VARIANTS; variant++)
         results[variant] = add_result(demo, variants[variant]);
     bool ok = true;
-    for (size_t i = 0; ok && i < demo->count; i++)
-        ok = add_weights(demo, results, &demo->layout[i], error);
+    for (size_t i = 0; ok && i < demo->layout.count; i++)
+        ok = add_weights(demo, results, &demo->layout.tensors[i], error);
     return ok;
 }
 
 typedef struct {
-    const char *name, *module, *tags;
+    const char *name, *kind, *tags;
     LoraType type;
     bool convolutions, dora;
     uint64_t rank, full_size_rank;
@@ -220,20 +185,20 @@ typedef struct {
 } DemoLora;
 
 static const DemoLora styles[] = {
-    {"sketch-locon", "networks.lora",
+    {"sketch", "locon",
      "{\"5_inkline\": {\"inkline\": 60, \"monochrome\": 52, \"hatching\": 31}}", LORA_PLAIN, true, false, 8,
      32, 0.3},
-    {"stained-glass-loha", "lycoris.kohya",
+    {"stained-glass", "loha",
      "{\"8_leadlight\": {\"leadlight\": 45, \"window\": 22, \"backlit\": 17}}", LORA_LOHA, false, false, 4,
      16, 0.6},
-    {"tapestry-lokr", "lycoris.kohya",
+    {"tapestry", "lokr",
      "{\"6_loomwork\": {\"loomwork\": 38, \"woven\": 30, \"medieval\": 12}}", LORA_LOKR, false, false, 4, 16,
      0.5},
-    {"watercolor-lora", "networks.lora",
+    {"watercolor", "lora",
      "{\"10_paperwash\": {\"paperwash\": 80, \"landscape\": 41, \"soft light\": 23, \"sky\": 19},"
      " \"4_portraits\": {\"paperwash\": 40, \"portrait\": 40, \"soft light\": 26}}",
      LORA_PLAIN, false, false, 16, 128, 0.75},
-    {"woodcut-dora", "lycoris.kohya", "{\"7_blockprint\": {\"blockprint\": 50, \"bold lines\": 33}}",
+    {"woodcut", "dora", "{\"7_blockprint\": {\"blockprint\": 50, \"bold lines\": 33}}",
      LORA_PLAIN, false, true, 8, 16, 0.9},
 };
 
@@ -304,10 +269,13 @@ static bool add_factors(const DemoLoraBuilder *builder, const Tensor *layer, Err
                add_part(builder, "hada_w1_b", matrix(rank, columns), false, error) &&
                add_part(builder, "hada_w2_a", matrix(rows, rank), true, error) &&
                add_part(builder, "hada_w2_b", matrix(rank, columns), false, error);
+    uint64_t factor = 4;
+    while (rows % factor || columns % factor)
+        factor /= 2;
     if (builder->style->type == LORA_LOKR)
-        return add_part(builder, "lokr_w1", matrix(4, 4), false, error) &&
-               add_part(builder, "lokr_w2_a", matrix(rows / 4, rank), true, error) &&
-               add_part(builder, "lokr_w2_b", matrix(rank, columns / 4), false, error);
+        return add_part(builder, "lokr_w1", matrix(factor, factor), false, error) &&
+               add_part(builder, "lokr_w2_a", matrix(rows / factor, rank), true, error) &&
+               add_part(builder, "lokr_w2_b", matrix(rank, columns / factor), false, error);
     Tensor up = {.rank = layer->rank, .shape = {rows, rank, 1, 1}}, down = *layer;
     down.shape[0] = rank;
     return add_part(builder, "lora_up.weight", up, true, error) &&
@@ -315,50 +283,48 @@ static bool add_factors(const DemoLoraBuilder *builder, const Tensor *layer, Err
            (!builder->style->dora || add_magnitude(builder, layer, error));
 }
 
-/* Whether kohya trains the layer. */
-static bool is_trained(const DemoLoraBuilder *builder, const Tensor *layer, const MappedName *mapped)
+/* Whether kohya trains the layer: CLIP's, a UNet's attention, and the matrices of any other main stack. */
+static bool is_trained(const DemoLoraBuilder *builder, const Tensor *tensor)
 {
-    bool unet = starts_with(mapped->name, "unet.");
-    return layer->rank >= 2 && (strstr(mapped->name, unet ? ".attentions." : "text_model.encoder.layers.") ||
-                                (unet && builder->style->convolutions && strstr(mapped->name, ".resnets.")));
+    Family family = builder->demo->family;
+    MappedName mapped;
+    if (tensor->rank < 2 || !name_from_key(family, tensor->name, 0, &mapped))
+        return false;
+    if (mapped.component->part != PART_DENOISER)
+        return strstr(mapped.name, "text_model.encoder.layers.") != NULL;
+    if (!family_traits(family)->is_unet)
+        return ends_with(tensor->name, ".weight") && family_precision(family, tensor->name) == PRECISION_ANY;
+    return strstr(mapped.name, ".attentions.") ||
+           (builder->style->convolutions && strstr(mapped.name, ".resnets."));
 }
 
-static bool add_modules(DemoLoraBuilder *builder, const Tensor *tensor, Error *error)
+static bool add_modules(DemoLoraBuilder *builder, const Tensor *tensor, int block, Error *error)
 {
-    const Blocks *family = &builder->demo->step->blocks;
-    Blocks blocks;
-    int block;
-    blocks_of_entries(&blocks, family->family, SIZE_FIXED,
-                      &(ModelTensor){.key = tensor->name, .part = name_part(tensor->name)}, 1, &block);
-    double distance = ((double)block / family->count - builder->style->focus) * 4;
+    double distance = ((double)block / builder->demo->step->blocks.count - builder->style->focus) * 4;
     builder->size = (builder->style->type == LORA_PLAIN ? 0.02 : 0.1) * (0.5 + exp(-distance * distance));
-    Naming naming = naming_standard(NAMING_KOHYA, family->family);
-    MappedName mapped;
-    for (int nth = 0; name_from_key(family->family, tensor->name, nth, &mapped); nth++) {
+    Naming naming = naming_standard(NAMING_KOHYA, builder->demo->family);
+    for (int nth = 0; naming_module(&naming, tensor->name, nth, &builder->module); nth++) {
+        RowShare rows = builder->module.arrangement.of_native;
         Tensor layer = *tensor;
-        layer.shape[0] /= mapped.arrangement.of_native.total;
+        layer.shape[0] = layer.shape[0] / rows.total * rows.count;
         tensor_measure(&layer);
-        if (!is_trained(builder, &layer, &mapped) ||
-            !naming_module(&naming, tensor->name, nth, &builder->module))
-            continue;
-
         if (!(add_factors(builder, &layer, error) && add_alpha(builder, error)))
             return false;
     }
     return true;
 }
 
-static void describe(const DemoLoraBuilder *builder)
+static void describe(const DemoLoraBuilder *builder, const char *name)
 {
-    bool xl = builder->demo->step->blocks.family == FAMILY_SDXL;
+    const FamilyTraits *traits = family_traits(builder->demo->family);
+    bool lycoris = builder->style->type != LORA_PLAIN || builder->style->dora;
     const char *const entries[][2] = {
-        {"ss_output_name", builder->style->name},
-        {"ss_network_module", builder->style->module},
+        {"ss_output_name", name},
+        {"ss_network_module", lycoris ? "lycoris.kohya" : traits->kohya_module},
         {"ss_tag_frequency", builder->style->tags},
-        {"ss_base_model_version", xl ? "sdxl_base_v1-0" : "sd_v1"},
+        {"ss_base_model_version", traits->kohya_version ? traits->kohya_version : traits->id},
         {"ss_training_comment", "Nothing was trained: the tags are made up, and the weights are noise."},
-        {"modelspec.architecture", xl ? "stable-diffusion-xl-v1-base/lora" : "stable-diffusion-v1/lora"},
-        {"modelspec.title", builder->style->name},
+        {"modelspec.title", name},
     };
     for (size_t i = 0; i < COUNT_OF(entries); i++)
         metadata_set(builder->result->model.file.metadata, entries[i][0], entries[i][1]);
@@ -371,31 +337,53 @@ static bool add_loras(const DemoBuilder *demo, Error *error)
 {
     bool ok = true, full_size = settings_given(&demo->step->settings, "full-size");
     for (const DemoLora *style = styles; ok && style < styles + COUNT_OF(styles); style++) {
+        bool plain = style->convolutions && !family_traits(demo->family)->is_unet;
+        const char *name = arena_printf(demo->step->arena, "%s-%s", style->name, plain ? "lora" : style->kind);
         DemoLoraBuilder builder = {.demo = demo,
                                    .style = style,
-                                   .result = add_result(demo, style->name),
+                                   .result = add_result(demo, name),
                                    .rank = full_size ? style->full_size_rank : style->rank};
         if (!builder.result)
             continue;
-        describe(&builder);
-        for (size_t i = 0; ok && i < demo->count; i++)
-            ok = demo->layout[i].rank < 2 || add_modules(&builder, &demo->layout[i], error);
+        describe(&builder, name);
+        for (size_t i = 0; ok && i < demo->layout.count; i++) {
+            const Tensor *tensor = &demo->layout.tensors[i];
+            ok = !is_trained(&builder, tensor) || add_modules(&builder, tensor, demo->block_of[i], error);
+        }
     }
     return ok;
+}
+
+static void find_blocks(DemoBuilder *demo)
+{
+    size_t count = demo->layout.count;
+    ModelTensor *entries = arena_alloc(demo->step->arena, count, sizeof *entries);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = demo->layout.tensors[i].name;
+        entries[i] = (ModelTensor){.key = name, .part = name_part(name)};
+    }
+    demo->block_of = arena_alloc(demo->step->arena, count, sizeof *demo->block_of);
+    blocks_of_entries(&demo->step->blocks, demo->family, SIZE_AS_FOUND, entries, count, demo->block_of);
 }
 
 static bool build_demo(Step *step, Error *error)
 {
     const Settings *settings = &step->settings;
     DemoBuilder demo = {.step = step};
-    bool sdxl = strcmp(settings_text(settings, "family"), "sdxl") == 0;
-    blocks_of_family(&step->blocks, sdxl ? FAMILY_SDXL : FAMILY_SD1);
+    const char *id = settings_text(settings, "family");
+    if (id && !family_require(id, &demo.family, error))
+        return false;
+    if (!demo_layout_read(demo.family, step->arena, &demo.layout))
+        return fail(error, "there is no demo of %s, since a family's file does not give its tensors' shapes; "
+                    "choose one that is built in", family_label(demo.family));
+    if (!settings_given(settings, "full-size"))
+        demo_layout_shrink(&demo.layout);
+    find_blocks(&demo);
     char *folder = demo_folder(settings, error);
     if (!folder)
         return false;
     step->plan->new_folder = arena_printf(step->arena, "%s", folder);
     free(folder);
-    read_layout(&demo, sdxl ? sdxl_layout : sd1_layout);
     const char *only = settings_text(settings, "only");
     return (strcmp(only, "loras") == 0 || add_checkpoints(&demo, error)) &&
            (strcmp(only, "checkpoints") == 0 || add_loras(&demo, error));
