@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 from algebra import bench_algebra, bench_chain_job
+from families import bench_opening, bench_spellings
 from methods import bench_methods, bench_mix, bench_rounding
 from preview import bench_chain, bench_workbench, write_chain
 from race import OUT, demo, measure, race, succeeds
@@ -177,6 +178,8 @@ SUITES = {
     "steps": bench_preview_of_chain,
     "cold": bench_cold,
     "flux": bench_flux,
+    "spellings": bench_spellings,
+    "opening": bench_opening,
     "headers": bench_headers,
     "workbench": bench_workbench_scale,
     "gpu": bench_gpu,

@@ -32,9 +32,8 @@ def bench_cold(program, _, folder, options):
     race("Cold cache", contenders, 2 * max(options.rounds // 5, 1) + 1, folder, before=evict)
 
 
-def save_hollow_flux(path, share):
-    """The first tensors of Flux's transformer in BF16, as holes. Returns their bytes."""
-    shapes = {name: shape for name, shape, _ in layouts.layout("flux") if name.startswith("model.")}
+def save_holes(path, shapes, share=1):
+    """The first tensors in BF16, as holes. Returns their bytes."""
     limit, header, end = share * sum(2 * math.prod(shape) for shape in shapes.values()), {}, 0
     for name, shape in shapes.items():
         if end < limit:
@@ -46,6 +45,11 @@ def save_hollow_flux(path, share):
     with path.open("ab") as file:
         file.write(b"\x80\x3f")  # a last 1, or it would be refused as an unfinished download
     return end
+
+
+def save_hollow_flux(path, share):
+    shapes = {name: shape for name, shape, _ in layouts.layout("flux") if name.startswith("model.")}
+    return save_holes(path, shapes, share)
 
 
 @contextlib.contextmanager

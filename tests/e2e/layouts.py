@@ -9,7 +9,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import save_file
+from safetensors.numpy import load_file, save_file
 
 FOLDER = Path(__file__).resolve().parents[2] / "data" / "layouts"
 DENOISER = "model.diffusion_model."
@@ -111,3 +111,9 @@ def save_pipeline(path, tensors):
     index = {"_class_name": "Pipeline"} | {folder: ["diffusers", "Model"] for folder in folders}
     Path(path, "model_index.json").write_text(json.dumps(index))
     return path
+
+
+def load_pipeline(path):
+    """The reverse, for a folder without shards."""
+    files = Path(path).glob("*/*.safetensors")
+    return {f"{file.parent.name}.{name}": tensor for file in files for name, tensor in load_file(file).items()}

@@ -106,6 +106,20 @@ def save(path, tensors, metadata=None, padding=None):
     return save_raw(path, header, bytes(data), padding)
 
 
+def save_holes(path, shapes):
+    """A model that takes no space, for planning: F16 zeros, and a last 1 so that it does not look unfinished."""
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * int(np.prod(shape))
+        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text)
+    os.truncate(path, 8 + len(text) + end - 2)
+    with open(path, "ab") as file:
+        file.write(np.float16(1).tobytes())
+    return path
+
+
 def load(path):
     """Reads with the reference library, so every output is also checked for being valid."""
     tensors = {}

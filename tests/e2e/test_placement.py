@@ -10,25 +10,12 @@ import numpy as np
 import pytest
 import stacks
 from conftest import needs_ptx, simulated_gpu
-from models import OUT, A, B, C, assert_same, load, save
+from models import OUT, A, B, C, assert_same, load, save, save_holes
 from stacks import X
 
 AS_IT_COSTS = simulated_gpu(SDBENCH_GPU_COST="", PTX_COUNTS="counts")
 TOP_K = [A, B, "-m", "top_k_tensor_sum", "--beta", 0.3]
 CROSSOVER = [A, B, C, "-m", "distribution_crossover", "--beta", 0.3]
-
-
-def save_holes(path, shapes):
-    """A model that takes no space, for planning: F16 zeros, and a last 1 so that it does not look unfinished."""
-    header, end = {}, 0
-    for name, shape in shapes.items():
-        start, end = end, end + 2 * int(np.prod(shape))
-        header[name] = {"dtype": "F16", "shape": shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    Path(path).write_bytes(len(text).to_bytes(8, "little") + text)
-    os.truncate(path, 8 + len(text) + end - 2)
-    with open(path, "ab") as file:
-        file.write(np.float16(1).tobytes())
 
 
 def save_noise(shapes):
