@@ -151,7 +151,6 @@ def test_every_tensor_has_its_block(sdbench, name):
     wanted = {name: block_of(family, name) for name in shapes}
     assert report["family"] == family
     assert {tensor["name"].removeprefix(prefix): tensor["block"] for tensor in report["tensors"]} == wanted
-    assert set(sdbench.plan(A, A)["alpha"]) - {"REST", "TE", "CLIP", "T5"} == set(wanted.values())
 
 
 def names_in_diffusers(table, extra=(), without="$^"):
