@@ -40,8 +40,8 @@ typedef struct {
     OptionType type;
     unsigned flags;
     const char *value_name, *default_value, *help;
-    const Choice *choices; /* ends with a NULL name */
-    size_t choice_stride;  /* where the choices are the first members of larger structs */
+    const Choice *choices;               /* ends with a NULL name */
+    size_t choice_stride;                /* where the choices are the first members of larger structs */
     const Choice *(*list_choices)(void); /* instead, where they are known only at run time */
     int64_t lowest, highest;
     bool (*check)(const char *text, Error *error);

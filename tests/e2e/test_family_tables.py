@@ -1,5 +1,6 @@
 """The files in data/families against the tables in data/layouts: every tensor, size and variant."""
 
+import json
 import re
 
 import layouts
@@ -191,3 +192,19 @@ def test_every_tensor_maps_both_ways(sdbench, table):
     pair = [narrow(table, seed, depth=None if table == "sd3" else 2, shrink=64 if is_unet else 128) for seed in (0, 1)]
     pair = [{name: tensor for name, tensor in model.items() if name in named} for model in pair]
     assert_maps_both_ways(sdbench, *pair, *(in_diffusers(table, model) for model in pair))
+
+
+@pytest.mark.parametrize("family", [family for family in layouts.FAMILIES if family not in ("sd1", "sdxl")])
+def test_each_family_has_a_small_demo(sdbench, family):
+    """Those two are tested in full with the command line and the LoRAs."""
+    outputs = sdbench.json("demo", ".", "--family", family, "--dry-run")["outputs"]
+    assert len(outputs) == 8 and sum(output["size"] for output in outputs) < 125e6
+    assert outputs[0]["tensor_count"] == len(layouts.layout(family))
+
+
+@pytest.mark.parametrize("family", ["flux2", "minimax_h3"])
+def test_the_demos_loras_bake_into_its_checkpoints(sdbench, family):
+    paths = [output["path"] for output in sdbench.json("demo", ".", "--family", family, "--no-sync")["outputs"]]
+    assert {json.loads(line)["family"] for line in sdbench.ok("inspect", *paths, "--json").splitlines()} == {family}
+    sdbench.ok("lora", "apply", paths[1], *paths[3:], "-o", "out.safetensors", "--dry-run")
+    assert sdbench.said == ""

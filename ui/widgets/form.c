@@ -84,8 +84,8 @@ static void cycle(Panel *panel, int step)
     if (option->type == OPTION_FLAG && settings_given(form->settings, option->name))
         reset(panel, 0);
     else if ((option->type == OPTION_FLAG || option_choice(option, 0)) &&
-             !set(panel, form->list.cursor, option_choice(option, 0) ? next_choice(form->settings, option, step) : "",
-                  &error))
+             !set(panel, form->list.cursor,
+                  option_choice(option, 0) ? next_choice(form->settings, option, step) : "", &error))
         app_complain(panel->app, &error);
 }
 

@@ -117,8 +117,7 @@ static bool is_demo_model(const char *path)
 static ModelNode *add_result(const DemoBuilder *demo, const char *variant)
 {
     char name[96] = "";
-    append(name, sizeof name, "demo-%s%s-%s" SAFETENSORS_EXTENSION,
-           family_id(demo->family),
+    append(name, sizeof name, "demo-%s%s-%s" SAFETENSORS_EXTENSION, family_id(demo->family),
            settings_given(&demo->step->settings, "full-size") ? "-full" : "", variant);
     char *path = path_join(demo->step->plan->new_folder, name);
     ModelNode *result = NULL;
@@ -185,21 +184,18 @@ typedef struct {
 } DemoLora;
 
 static const DemoLora styles[] = {
-    {"sketch", "locon",
-     "{\"5_inkline\": {\"inkline\": 60, \"monochrome\": 52, \"hatching\": 31}}", LORA_PLAIN, true, false, 8,
-     32, 0.3},
-    {"stained-glass", "loha",
-     "{\"8_leadlight\": {\"leadlight\": 45, \"window\": 22, \"backlit\": 17}}", LORA_LOHA, false, false, 4,
-     16, 0.6},
-    {"tapestry", "lokr",
-     "{\"6_loomwork\": {\"loomwork\": 38, \"woven\": 30, \"medieval\": 12}}", LORA_LOKR, false, false, 4, 16,
-     0.5},
+    {"sketch", "locon", "{\"5_inkline\": {\"inkline\": 60, \"monochrome\": 52, \"hatching\": 31}}",
+     LORA_PLAIN, true, false, 8, 32, 0.3},
+    {"stained-glass", "loha", "{\"8_leadlight\": {\"leadlight\": 45, \"window\": 22, \"backlit\": 17}}",
+     LORA_LOHA, false, false, 4, 16, 0.6},
+    {"tapestry", "lokr", "{\"6_loomwork\": {\"loomwork\": 38, \"woven\": 30, \"medieval\": 12}}", LORA_LOKR,
+     false, false, 4, 16, 0.5},
     {"watercolor", "lora",
      "{\"10_paperwash\": {\"paperwash\": 80, \"landscape\": 41, \"soft light\": 23, \"sky\": 19},"
      " \"4_portraits\": {\"paperwash\": 40, \"portrait\": 40, \"soft light\": 26}}",
      LORA_PLAIN, false, false, 16, 128, 0.75},
-    {"woodcut", "dora", "{\"7_blockprint\": {\"blockprint\": 50, \"bold lines\": 33}}",
-     LORA_PLAIN, false, true, 8, 16, 0.9},
+    {"woodcut", "dora", "{\"7_blockprint\": {\"blockprint\": 50, \"bold lines\": 33}}", LORA_PLAIN, false,
+     true, 8, 16, 0.9},
 };
 
 typedef struct {
@@ -338,7 +334,8 @@ static bool add_loras(const DemoBuilder *demo, Error *error)
     bool ok = true, full_size = settings_given(&demo->step->settings, "full-size");
     for (const DemoLora *style = styles; ok && style < styles + COUNT_OF(styles); style++) {
         bool plain = style->convolutions && !family_traits(demo->family)->is_unet;
-        const char *name = arena_printf(demo->step->arena, "%s-%s", style->name, plain ? "lora" : style->kind);
+        const char *name =
+            arena_printf(demo->step->arena, "%s-%s", style->name, plain ? "lora" : style->kind);
         DemoLoraBuilder builder = {.demo = demo,
                                    .style = style,
                                    .result = add_result(demo, name),
@@ -374,8 +371,10 @@ static bool build_demo(Step *step, Error *error)
     if (id && !family_require(id, &demo.family, error))
         return false;
     if (!demo_layout_read(demo.family, step->arena, &demo.layout))
-        return fail(error, "there is no demo of %s, since a family's file does not give its tensors' shapes; "
-                    "choose one that is built in", family_label(demo.family));
+        return fail(error,
+                    "there is no demo of %s, since a family's file does not give its tensors' shapes; "
+                    "choose one that is built in",
+                    family_label(demo.family));
     if (!settings_given(settings, "full-size"))
         demo_layout_shrink(&demo.layout);
     find_blocks(&demo);
