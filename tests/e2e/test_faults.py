@@ -163,7 +163,7 @@ def test_an_input_that_shrinks_or_is_replaced(scene):
         assert scene.changes() == {Path(path): theirs}
 
 
-@each(*COMMANDS, *SMALL_WRITES, "demo")
+@each(*COMMANDS, *SMALL_WRITES, "demo", "folder")
 @pytest.mark.skipif(is_sanitised(), reason="sanitizers replace the allocator")
 def test_a_failed_allocation(sdbench, scene):
     """It ends the program with a message. Any file that is written by then is whole, and a job says so."""
@@ -173,6 +173,8 @@ def test_a_failed_allocation(sdbench, scene):
     for place in range(places % STRIDE or STRIDE, places + 1, STRIDE):
         status = sdbench.run(*command, env=faults(f"no-memory:{place}") | {"FAULT_TRACE": "1"})
         explained = status == 1 and re.search("(out of|allocate) memory|cannot start a thread", sdbench.said)
+        for hidden in sorted(Path().glob(".sdbench-*.part.folder")):  # which the next job would clear away
+            shutil.rmtree(hidden), hidden.with_suffix("").unlink()
         changes = scene.changes()
         told = not changes or "written already" in sdbench.said or command[0] in ("presets", "settings")
         if not (explained and told and changes.items() <= wanted.items() if status else changes == wanted):

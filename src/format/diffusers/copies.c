@@ -109,15 +109,19 @@ static const char *carried_name(const FolderWriter *writer, const FTSENT *entry)
 static bool add_entry(FolderWriter *writer, const FTSENT *entry, Error *error)
 {
     const char *path = entry->fts_path, *name = path + strlen(writer->folder->path) + 1;
-    if (entry->fts_level == 1 && entry->fts_info != FTS_DNR && !is_taken_from_top(name))
+    if (entry->fts_level == 1 && !is_taken_from_top(name))
         return true;
-    if (entry->fts_info == FTS_DNR) {
-        errno = entry->fts_errno;
-        return fail_errno(error, "%s", path);
-    }
     if (holds_weights(entry->fts_name))
         name = carried_name(writer, entry);
     return !name || add_copy(writer, path, name, error);
+}
+
+bool entry_is_readable(const FTSENT *entry, Error *error)
+{
+    if (entry->fts_info != FTS_DNR && entry->fts_info != FTS_ERR && entry->fts_info != FTS_NS)
+        return true;
+    errno = entry->fts_errno;
+    return fail_errno(error, "cannot read %s", entry->fts_path);
 }
 
 static int compare_names(const FTSENT **a, const FTSENT **b)
@@ -131,7 +135,8 @@ bool writer_add_copies(FolderWriter *writer, Error *error)
         must_have(fts_open((char *[]){(char *)writer->folder->path, NULL}, FTS_LOGICAL, compare_names));
     bool ok = true;
     for (FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));) {
-        if (entry->fts_level == 0 || entry->fts_info == FTS_DP || entry->fts_info == FTS_DC ||
+        ok = entry_is_readable(entry, error);
+        if (!ok || entry->fts_level == 0 || entry->fts_info == FTS_DP || entry->fts_info == FTS_DC ||
             entry->fts_info == FTS_DEFAULT)
             continue;
         if (entry->fts_name[0] == '.' || (entry->fts_info == FTS_D && !is_wanted_folder(writer, entry)))

@@ -3,6 +3,8 @@
 
 #include "format/diffusers/diffusers.h"
 
+#include <fts.h>
+
 #define COMPONENT_CONFIG "config.json"
 #define PIPELINE_INDEX "model_index.json"
 #define MODULAR_INDEX "modular_model_index.json"
@@ -68,6 +70,7 @@ typedef struct {
 /* The result is valid until the next is added. `folder` may be empty. */
 FolderFile *writer_add_file(FolderWriter *writer, const char *folder, const char *name);
 bool writer_add_copies(FolderWriter *writer, Error *error);
+bool entry_is_readable(const FTSENT *entry, Error *error);
 
 /* manifest.c */
 

@@ -15,6 +15,7 @@
 #include <string.h>
 
 #define WEIGHTS "weights"
+#define WAY_OUT "move that away, or choose another name"
 
 enum {
     MANIFEST_VERSION = 1
@@ -50,29 +51,32 @@ void manifest_add(cJSON *metadata, const FolderLayout *layout)
     cJSON_Delete(manifest);
 }
 
-/* To be freed; NULL if the file has none. */
-static char *read_manifest(const FTSENT *entry)
+/* `*manifest` is to be freed, and NULL if the file has none. */
+static bool read_manifest(const char *path, char **manifest, Error *error)
 {
     TensorFile file;
-    if (entry->fts_info != FTS_F || !ends_with(entry->fts_name, SAFETENSORS_EXTENSION) ||
-        !tensor_file_open(&file, entry->fts_path, &(Error){0}))
-        return NULL;
+    if (!tensor_file_open(&file, path, error))
+        return false;
     const char *text = cJSON_GetStringValue(json_get(file.metadata, FOLDER_METADATA_KEY));
-    char *copy = text ? xstrdup(text) : NULL;
+    *manifest = text ? xstrdup(text) : NULL;
     tensor_file_close(&file);
-    return copy;
+    return true;
 }
 
-static bool is_as_written(const FTSENT *entry, const char *stated, const char *manifest)
+static bool check_file(const FTSENT *entry, const char *name, const char *stated, const char *manifest,
+                       Error *error)
 {
     size_t size = (size_t)entry->fts_statp->st_size;
     bool has_tensors = strcmp(stated, WEIGHTS) == 0;
-    char *text = has_tensors ? read_manifest(entry)
-                             : file_read_all(entry->fts_path, SMALL_FILE_BYTES, &size, &(Error){0});
+    char *text = NULL;
+    if (has_tensors
+            ? !read_manifest(entry->fts_path, &text, error)
+            : size <= SMALL_FILE_BYTES && !(text = file_read_all(entry->fts_path, size, &size, error)))
+        return false;
     bool same =
         has_tensors ? text && strcmp(text, manifest) == 0 : strcmp(describe(text, size).text, stated) == 0;
     free(text);
-    return same;
+    return same || fail(error, "%.200s in it has changed since sdbench wrote it; " WAY_OUT, name);
 }
 
 static bool has_files_in(const cJSON *files, const char *folder)
@@ -87,12 +91,10 @@ static bool check_entry(const FTSENT *entry, const char *name, const cJSON *file
                         Error *error)
 {
     const char *stated = cJSON_GetStringValue(json_get(files, name));
-    bool is_folder = entry->fts_info == FTS_D || entry->fts_info == FTS_DP;
-    if (is_folder ? has_files_in(files, name)
-                  : entry->fts_info == FTS_F && stated && is_as_written(entry, stated, manifest))
-        return true;
-    return fail(error, "%.200s in it %s; move that away, or choose another name", name,
-                stated ? "has changed since sdbench wrote it" : "is not sdbench's");
+    if (entry->fts_info == FTS_F && stated)
+        return check_file(entry, name, stated, manifest, error);
+    return ((entry->fts_info == FTS_D || entry->fts_info == FTS_DP) && has_files_in(files, name)) ||
+           fail(error, "%.200s in it is not sdbench's; " WAY_OUT, name);
 }
 
 static FTS *open_tree(const char *path)
@@ -100,34 +102,41 @@ static FTS *open_tree(const char *path)
     return must_have(fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL));
 }
 
-/* Weights lie no deeper than in a component's folder. */
-static char *find_manifest(const char *path)
+/* To be freed. Weights lie no deeper than in a component's folder. */
+static char *find_manifest(const char *path, Error *error)
 {
     FTS *tree = open_tree(path);
     char *text = NULL;
-    for (FTSENT *entry; !text && (entry = fts_read(tree));) {
+    bool ok = true;
+    for (FTSENT *entry; ok && !text && (errno = 0, entry = fts_read(tree));) {
         if (entry->fts_level == 2)
             fts_set(tree, entry, FTS_SKIP);
-        if (is_component_file_name(entry->fts_name))
-            text = read_manifest(entry);
+        bool has_tensors = entry->fts_info == FTS_F && is_component_file_name(entry->fts_name) &&
+                           ends_with(entry->fts_name, SAFETENSORS_EXTENSION);
+        ok = has_tensors ? read_manifest(entry->fts_path, &text, error) : entry_is_readable(entry, error);
     }
+    if (ok && !text && errno)
+        error_set_errno(error, "cannot read it");
+    else if (ok && !text)
+        error_set(error, ERROR_FAILED, "sdbench did not write it; choose another name");
     fts_close(tree);
     return text;
 }
 
 bool manifest_check(const char *path, Error *error)
 {
-    char *text = find_manifest(path);
-    cJSON *manifest = json_parse_copy(text, MAX_FOLDER_CONFIG_VALUES, error);
+    char *text = find_manifest(path, error);
+    cJSON *manifest = text ? json_parse_copy(text, MAX_FOLDER_CONFIG_VALUES, error) : NULL;
     const cJSON *files = json_get(manifest, "files");
     bool ok =
-        (cJSON_IsObject(files) && cJSON_GetNumberValue(json_get(manifest, "version")) == MANIFEST_VERSION) ||
-        fail(error, "%s; choose another name",
-             text ? "a newer sdbench wrote it" : "sdbench did not write it");
+        manifest &&
+        ((cJSON_IsObject(files) && cJSON_GetNumberValue(json_get(manifest, "version")) == MANIFEST_VERSION) ||
+         fail(error, "a newer sdbench wrote it; choose another name"));
     FTS *tree = open_tree(path);
     for (const FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));)
-        ok = entry->fts_level == 0 ||
-             check_entry(entry, entry->fts_path + strlen(path) + 1, files, text, error);
+        ok = entry_is_readable(entry, error) &&
+             (entry->fts_level == 0 ||
+              check_entry(entry, entry->fts_path + strlen(path) + 1, files, text, error));
     ok = ok && (errno == 0 || fail_errno(error, "cannot read it"));
     fts_close(tree);
     cJSON_Delete(manifest);
