@@ -173,8 +173,8 @@ def test_a_failed_allocation(sdbench, scene):
     for place in range(places % STRIDE or STRIDE, places + 1, STRIDE):
         status = sdbench.run(*command, env=faults(f"no-memory:{place}") | {"FAULT_TRACE": "1"})
         explained = status == 1 and re.search("(out of|allocate) memory|cannot start a thread", sdbench.said)
-        for hidden in sorted(Path().glob(".sdbench-*.part.folder")):  # which the next job would clear away
-            shutil.rmtree(hidden), hidden.with_suffix("").unlink()
+        for part in list(Path().glob(".sdbench-*.part")) * ("out/" in command):  # the next job clears these away
+            shutil.rmtree(f"{part}.folder", ignore_errors=True), part.unlink()
         changes = scene.changes()
         told = not changes or "written already" in sdbench.said or command[0] in ("presets", "settings")
         if not (explained and told and changes.items() <= wanted.items() if status else changes == wanted):
