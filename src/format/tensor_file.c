@@ -147,8 +147,8 @@ static const TensorFile *open_shard(TensorFile *file, size_t first, const char *
     bool ok = (!strchr(name, '/') || fail(error, "the shard %.200s is not in its folder", name)) &&
               (file->shard_count < MAX_SHARDS || fail(error, "over the limit of %d shards", MAX_SHARDS)) &&
               (access(path, F_OK) == 0 || errno != ENOENT ||
-               fail(error, "%s is %s; finish the download", path,
-                    path_exists(path) ? "a broken link" : "missing")) &&
+               fail(error, "%s: %s; finish the download", path,
+                    path_exists(path) ? "a broken link" : "No such file")) &&
               open_file(shard, path, true, error);
     file->shard_count += ok;
     return ok && check_totals(file, error) ? shard : NULL;

@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "base/random.h"
+#include "format/diffusers/diffusers.h"
 #include "format/metadata.h"
 #include "graph/leaves.h"
 #include "model/unfinished.h"
@@ -283,16 +284,32 @@ static bool run_analysis(Step *step, const RunContext *context, Error *error)
     return analysis->done = true;
 }
 
-static bool check_sample(Step *step, Error *error)
+/* As it would be in a folder like that one, or with NULL in a single file. */
+static bool has_sample(Step *step, const TensorFile *folder, bool *same, Error *error)
 {
-    Plan *plan = step->plan;
     TensorFile file = step->results[0]->model.file;
     Fingerprint computed;
     if (!(file.tensors =
-              model_node_stored_tensors(*step->results, false, step->graph, &file.count, NULL, error)) ||
-        !fingerprint_sample(&file, &computed, error))
+              model_node_stored_tensors(*step->results, folder, step->graph, &file.count, NULL, error)))
         return false;
-    return !*step->stands_for.sample || strcmp(computed.sample, step->stands_for.sample) == 0 ||
+    if (folder)
+        file.count = folder_keep_tensors(folder, file.tensors, file.count, NULL);
+    if (!fingerprint_sample(&file, &computed, error))
+        return false;
+    *same = strcmp(computed.sample, step->stands_for.sample) == 0;
+    return true;
+}
+
+/* A recipe does not say whether what is gone was a file or a folder. */
+static bool check_sample(Step *step, Error *error)
+{
+    Plan *plan = step->plan;
+    const TensorFile *folder = step_folder(step);
+    bool same = !*step->stands_for.sample;
+    if ((!same && folder && !has_sample(step, folder, &same, error)) ||
+        (!same && !has_sample(step, NULL, &same, error)))
+        return false;
+    return same ||
            refuse_unless_allowed((Allowed){plan->allowed, &plan->warnings}, ALLOW_CHANGED_INPUT, error,
                                  "computing %s again gives other weights than it had; it was "
                                  "edited after sdbench wrote it, or was written on another kind of processor",

@@ -161,7 +161,7 @@ def test_a_snapshot_in_the_hubs_cache(sdbench, pair):
         assert contents("read").keys() == contents("a").keys()
         assert not any(file.is_symlink() for file in Path("read").rglob("*"))
     (repository / "snapshots/0123abc/unet" / PLAIN).resolve().unlink()
-    sdbench.fails("convert", repository, "-o", OUT, saying=f"unet/{PLAIN} is a broken link; finish the download")
+    sdbench.fails("convert", repository, "-o", OUT, saying=f"unet/{PLAIN}: a broken link; finish the download")
 
 
 def without_a_shard(name):
@@ -171,7 +171,7 @@ def without_a_shard(name):
 @pytest.mark.parametrize(
     "damage, saying",
     [
-        (lambda: without_a_shard(SHARDS["plain"][0].format(2)), "00002-of-00002.safetensors is missing; finish"),
+        (lambda: without_a_shard(SHARDS["plain"][0].format(2)), "00002-of-00002.safetensors: No such file; finish"),
         (lambda: without_a_shard(SHARDS["plain"][1]), "unet has shards such as .* but not their index"),
         (lambda: write(f"a/unet/{PLAIN}", POINTER), f"a/unet/{PLAIN}: a Git LFS pointer"),
         (lambda: write("a/tokenizer/spiece.model", POINTER), "spiece.model is only a Git LFS pointer"),
@@ -353,7 +353,7 @@ def test_components_of_a_family(sdbench, abc):
     sdbench.ok("merge", "a/unet", B, "--alpha", 1, "-o", "unet/")
     assert "a/unet has no place for" in sdbench.said
     assert_same(tensors_in("unet"), tensors_in("b/unet"))
-    sdbench.fails("lora", "extract", "b", "a", "-o", "lora/", saying="only of a whole model", status=2)
+    sdbench.fails("lora", "extract", "b", "a", "--rank", 2, "-o", "lora/", saying="only of a whole model", status=2)
 
 
 @pytest.mark.parametrize("family", ["sd1", "flux2", "wan"])
@@ -369,7 +369,7 @@ def test_a_deleted_folder_is_computed_again(sdbench, family):
         first, second = (tensors_in(f"{path}/{part.name}") for path in "ab")
         floats = {name: tensor for name, tensor in tensors_in(part).items() if tensor.dtype.kind == "f"}
         assert_rounded(floats, blend({name: first[name] for name in first if "_ids" not in name}, second, 0.3))
-    sdbench.ok("merge", "half", "b", "-o", "mix/", "--no-sync")
+    sdbench.ok("merge", "half", "b", "-o", "mix/", "--no-sync", "--dtype", "bf16", "--rounding", "stochastic")
     assert contents("mix").keys() == contents("a").keys()
     shutil.rmtree("half")
     sdbench.ok("run", "mix", "-o", "again/", "--no-sync")
