@@ -107,7 +107,7 @@ const Command run_command = {
     .operands = "FILE...",
     .summary = "replay a recipe or a model's own, or run ai-toolkit's rescale jobs",
     .tables = (const Option *const[]){options, sweep_options, device_options, common_options,
-                                      rounding_options, NULL},
+                                      rounding_options, family_options, NULL},
     .run = run,
     .own_defaults = true, /* a recipe's options come first */
     .reads_models = true,

@@ -55,7 +55,7 @@ def test_pefts_whole_lokr_keeps_its_scale(sdbench, naming, pattern, scale):
     first, second, name = noise(0, 3, 4), noise(1, 4, 5), "base_model.model." + LAYER
     path = save("adapter_model.safetensors", {f"{name}.lokr_w1.default": first, f"{name}.lokr_w2.default": second})
     Path("adapter_config.json").write_text(json.dumps({"r": 8, "alpha": 16, "rank_pattern": pattern}))
-    one, two = sorted(sdbench.lora("convert", path, "--naming", naming).items())
+    one, two = sorted(sdbench.lora("convert", path, "--naming", naming, "--family", "sd1").items())
     assert one[0].endswith(".lokr_w1") and two[0].endswith(".lokr_w2")
     assert np.allclose(np.kron(one[1], two[1]), scale * np.kron(first, second))
 
@@ -64,7 +64,8 @@ def test_pefts_whole_lokr_keeps_its_scale(sdbench, naming, pattern, scale):
 @pytest.mark.parametrize("extra", ["scalar", "scale"])
 def test_comfyui_gets_no_scalar_or_scale(sdbench, kind, extra):
     lora = loras.module(NAME, kind) | {f"{NAME}.{extra}": np.float32(-0.3)}
-    assert not any(key.endswith(extra) for key in sdbench.lora("convert", save(X, lora), "--naming", "comfy"))
+    got = sdbench.lora("convert", save(X, lora), "--naming", "comfy", "--family", "sd1")
+    assert not any(key.endswith(extra) for key in got)
     save(MODEL, model := stacks.model_for(lora))
     assert_near(effect(sdbench, OUT), baked(model, loras.deltas(lora)))
 
@@ -73,7 +74,7 @@ def test_comfyui_gets_no_scalar_or_scale(sdbench, kind, extra):
 def test_ia3_becomes_factors_for_loaders_without_it(sdbench, naming):
     vector = noise(0, 12)
     save(MODEL, BASE), save(X, {NAME + ".weight": vector, NAME + ".on_input": np.array(0)})
-    sdbench.fails("lora", "convert", X, "--naming", naming, "-o", OUT, saying="IA3.*--base")
+    sdbench.fails("lora", "convert", X, "--naming", naming, "--family", "sd1", "-o", OUT, saying="IA3.*--base")
     assert not any("on_input" in key for key in sdbench.lora("convert", X, "--naming", naming, "--base", MODEL))
     assert_near(effect(sdbench, OUT), baked(BASE, {NAME: BASE[KEY] * vector[:, None]}))
     assert NAME + ".on_input" in sdbench.lora("convert", X, "--naming", "kohya")

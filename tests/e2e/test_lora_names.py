@@ -253,8 +253,10 @@ JOINT = "transformer.transformer_blocks.{}.attn.to_q"
         ({JOINT.format(0): (2, 2), JOINT.format(23): (2, 2)}, None, "sd3"),
         ({JOINT.format(0): (2, 3072), JOINT.format(59): (2, 3072)}, None, "unknown"),
         ({"diffusion_model.double_blocks.19.img_attn_qkv": (2, 2)}, None, "unknown"),
-        ({f"transformer.transformer_blocks.0.attn{i}.to_q": (2, 2) for i in "12"}, None, "unknown"),
-        ({"diffusion_model.blocks.3.cross_attn.q": (2, 2)}, None, "unknown"),
+        ({f"transformer.transformer_blocks.0.attn{i}.to_q": (2, 2) for i in "12"}, None, "ltx2"),
+        ({f"transformer.transformer_blocks.0.attn{i}.to_q": (1152, 1152) for i in "12"}, None, "unknown"),
+        ({"diffusion_model.blocks.3.cross_attn.q": (2, 2)}, None, "wan"),
+        ({"diffusion_model.blocks.3.mixer.q": (2, 2)}, None, "unknown"),
     ],
 )
 def test_family_from_few_modules(sdbench, layers, metadata, family):
@@ -263,7 +265,7 @@ def test_family_from_few_modules(sdbench, layers, metadata, family):
 
 
 def test_an_unknown_family_has_a_block_for_each_layer(sdbench):
-    found = modules(sdbench, write([f"lora_unet_blocks_{i}_self_attn_q" for i in (0, 1, 11)] + ["lora_unet_head"]))[1]
+    found = modules(sdbench, write([f"lora_unet_blocks_{i}_mixer_q" for i in (0, 1, 11)] + ["lora_unet_head"]))[1]
     assert sorted(module["block"] for module in found.values()) == ["BASE", "L00", "L01", "L11"]
 
 

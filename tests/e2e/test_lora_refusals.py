@@ -153,7 +153,7 @@ WRITERS = [
     "lora normalize --max-norm 1000",
     "lora merge",
     "lora resize --rank 2",
-    "lora convert --naming comfy",
+    "lora convert --naming comfy --family sd1",
 ]
 
 

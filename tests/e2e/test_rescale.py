@@ -267,7 +267,7 @@ SOUND = loras.module(MIDDLE, dtype=np.float16)
         (SOUND, ["--current", 1e-16], "too small for F16.*--allow underflow"),
         (SOUND, ["--current", 0], "nothing of the LoRA would be left"),
         (SOUND, ["--blocks", "INS"], "nothing of the LoRA would be left"),
-        (SOUND, ["--blocks", ",".join("1" * 12)], "12 values given.*26.*17"),
+        (SOUND, ["--blocks", ",".join("1" * 12), "--family", "sd1"], "12 values given.*26.*17"),
         (models.model("sd1", 0), [], "a checkpoint, not a LoRA"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

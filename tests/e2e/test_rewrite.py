@@ -191,7 +191,7 @@ def test_extract_covers_what_kohya_covers(sdbench, family, prefix):
 def test_convert_keeps_every_type(sdbench, naming, start):
     lora = loras.every_type()
     model = stacks.model_for(lora)
-    arguments = ["convert", save(X, lora), "--naming", naming]
+    arguments = ["convert", save(X, lora), "--naming", naming, "--family", "sd1"]
     if naming == "diffusers":
         sdbench.fails("lora", *arguments, "-o", Y, saying="8_mlp_fc2 changes a norm.*--allow partial")
         arguments += ["--allow", "partial"]
@@ -216,7 +216,7 @@ def test_convert_fuses_and_splits(sdbench):
 
 def test_convert_keeps_the_bits_where_alpha_can_stay(sdbench):
     lora = loras.module(loras.MIDDLE, dtype=np.float16, alpha=0.7)
-    sdbench.lora("convert", save(X, lora), "--naming", "comfy", out=Y)
+    sdbench.lora("convert", save(X, lora), "--naming", "comfy", "--family", "sd1", out=Y)
     models.assert_same(sdbench.lora("convert", Y, "--naming", "kohya"), lora)
 
 
@@ -224,7 +224,7 @@ def test_convert_keeps_the_bits_where_alpha_can_stay(sdbench):
 def test_dora_goes_through_diffusers_names_and_resizes(sdbench, kind):
     model, lora, change = stacks.dora(kind, by_input=False)
     save(MODEL, model), save(X, lora)
-    for arguments in [("convert", "--naming", "diffusers"), ("resize", "--keep", "fro:1"), ("convert",)]:
+    for arguments in map(str.split, ["convert --naming diffusers --family sd1", "resize --keep fro:1", "convert"]):
         assert len([name for name in sdbench.lora(*arguments, X, out=X) if "magnitude" in name or "dora" in name]) == 1
         assert_near(sdbench.lora("apply", MODEL, X), baked(model, change))
 
@@ -242,7 +242,9 @@ def test_pefts_alpha_is_folded_in_once(sdbench):
 
 def test_a_layer_without_a_known_name_is_not_renamed(sdbench):
     save(X, loras.module(NAME) | loras.module("lora_unet_strange"))
-    sdbench.fails("lora", "convert", X, "--naming", "comfy", "-o", OUT, saying="lora_unet_strange is no layer")
+    sdbench.fails(
+        "lora", "convert", X, "--naming", "comfy", "--family", "sd1", "-o", OUT, saying="lora_unet_strange is no layer"
+    )
     assert "lora_unet_strange.alpha" in sdbench.lora("resize", X, "--rank", 1)
 
 

@@ -19,16 +19,31 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(((const FlatName *)a)->path, ((const FlatName *)b)->path);
 }
 
+static const char *without_prefix(const char *key)
+{
+    const char *inner = after_prefix(key, DENOISER_PREFIX);
+    return inner ? inner : key;
+}
+
 static FlatName *flatten_names(const Model *model, Arena *arena)
 {
     FlatName *names = arena_alloc(arena, model->count, sizeof *names);
     for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
-        const char *inner = after_prefix(entry->key, DENOISER_PREFIX), *path = inner ? inner : entry->key;
         FlatName *name = &names[entry - model->entries];
-        *name = (FlatName){lora_flatten(arena_printf(arena, "%s", path)), entry};
+        *name = (FlatName){lora_flatten(arena_printf(arena, "%s", without_prefix(entry->key))), entry};
     }
     qsort(names, model->count, sizeof *names, compare_paths);
     return names;
+}
+
+/* A tensor that is the module's own target has its rows as the family says. */
+static ModuleTarget target_by_path(const LoraModule *module, const ModelTensor *entry)
+{
+    bool own = module->target && !module->layer.next &&
+               strcmp(without_prefix(module->target), without_prefix(entry->key)) == 0;
+    ModuleTarget target = {entry, own ? module->layer : (ModuleLayer){.arrangement = SAME_ARRANGEMENT}, NULL};
+    target.layer.key = entry->key;
+    return target;
 }
 
 /* A path is usually a layer's, but may be any tensor's. */
@@ -43,7 +58,7 @@ static void find_path(LoraBinding *binding, size_t index, const char *path, cons
 
         const FlatName *found = bsearch(&wanted, names, binding->model->count, sizeof *names, compare_paths);
         if (found)
-            *target = (ModuleTarget){found->entry, {found->entry->key, SAME_ARRANGEMENT, 0, NULL}, NULL};
+            *target = target_by_path(&binding->lora->modules[index], found->entry);
         binding->matched += found != NULL;
     }
 }

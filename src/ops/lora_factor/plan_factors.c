@@ -2,6 +2,7 @@
  */
 #include "base/json.h"
 #include "base/path.h"
+#include "family/training_metadata.h"
 #include "format/hashes.h"
 #include "format/metadata.h"
 #include "lora/keys.h"
@@ -56,6 +57,13 @@ static bool add_result(const OutputLora *output_lora, const Lora *first, Step *s
         metadata_drop(metadata, *key);
     for (const char *const *key = HEADER_ALPHA_KEYS; *key; key++)
         metadata_drop(metadata, *key);
+    /* New names may fit more families than the old ones did, so the output remembers what it was said to be
+     * for. */
+    const FamilyTraits *traits = family_traits(first->family);
+    const char *version = traits->kohya_version ? traits->kohya_version : *traits->declared_as;
+    if (version && settings_given(&step->settings, "family") &&
+        metadata_declared_family(metadata) != first->family)
+        metadata_set(metadata, "ss_base_model_version", version);
     bool plain = true, was_plain = true, config_applies = peft_names_file(path);
     for (const OutputModule *output = output_lora->modules;
          output < output_lora->modules + output_lora->count; output++) {
