@@ -14,7 +14,13 @@ static bool map_path(const ModulePath *path, Family family, bool whole, MappedNa
             (whole ? layer_to_key(component, path->layer, 0, mapped)
                    : component->part != PART_VAE && layer_to_key_start(component, path->layer.text, mapped)))
             return true;
-    return false;
+    /* The folder of another network may also hold some of the denoiser, whose layers are listed with the
+     * folder's name. */
+    const LoraPrefix *prefix = path->prefix;
+    return whole && prefix->part == PART_OTHER && prefix->families & FAMILY_BIT(family) &&
+           layer_to_key(family_traits(family)->components,
+                        layer_path(path->layer.text - prefix->length, prefix->length + path->layer.length), 0,
+                        mapped);
 }
 
 bool module_path_to_key(const ModulePath *path, Family family, MappedName *mapped)
