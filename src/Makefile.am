@@ -155,6 +155,7 @@ libengine_a_SOURCES = \
 	src/model/model.c src/model/model.h \
 	src/model/respell.c src/model/spelling.h src/model/write_back.c \
 	src/model/rows.c src/model/rows.h \
+	src/model/schemes.c src/model/schemes.h \
 	src/model/unfinished.c src/model/unfinished.h \
 	src/model/units.c src/model/units.h \
 	src/ops/analysis.c src/ops/analysis.h \
@@ -221,6 +222,7 @@ libengine_a_SOURCES = \
 	src/ops/settings.c src/ops/settings.h \
 	src/ops/shell_line.c src/ops/shell_line.h \
 	src/ops/step.c src/ops/step.h \
+	src/ops/step_blocks.c src/ops/step_blocks.h \
 	src/recipe/chain.c src/recipe/chain.h \
 	src/recipe/command_line.c src/recipe/command_line.h \
 	src/recipe/finder.c src/recipe/finder.h \

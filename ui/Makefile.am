@@ -2,6 +2,7 @@
 
 libui_a_SOURCES = \
 	ui/core/app.c ui/core/app.h \
+	ui/core/block_map.c ui/core/block_map.h \
 	ui/core/input_queue.c ui/core/input_queue.h \
 	ui/core/keymap.c \
 	ui/core/known_models.c ui/core/known_models.h \

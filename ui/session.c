@@ -161,18 +161,21 @@ static void read_files(KnownModels *known, const StepList *list, Lines *problems
 static bool lend_sliders(StepEditor *editor, const EditedStep *stored)
 {
     EditedStep *named = editor->list.items;
-    Blocks blocks;
-    step_blocks(&editor->list, 0, &editor->known, &blocks);
+    const BlockMap *map = step_block_map(&editor->list, 0, &editor->known);
+    if (!map)
+        return false;
+    const Blocks *blocks = &map->choices.of[step_scheme(stored, map)];
     bool moved = false;
     for (int curve = 0; curve < CURVE_COUNT; curve++) {
         double values[MAX_BLOCKS], usual[MAX_BLOCKS];
-        const StoredCurve *found = step_get_curve(stored, curve, &blocks, values);
-        step_get_curve(named, curve, &blocks, usual);
-        for (int i = 0; found && i < blocks.count; i++)
+        const StoredCurve *found = step_get_curve(stored, curve, blocks, values);
+        step_get_curve(named, curve, blocks, usual);
+        for (int i = 0; found && i < blocks->count; i++)
             moved |= values[i] != usual[i];
         if (found)
-            step_set_curve(named, curve, &blocks, values, found->origin, found->edited);
+            step_set_curve(named, curve, blocks, values, found->origin, found->edited);
     }
+    step_prefer_own_blocks(named, map);
     return moved;
 }
 
@@ -196,6 +199,8 @@ static Restoration restore_merge(App *app, const cJSON *json, bool named, Lines 
     if (!named || starts_alike(editor->list.items, list.items)) {
         lines_extend(problems, &faults);
         read_files(&editor->known, &list, problems);
+        step_list_prefer_own_blocks(&list, &editor->known);
+        step_list_settle(&list);
         step_list_free(&editor->list);
         step_list_copy(&editor->list, &list);
         step_editor_forget_history(editor);
@@ -232,14 +237,14 @@ static Restoration restore_lora(App *app, const cJSON *json, bool named, Lines *
     plan_task_mark_stale(&screen->base.panel);
     Blocks blocks;
     Curve curve;
-    bool fits = session_read_curve(cJSON_GetArrayItem(json_get(json, "curves"), 0), &blocks, &curve) &&
-                blocks.count == sliders->blocks.count;
-    for (int i = 0; fits && i < blocks.count; i++)
-        fits = strcmp(blocks.items[i].name, sliders->blocks.items[i].name) == 0;
-    if (!fits)
+    if (!session_read_curve(cJSON_GetArrayItem(json_get(json, "curves"), 0), &blocks, &curve))
         return NOTHING_TO_RESTORE;
-    bool moved = !sliders_same_values(sliders, &curve, sliders_curve(sliders, 0));
-    sliders_load(sliders, curve.values, curve.origin);
+    BlockScheme scheme = block_map_find(&sliders->map, &blocks);
+    if (scheme == SCHEME_OWN && !blocks_same_names(&blocks, &sliders->blocks))
+        return NOTHING_TO_RESTORE;
+    unsigned before = sliders->version;
+    lora_screen_show_weights(app, scheme, curve.values, curve.origin);
+    bool moved = sliders->version != before;
     sliders->history[sliders->now].curves[0].edited = curve.edited;
     if (!same)
         sliders_undo(sliders);

@@ -218,6 +218,10 @@ static bool open_screens(Workbench *bench, const Lines *paths, Error *error)
         return false;
     session_restore(&bench->session, app, first == SCREEN_MERGE, first == SCREEN_LORA, !paths->count);
     app_show(app, paths->count ? first : app->current);
+    const Lines *unusable = family_problems();
+    if (unusable->count)
+        app_say(app, STYLE_WARNING, "%s%s", unusable->items[0],
+                unusable->count > 1 ? "; `sdbench families` names the other files that are not used" : "");
     if (!preferred)
         app_say(app, STYLE_WARNING, "the settings are ignored: %s", problem.message);
     bench->recipe = recipe || first == SCREEN_MERGE ? only : NULL;

@@ -6,6 +6,7 @@
 #include "compute/reduce.h"
 #include "graph/linear.h"
 #include "graph/rounding.h"
+#include "model/schemes.h"
 #include "ops/merge/methods.h"
 
 #include <assert.h>
@@ -356,13 +357,13 @@ bool merge_estimate_tensor(const EstimatedMerge *merge, const ModelTensor *entry
     return ok;
 }
 
-bool merge_estimate_blocks(const EstimatedMerge *merge, Family family, const bool *wanted,
+bool merge_estimate_blocks(const EstimatedMerge *merge, Family family, BlockScheme scheme, const bool *wanted,
                            MergeEstimate blocks[MAX_BLOCKS], const Progress *progress, Error *error)
 {
     const Model *first = merge->models[0];
     int *assigned = xcalloc(first->count + 1, sizeof *assigned);
     Blocks listed;
-    model_blocks(first, family, &listed, assigned);
+    model_blocks_in(first, family, scheme, &listed, assigned);
     for (int block = 0; block < listed.count; block++)
         if (!wanted || wanted[block])
             blocks[block] = (MergeEstimate){0};

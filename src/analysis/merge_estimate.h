@@ -35,7 +35,7 @@ bool merge_estimate_tensor(const EstimatedMerge *merge, const ModelTensor *entry
                            MergeEstimate *estimate, Error *error);
 
 /* For each of the blocks that are `wanted`, or with NULL for all. */
-bool merge_estimate_blocks(const EstimatedMerge *merge, Family family, const bool *wanted,
+bool merge_estimate_blocks(const EstimatedMerge *merge, Family family, BlockScheme scheme, const bool *wanted,
                            MergeEstimate blocks[MAX_BLOCKS], const Progress *progress, Error *error);
 
 void merge_estimate_add(MergeEstimate *sum, const MergeEstimate *more);

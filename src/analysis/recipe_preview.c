@@ -189,12 +189,13 @@ static bool note_changes(RecipePreview *preview, const Step *step, uint64_t dige
         return false;
     if (!step->weights_count)
         model_blocks(preview->merge.models[0], figures->family, &blocks, NULL);
+    figures->scheme = step->blocks.scheme;
     figures->block_count = step->weights_count ? step->blocks.count : blocks.count;
     if (step->operation == &merge_operation &&
         !rules_from_settings(&rules, &step->settings, &step->blocks, error))
         return false;
     for (int block = 0; block < figures->block_count; block++) {
-        uint64_t own = digest, bits;
+        uint64_t own = digest + figures->scheme, bits;
         for (const StepWeights *weights = step->weights; weights < step->weights + step->weights_count;
              weights++) {
             memcpy(&bits, &weights->values[block], sizeof bits);
@@ -266,12 +267,16 @@ bool recipe_preview_estimate(RecipePreview *preview, const Progress *progress, E
         for (size_t i = 0; !exact && i < comparison->count; i++)
             waiting[comparison->tensors[i].block] |= !comparison->readings[i].done;
     }
+    /* The comparisons know only the model's own blocks. */
+    for (int block = 0; figures->scheme != SCHEME_OWN && block < figures->block_count; block++)
+        waiting[block] = figures->awaits_pass;
     for (int block = 0; block < figures->block_count; block++) {
         wanted[block] = !preview->fresh[block] || (!preview->exact[block] && !waiting[block]);
         preview->fresh[block] &= !wanted[block];
         preview->exact[block] = !waiting[block];
     }
-    if (!merge_estimate_blocks(&preview->merge, figures->family, wanted, figures->blocks, progress, error))
+    if (!merge_estimate_blocks(&preview->merge, figures->family, figures->scheme, wanted, figures->blocks,
+                               progress, error))
         return false;
     for (int block = 0; block < figures->block_count; block++)
         preview->fresh[block] = true;

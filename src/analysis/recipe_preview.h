@@ -19,6 +19,7 @@ typedef struct {
     bool second_is_result;
     int reference; /* the input whose distance from the second is what the step's weights act on */
     Family family;
+    BlockScheme scheme;
     int block_count;
     MergeEstimate blocks[MAX_BLOCKS], total;
     bool ruled[MAX_BLOCKS]; /* a rule covers some of the block */

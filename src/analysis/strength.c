@@ -33,6 +33,16 @@ static void add_to(Total *total, const Measure *measure)
         total->largest = measure->spectrum[0];
 }
 
+void strength_sum(Strength *strength, const Lora *lora)
+{
+    *strength = (Strength){.modules = strength->modules, .count = strength->count};
+    for (size_t i = 0; i < strength->count; i++) {
+        add_to(&strength->all, &strength->modules[i]);
+        if (lora->modules[i].block != NO_BLOCK)
+            add_to(&strength->blocks[lora->modules[i].block], &strength->modules[i]);
+    }
+}
+
 bool strength_measure(Strength *strength, const Lora *lora, bool thorough, const RunContext *context,
                       Error *error)
 {
@@ -42,11 +52,7 @@ bool strength_measure(Strength *strength, const Lora *lora, bool thorough, const
             error) ||
         !tensor_file_check_unchanged(lora->file, error))
         return false;
-    for (size_t i = 0; i < lora->count; i++) {
-        add_to(&strength->all, &strength->modules[i]);
-        if (lora->modules[i].block != NO_BLOCK)
-            add_to(&strength->blocks[lora->modules[i].block], &strength->modules[i]);
-    }
+    strength_sum(strength, lora);
     return true;
 }
 

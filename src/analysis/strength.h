@@ -27,5 +27,8 @@ bool strength_measure(Strength *strength, const Lora *lora, bool thorough, const
                       Error *error);
 void strength_free(Strength *strength);
 
+/* Sums the modules again, for the same LoRA with other blocks. */
+void strength_sum(Strength *strength, const Lora *lora);
+
 /* A line for each reason why figures are missing or partial. */
 void strength_remarks(const Strength *strength, const Lora *lora, Lines *lines);

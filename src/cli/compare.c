@@ -13,6 +13,7 @@ typedef struct {
     ModelComparison comparison; /* whose plan has the merge too */
     const Method *method;
     const Model *result;
+    const Blocks *listed; /* those that the weights are written for */
     const double *alpha, *beta;
     MergeEstimate blocks[MAX_BLOCKS];
     Device device;
@@ -27,9 +28,9 @@ static bool measure(void *data, const Device *device, unsigned threads, Progress
         .inputs = comparison->inputs, .comparisons = comparison, .comparison_count = 1, .sampler = &sampler};
     for (int k = 0; k <= merge.inputs; k++)
         merge.models[k] = k < merge.inputs ? comparison->models[k] : request->result;
-    bool ok =
-        comparison_measure(comparison, device, threads, progress, error) &&
-        merge_estimate_blocks(&merge, comparison->blocks.family, NULL, request->blocks, progress, error);
+    bool ok = comparison_measure(comparison, device, threads, progress, error) &&
+              merge_estimate_blocks(&merge, request->listed->family, request->listed->scheme, NULL,
+                                    request->blocks, progress, error);
     sampler_free(&sampler);
     return ok;
 }
@@ -60,13 +61,13 @@ static cJSON *to_json(const CompareRequest *request, const MergeEstimate *total)
 {
     const ModelComparison *comparison = &request->comparison;
     cJSON *json = cJSON_CreateObject();
-    cJSON_AddStringToObject(json, "family", family_id(comparison->blocks.family));
+    cJSON_AddStringToObject(json, "family", family_id(request->listed->family));
     cJSON_AddStringToObject(json, "method", request->method->choice.name);
     cJSON *blocks = cJSON_AddArrayToObject(json, "blocks");
-    for (int i = 0; i < comparison->blocks.count; i++) {
+    for (int i = 0; i < request->listed->count; i++) {
         cJSON *block = cJSON_CreateObject();
         cJSON_AddItemToArray(blocks, block);
-        cJSON_AddStringToObject(block, "name", comparison->blocks.items[i].name);
+        cJSON_AddStringToObject(block, "name", request->listed->items[i].name);
         put_figures(block, &request->blocks[i], comparison->inputs);
     }
     put_figures(cJSON_AddObjectToObject(json, "total"), total, comparison->inputs);
@@ -83,7 +84,7 @@ static void print_row(const CompareRequest *request, int block, const MergeEstim
     const Distances *sums = &estimate->inputs;
     char row[256] = "";
     append(row, sizeof row, "%-6s %6s %9.6f %7s",
-           block == NO_BLOCK ? "all" : request->comparison.blocks.items[block].name,
+           block == NO_BLOCK ? "all" : request->listed->items[block].name,
            format_count(estimate->values).text, distances_cosine(sums, 0, 1),
            merge_estimate_percent(estimate, distances_between(sums, 0, 1)).text);
     for (int k = 0; three && k < 2; k++)
@@ -107,7 +108,7 @@ static void print_table(const CompareRequest *request, const Settings *settings,
     puts("");
     printf("block  values    cosine     B-A%s  alpha%s    to A    to B%s\n", three ? "     C-A     C-B" : "",
            request->method->uses_beta ? "   beta" : "", three ? "    to C" : "");
-    for (int i = 0; i < comparison->blocks.count; i++)
+    for (int i = 0; i < request->listed->count; i++)
         if (request->blocks[i].values)
             print_row(request, i, &request->blocks[i]);
     print_row(request, NO_BLOCK, total);
@@ -144,6 +145,7 @@ static bool build_merge(CompareRequest *request, const Settings *settings, Error
     *warnings = earlier;
     if (!step || !(request->result = plan_result(step, error)))
         return false;
+    request->listed = &step->blocks;
     lines_free(&step->warnings);
     request->beta = request->alpha = step_resolve_weights(step, "alpha", USE_MERGE, error);
     if (request->alpha && request->method->uses_beta)
@@ -158,7 +160,7 @@ static bool compare(CompareRequest *request, const Settings *settings, Error *er
     if (!build_merge(request, settings, error) ||
         !watch_pass(measure, request, settings, &request->device, error))
         return false;
-    MergeEstimate total = merge_estimate_total(request->blocks, comparison->blocks.count);
+    MergeEstimate total = merge_estimate_total(request->blocks, request->listed->count);
     if (total.inputs.skipped)
         lines_add(
             &comparison->plan.warnings,

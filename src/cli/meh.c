@@ -166,7 +166,10 @@ static const WeightFlags curves[] = {
      "presets_beta_lambda"},
 };
 
-/* `context` has SD1's blocks, as sd-meh has. */
+enum {
+    MEH_BLOCKS = 26 /* whatever the model, its weights are a list of this length */
+};
+
 static bool read_flag(const Settings *flags, const char *name, const WeightContext *context, double *weights,
                       Error *error)
 {
@@ -212,13 +215,13 @@ static bool set_weights(const Settings *flags, const WeightFlags *names, Setting
 {
     Blocks blocks;
     Presets presets;
-    blocks_of_family(&blocks, FAMILY_SD1);
+    weight_list_blocks(MEH_BLOCKS, &blocks);
     presets_load(&presets);
     WeightContext context = {.blocks = &blocks, .presets = &presets};
     double weights[MAX_BLOCKS] = {0};
     bool ok = read_first(flags, names, &context, weights, error) &&
               mix_in_second(flags, names, &context, weights, error);
-    char *text = weights_print(weights, blocks.count);
+    char *text = weights_print(weights, &blocks);
     ok = ok && settings_set(settings, names->option, text, error);
     free(text);
     presets_free(&presets);

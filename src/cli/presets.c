@@ -42,7 +42,9 @@ static const char *audience(const Preset *preset)
 {
     Family family;
     weight_list_family(preset->count, &family);
-    return preset->named ? "named blocks" : preset->count == 1 ? "any model" : family_label(family);
+    return preset->named                            ? "named blocks"
+           : preset->count == 1 || preset->is_curve ? "any model"
+                                                    : family_label(family);
 }
 
 static bool list(Request *request, Error *error)
@@ -65,7 +67,10 @@ static bool list(Request *request, Error *error)
     for (const Preset *preset = presets->items; preset < presets->items + presets->count; preset++)
         print_line(stdout, "%-28s %-8s %3d value%s for %s%s%s%s", preset->name,
                    preset->built_in ? "built in" : "yours", preset->count, PLURAL(preset->count),
-                   audience(preset), preset_use(preset) == USE_LORA ? " LoRAs" : "",
+                   audience(preset),
+                   preset_use(preset) != USE_LORA ? ""
+                   : preset->is_curve             ? "'s LoRAs"
+                                                  : " LoRAs",
                    *preset->alias ? ", also " : "", preset->alias);
     return true;
 }

@@ -17,6 +17,37 @@ typedef struct {
     int catch_all;
 } BlockPlaces;
 
+Family scheme_source(Family family, BlockScheme scheme)
+{
+    return scheme == SCHEME_OWN        ? family
+           : scheme == SCHEME_NUMBERED ? FAMILY_UNKNOWN
+                                       : family_traits(family)->also_blocks_of;
+}
+
+Family blocks_source(const Blocks *blocks)
+{
+    return scheme_source(blocks->family, blocks->scheme);
+}
+
+Excerpt blocks_owner(const Blocks *blocks)
+{
+    Excerpt owner = {""};
+    if (blocks->scheme == SCHEME_NUMBERED)
+        append(owner.text, sizeof owner.text, "the numbered layers");
+    else
+        append(owner.text, sizeof owner.text, blocks->scheme == SCHEME_OWN ? "%s models" : "%s's blocks",
+               family_label(blocks_source(blocks)));
+    return owner;
+}
+
+bool blocks_same_names(const Blocks *a, const Blocks *b)
+{
+    bool same = a->count == b->count;
+    for (int i = 0; same && i < a->count; i++)
+        same = strcmp(a->items[i].name, b->items[i].name) == 0;
+    return same;
+}
+
 int blocks_unet_depth(Family family)
 {
     return family_traits(family)->is_unet ? family_description(family)->blocks[1].counts[0] : 0;
@@ -118,7 +149,8 @@ static void add_blocks(Blocks *blocks, BlockSizing sizing, const int *found, Blo
             places->catch_all = blocks->count;
         const char *const *about = rule->about;
         for (number = 0; number < places->count[i]; number++) {
-            add(blocks, rule->name, rule->is_series ? number : -1, *about ? *about : "");
+            add(blocks, rule->name, rule->is_series ? number : -1, *about ? *about : "")->is_parallel =
+                rule->is_parallel;
             about += *about && about[1];
         }
     }
@@ -266,7 +298,12 @@ size_t block_stem_length(const char *name)
     return strcspn(name, "0123456789");
 }
 
-static bool same_numbered_stem(const char *a, const char *b)
+bool block_is_numbered(const char *name)
+{
+    return strlen(name) >= block_stem_length(name) + 2;
+}
+
+bool blocks_in_one_series(const char *a, const char *b)
 {
     size_t length = block_stem_length(a);
     return a[length] && b[block_stem_length(b)] && length == block_stem_length(b) &&
@@ -282,7 +319,7 @@ int blocks_find(const Blocks *blocks, const char *name)
     for (int i = 0; i < blocks->count; i++) {
         const char *candidate = blocks->items[i].name;
         if (strcasecmp(name, candidate) == 0 ||
-            (!*end && same_numbered_stem(name, candidate) &&
+            (!*end && blocks_in_one_series(name, candidate) &&
              number == strtol(candidate + block_stem_length(candidate), NULL, 10)))
             return i;
     }
@@ -298,7 +335,7 @@ static void describe(const Blocks *blocks, bool all, char *text, size_t size)
         if (!all && !blocks->items[first].tensors)
             continue;
         while (last + 1 < blocks->count && (all || blocks->items[last + 1].tensors) &&
-               same_numbered_stem(name, blocks->items[last + 1].name))
+               blocks_in_one_series(name, blocks->items[last + 1].name))
             last++;
         append(text, size, "%s%s", separator, name);
         if (last > first)
@@ -322,8 +359,7 @@ bool blocks_require(const Blocks *blocks, const char *name, int *index, Error *e
     *index = blocks_find(blocks, name);
     if (*index != NO_BLOCK)
         return true;
-    error_set(error, ERROR_FAILED, "no block is named \"%s\"; %s models have ", name,
-              family_label(blocks->family));
+    error_set(error, ERROR_FAILED, "no block is named \"%s\"; %s have ", name, blocks_owner(blocks).text);
     blocks_describe(blocks, error->message, sizeof error->message);
     return false;
 }

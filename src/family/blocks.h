@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/text.h"
 #include "family/family.h"
 
 enum {
@@ -11,18 +12,43 @@ enum {
 
 typedef struct {
     char name[BLOCK_NAME_BYTES];
-    char about[56]; /* a few words on what it holds */
+    char about[56];   /* a few words on what it holds */
+    bool is_parallel; /* its series runs beside the one before, rather than after it */
     uint64_t tensors, values;
 } Block;
 
+/* Which blocks a model's weights are written for. Where a list's length fits several, the order is the
+ * numbered layers, the borrowed blocks, and its own. */
+typedef enum {
+    SCHEME_OWN,
+    SCHEME_NUMBERED, /* BASE and the numbered layers, as if its family were unknown */
+    SCHEME_BORROWED, /* those of the family that it was once taken for */
+    SCHEME_COUNT
+} BlockScheme;
+
 /* A plain value that outlives the model it was made from. */
 typedef struct {
-    Family family;
+    Family family; /* the model's, whatever the scheme */
+    BlockScheme scheme;
     int count;
     Block items[MAX_BLOCKS];
     size_t strays; /* tensors that fit no block, and so follow the first or, if that is a text encoder, a
                       neighbour */
 } Blocks;
+
+/* One model's blocks in each scheme. A scheme that it does not have has none. */
+typedef struct {
+    Blocks of[SCHEME_COUNT];
+} BlockChoices;
+
+/* The family whose blocks a scheme takes, and so whose lists and layout. */
+Family scheme_source(Family family, BlockScheme scheme);
+Family blocks_source(const Blocks *blocks);
+
+/* For messages: "Wan models", or "the numbered layers". */
+Excerpt blocks_owner(const Blocks *blocks);
+
+bool blocks_same_names(const Blocks *a, const Blocks *b);
 
 /* The blocks of a family's largest usual model. FAMILY_UNKNOWN has only BASE. */
 void blocks_of_family(Blocks *blocks, Family family);
@@ -47,6 +73,10 @@ void blocks_of_entries(Blocks *blocks, Family family, BlockSizing sizing, const 
 
 /* The length of a name before its number: 3 for "OUT04". */
 size_t block_stem_length(const char *name);
+
+/* "T5" is a name rather than a layer's number, which has two digits at least. */
+bool block_is_numbered(const char *name);
+bool blocks_in_one_series(const char *a, const char *b);
 
 /* Any letter case; "MID" is M00 and "IN4" is IN04. NO_BLOCK if there is none. */
 int blocks_find(const Blocks *blocks, const char *name);

@@ -201,6 +201,10 @@ static void link_families(void)
     for (Family family = 0; family < known.count; family++) {
         FamilyDescription *description = &known.items[family];
         description->traits.also_blocks_of = index_of(description->also_blocks_of);
+        /* Unknown models were taken for the first family that names itself. */
+        Family *lender = &known.items[FAMILY_UNKNOWN].traits.also_blocks_of;
+        if (description->traits.also_blocks_of == family && *lender == FAMILY_UNKNOWN)
+            *lender = family;
         for (Family other = 0; other < known.count; other++)
             description->traits.latents |=
                 strcmp(latents_of(family), latents_of(other)) == 0 ? FAMILY_BIT(other) : 0;
@@ -242,8 +246,8 @@ static void load(void)
     for (FamilyFile *file = known.files.items; file < end; file++)
         if (!file->unusable && !describe(file, &error))
             reject(file, &error);
-    link_families();
     describe_unknown();
+    link_families();
 }
 
 static void load_once(void)
@@ -295,6 +299,15 @@ bool family_require(const char *id, Family *family, Error *error)
     for (Family other = 0; other < known.count; other++)
         append(error->message, sizeof error->message, "%s %s", other ? "," : "", family_id(other));
     return false;
+}
+
+const ListForm *family_list(Family family, int length)
+{
+    const FamilyTraits *traits = family_traits(family);
+    for (size_t i = 0; i < traits->list_count; i++)
+        if (traits->lists[i].length == length)
+            return &traits->lists[i];
+    return NULL;
 }
 
 Family family_first(FamilySet families)

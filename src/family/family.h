@@ -84,6 +84,9 @@ bool family_require(const char *id, Family *family, Error *error);
 
 Family family_first(FamilySet families);
 
+/* NULL if the family takes no list of that length. */
+const ListForm *family_list(Family family, int length);
+
 /* One message for each of the user's files that could not be used. */
 const Lines *family_problems(void);
 

@@ -30,7 +30,7 @@ typedef enum {
 /* One block, or a numbered series. A rule that names an earlier block adds patterns to it. */
 typedef struct {
     char name[BLOCK_NAME_BYTES]; /* of a series, the part before the number */
-    bool is_series;
+    bool is_series, is_parallel;
     BlockContents holds;
     const char *const *patterns;
     const char *const *about;         /* the last stands for the rest of a series */

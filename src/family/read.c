@@ -239,11 +239,12 @@ static bool read_block(const FamilyReader *reader, const cJSON *json, bool fixed
 {
     Error *error = reader->error;
     const char *name = "", *holds = "denoiser";
-    if (!family_check_keys(json, LIST("name", "match", "about", "counts", "holds"), error) ||
+    if (!family_check_keys(json, LIST("name", "match", "about", "counts", "holds", "parallel"), error) ||
         !read_text(json, "name", BLOCK_NAME_BYTES - 1, &name, error) ||
         !read_block_name(name, block, error) || !read_text(json, "holds", 20, &holds, error) ||
         !read_patterns(reader, json, "match", &block->patterns) ||
         !read_texts(reader, json, "about", &block->about) ||
+        !family_read_flag(json, "parallel", &block->is_parallel, error) ||
         !read_counts(json_get(json, "counts"), block, error))
         return false;
     if (!equals_any(holds, LIST("denoiser", "text_encoder", "rest")))

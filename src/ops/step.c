@@ -73,9 +73,9 @@ bool step_check_weight(Step *step, const char *option, const char *place, double
                option, place, weight);
 }
 
-/* Read once for a job, however many steps and outputs it has. */
-static const Presets *presets_of(Plan *plan)
+const Presets *step_presets(const Step *step)
 {
+    Plan *plan = step->plan;
     if (!plan->presets)
         presets_load(plan->presets = xcalloc(1, sizeof(Presets)));
     return plan->presets;
@@ -94,7 +94,7 @@ const double *step_resolve_nth_weights(Step *step, const char *option, size_t in
     step->weights[step->weights_count++] = (StepWeights){option, values, index};
     Lines warnings = {0};
     WeightContext context = {
-        .blocks = blocks, .presets = presets_of(step->plan), .use = use, .warnings = &warnings};
+        .blocks = blocks, .presets = step_presets(step), .use = use, .warnings = &warnings};
     bool ok =
         weights_parse(settings_nth_or_default(&step->settings, option, index), &context, values, error) ||
         fail_within(error, "--%s", option);

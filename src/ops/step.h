@@ -9,7 +9,7 @@
 #include "ops/analysis.h"
 #include "ops/model_node.h"
 #include "ops/settings.h"
-#include "weights/weight_list.h"
+#include "weights/presets.h"
 
 /* What happens to a tensor. */
 typedef enum {
@@ -112,6 +112,9 @@ enum {
 
 /* Refuses a weight that is probably a percentage, or has lost its decimal point. */
 bool step_check_weight(Step *step, const char *option, const char *place, double weight, Error *error);
+
+/* Read once for a job, however many steps and outputs it has. */
+const Presets *step_presets(const Step *step);
 
 /* Resolves a weights option against the step's blocks. One that has a `highest` is for its operation to
  * check. */

@@ -15,7 +15,8 @@
 #define ADJUSTED_WORDS "model.input_blocks.0.0. diffusion_model.out.0. diffusion_model.out.2."
 
 enum {
-    MAX_RULE_BYTES = 4096
+    MAX_RULE_BYTES = 4096,
+    LISTED_BLOCKS = 26 /* in the list that it thinks of every model by */
 };
 
 /* What a rule reaches, as its first two fields. */
@@ -93,22 +94,22 @@ static bool take_not(char **field)
 /* Its rules go by a block's place in SD1's list, even on SDXL, whose M00 is therefore called IN09. */
 static bool read_places(const WebUiReader *reader, char *field, bool *chosen)
 {
-    Blocks sd1;
-    blocks_of_family(&sd1, FAMILY_SD1);
+    Blocks listed;
+    weight_list_blocks(LISTED_BLOCKS, &listed);
     field = trim(field);
     bool inverted = take_not(&field), all = !field || !*field;
     char *rest;
     for (char *word = all ? NULL : strtok_r(field, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
-        int first = find_block(&sd1, strsep(&word, "-")), last = word ? find_block(&sd1, word) : first;
+        int first = find_block(&listed, strsep(&word, "-")), last = word ? find_block(&listed, word) : first;
         if (first == NO_BLOCK || last == NO_BLOCK) {
-            if (reader->blocks.family == FAMILY_SDXL)
+            if (reader->blocks.count < LISTED_BLOCKS)
                 return false; /* it may be one of its 110 parts of blocks */
             continue;
         }
         for (int place = MIN(first, last); place <= MAX(first, last); place++)
             chosen[place] = true;
     }
-    for (int place = 0; place < sd1.count; place++)
+    for (int place = 0; place < listed.count; place++)
         chosen[place] = all || chosen[place] != inverted;
     return true;
 }
@@ -174,8 +175,8 @@ static bool read_items(const WebUiReader *reader, const char *key, Lines *items,
 static bool add_to_scope(const WebUiReader *reader, const char *key, const char *item, Scope *scope,
                          Error *error)
 {
-    Blocks sd1;
-    blocks_of_family(&sd1, FAMILY_SD1);
+    Blocks listed;
+    weight_list_blocks(LISTED_BLOCKS, &listed);
     const char *word = strcmp(item, "VAE") == 0      ? VAE_WORD
                        : strcmp(item, "Adjust") == 0 ? ADJUSTED_WORDS
                                                      : NULL;
@@ -185,7 +186,7 @@ static bool add_to_scope(const WebUiReader *reader, const char *key, const char 
         return true;
     }
     if (!word &&
-        (find_block(&sd1, item) != NO_BLOCK || strpbrk(item, " \t\r:") || strcmp(item, "print") == 0))
+        (find_block(&listed, item) != NO_BLOCK || strpbrk(item, " \t\r:") || strcmp(item, "print") == 0))
         return true; /* a block that this family lacks, or no tensor's name */
     if ((!word && in_capitals) || strlen(scope->words) + strlen(item) > MAX_RULE_BYTES)
         return web_ui_inexact(reader, key, item, error);
@@ -255,7 +256,7 @@ bool supermerger_read_rules(const WebUiReader *reader, Error *error)
     }
     lines_free(&items);
     /* It merges only weights and biases, which leaves out the scales of Flux's norms. */
-    return ok && (reader->blocks.family != FAMILY_FLUX ||
+    return ok && (blocks_have_base(reader->blocks.family) ||
                   add_rule(reader, &(Scope){.words = " weight bias"}, true, 0, error));
 }
 
@@ -267,8 +268,8 @@ enum {
 };
 
 typedef struct {
-    Family family;
-    const char *witness; /* the tensor that is sampled */
+    bool is_short;       /* for a UNet with fewer blocks than the list */
+    const char *witness; /* the tensor that is sampled; a model without it is not concerned */
     const char *block;   /* that it follows here */
     const char *other;   /* that it may have followed there; NULL if it stayed A's */
     const char *names[5];
@@ -281,11 +282,10 @@ typedef struct {
     }
 
 static const Variant variants[] = {
-    {FAMILY_SD1, TIME "0.bias", "IN00", "OUT11", TIME_NAMES},
-    {FAMILY_SD2, TIME "0.bias", "IN00", "OUT11", TIME_NAMES},
-    {FAMILY_SD2, "cond_stage_model.model.text_projection", "BASE", NULL, {"NOT weight bias"}},
-    {FAMILY_SDXL, TIME "0.bias", "IN00", NULL, {"time_embed label_emb"}},
-    {FAMILY_SDXL, "conditioner.embedders.1.model.text_projection", "BASE", NULL, {"NOT weight bias"}},
+    {false, TIME "0.bias", "IN00", "OUT11", TIME_NAMES},
+    {false, "cond_stage_model.model.text_projection", "BASE", NULL, {"NOT weight bias"}},
+    {true, TIME "0.bias", "IN00", NULL, {"time_embed label_emb"}},
+    {true, "conditioner.embedders.1.model.text_projection", "BASE", NULL, {"NOT weight bias"}},
 };
 
 typedef struct {
@@ -416,7 +416,7 @@ bool supermerger_read_embeddings(const WebUiReader *reader, Error *error)
               rules_from_settings(&weighting.rules, settings, &reader->blocks, error);
     for (const Variant *variant = variants; ok && variant < variants + COUNT_OF(variants); variant++) {
         bool followed;
-        ok = variant->family != reader->blocks.family ||
+        ok = variant->is_short != (reader->blocks.count < LISTED_BLOCKS) ||
              (was_followed(reader, &weighting, variant, &followed, error) &&
               (!followed || follow(reader, &weighting, variant, error)));
     }

@@ -1,8 +1,10 @@
 /* Parses the sweeps' values, and makes a recipe for each combination of them. */
 #include "recipe/sweep.h"
 
+#include "base/memory.h"
 #include "base/path.h"
 #include "base/text.h"
+#include "model/schemes.h"
 #include "ops/bake/stack.h"
 #include "recipe/chain.h"
 #include "weights/weights.h"
@@ -211,6 +213,20 @@ static bool refuse_name(const Settings *settings, const char *name, const Blocks
     return false;
 }
 
+/* A sweep may be all that tells which scheme is meant. */
+static bool has_block(const Step *step, const char *name)
+{
+    bool found = blocks_find(&step->blocks, name) != NO_BLOCK;
+    if (found || !step->input_count)
+        return found;
+    BlockChoices *choices = xcalloc(1, sizeof *choices);
+    model_block_choices(step->inputs->model, step->blocks.family, choices);
+    for (BlockScheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+        found |= blocks_find(&choices->of[scheme], name) != NO_BLOCK;
+    free(choices);
+    return found;
+}
+
 /* NOLINTBEGIN(misc-no-recursion): once for each sweep */
 
 static bool vary(Expander *expander, const Recipe *recipe, size_t depth, Error *error);
@@ -250,9 +266,9 @@ static bool vary_blocks(Expander *expander, const Recipe *recipe, size_t depth, 
     bool each = strcasecmp(axis->name, SWEEP_EACH_BLOCK) == 0;
     char first[16] = "";
     append(first, sizeof first, "%.*s", (int)strcspn(axis->name, "-"), axis->name);
-    if (!each && blocks_find(blocks, first) == NO_BLOCK)
+    if (!each && !has_block(probe, first))
         return refuse_name(&probe->settings, axis->name, blocks, error);
-    char *start = weights_print(weights->values, blocks->count);
+    char *start = weights_print(weights->values, blocks);
     bool ok = true;
     for (int block = 0; ok && block < (each ? blocks->count : 1); block++) {
         const char *which = each ? blocks->items[block].name : axis->name;

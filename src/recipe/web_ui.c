@@ -183,10 +183,8 @@ static bool read_exceptions(WebUiReader *reader, bool supermerger, Error *error)
     const char *path = reader->settings->operands.items[0];
     Model a;
     if (!*path || !model_open(&a, path, error)) {
-        Family family;
         int length = cJSON_GetArraySize(json_get(reader->json, "weights_alpha"));
-        blocks_of_family(&reader->blocks,
-                         weight_list_family(length + (length != 20), &family) ? family : FAMILY_SD1);
+        weight_list_blocks(length + (length != 20), &reader->blocks);
         return reader->finder->lenient && read_discarded(reader, error) &&
                (!supermerger || supermerger_read_rules(reader, error));
     }

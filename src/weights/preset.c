@@ -29,14 +29,14 @@ void preset_set_list(Preset *preset, const double *values, int count)
 {
     assert(count >= 0 && count <= MAX_BLOCKS);
     preset->count = count;
-    preset->named = false;
+    preset->named = preset->is_curve = false;
     memcpy(preset->values, values, (size_t)count * sizeof *values);
 }
 
 void preset_set_weights(Preset *preset, const Blocks *blocks, const double *weights)
 {
     preset_set_list(preset, weights, blocks->count);
-    preset->named = !blocks_are_fixed(blocks->family);
+    preset->named = !blocks_go_by_length(blocks);
     for (int i = 0; i < blocks->count; i++)
         memcpy(preset->block_names[i], blocks->items[i].name, sizeof preset->block_names[i]);
 }
@@ -56,9 +56,7 @@ WeightUse preset_use(const Preset *preset)
 void preset_blocks(const Preset *preset, Blocks *blocks)
 {
     if (!preset->named) {
-        Family family;
-        weight_list_family(preset->count, &family);
-        blocks_of_family(blocks, family);
+        weight_list_blocks(preset->count, blocks);
         return;
     }
     *blocks = (Blocks){.family = FAMILY_UNKNOWN, .count = preset->count};
@@ -117,7 +115,7 @@ static bool read_weights(Preset *preset, const cJSON *weights, Error *error)
     int count = cJSON_GetArraySize(weights);
     Family family;
     if (named ? count < 1 || count > MAX_BLOCKS : !weight_list_family(count, &family))
-        return fail(error, "has %d values, but a preset takes " WEIGHT_LIST_LENGTHS " or 1 for all", count);
+        return fail(error, "has %d values", count) || weight_list_name_lengths(error);
 
     double values[MAX_BLOCKS];
     int i = 0;

@@ -12,9 +12,10 @@ typedef struct {
     char name[PRESET_NAME_BYTES];
     char alias[32]; /* a built-in preset's other spelling */
     bool built_in;
+    bool is_curve; /* a built-in shape that stretches to any depth */
     int count;
     double values[MAX_BLOCKS];
-    bool named; /* for SD3 and unknown models, whose blocks a length does not tell */
+    bool named; /* for models whose blocks a length does not tell */
     char block_names[MAX_BLOCKS][sizeof((Block){0}).name];
 } Preset;
 

@@ -28,9 +28,11 @@ typedef struct {
 static bool names_a_block(const char *cell)
 {
     Blocks blocks;
-    for (Family family = 0; family < FAMILY_COUNT; family++) {
+    for (Family family = 0; family < family_count(); family++) {
+        if (!blocks_are_fixed(family))
+            continue;
         blocks_of_family(&blocks, family);
-        if (family != FAMILY_UNKNOWN && blocks_find(&blocks, cell) != NO_BLOCK)
+        if (blocks_find(&blocks, cell) != NO_BLOCK)
             return true;
     }
     return false;
@@ -43,9 +45,7 @@ static bool place_columns(Columns *columns, const PresetRow *row, Error *error)
     Blocks blocks;
     double marks[MAX_BLOCKS], spread[MAX_BLOCKS];
     if (!weight_list_family(columns->count, &family))
-        return fail(error,
-                    "the heading names %d blocks, but a preset takes " WEIGHT_LIST_LENGTHS " or 1 for all",
-                    columns->count);
+        return fail(error, "the heading names %d blocks", columns->count) || weight_list_name_lengths(error);
     blocks_of_family(&blocks, family);
     for (int place = 0; place < columns->count; place++)
         marks[place] = 2 + place * place; /* none is their mean, or a usual weight */

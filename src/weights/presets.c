@@ -111,9 +111,11 @@ static void load_built_in(Presets *presets)
         append(preset.name, sizeof preset.name, "%s", strsep(&row, "\t"));
         append(preset.alias, sizeof preset.alias, "%s", strsep(&row, "\t"));
         strsep(&row, "\t"); /* the use, which the length tells too */
+        bool is_curve = strcmp(strsep(&row, "\t"), "curve") == 0;
         Error error;
-        bool ok =
-            weights_parse_preset(row, NULL, &preset, &error) && presets_append(presets, &preset, &error);
+        bool ok = weights_parse_preset(row, NULL, &preset, &error);
+        preset.is_curve = is_curve;
+        ok = ok && presets_append(presets, &preset, &error);
         assert(ok); /* the table is our own, and is exempt from the limit */
         (void)ok;
     }
@@ -186,7 +188,7 @@ bool presets_save(const Preset *preset, Lines *remarks, Error *error)
     bool ok = store_open(&store, error);
     Preset *earlier = ok ? find(&store.own, preset->name) : NULL;
     if (earlier && !preset_equal(earlier, preset)) {
-        char *weights = weights_print(earlier->values, earlier->count);
+        char *weights = weights_print_list(earlier->values, earlier->count);
         lines_add(remarks, "replaced %s, which was %s", earlier->name, weights);
         free(weights);
     }

@@ -125,13 +125,30 @@ static bool parse_text(ParsedWeights *parsed, const char *text, const Presets *p
     return ok;
 }
 
+/* A UNet takes the list as other tools do. */
+static bool is_stretched(const Preset *preset, const Blocks *blocks)
+{
+    Family source = blocks_source(blocks);
+    return preset->is_curve && !(family_traits(source)->is_unet && family_list(source, preset->count));
+}
+
 static bool spread_preset(const Preset *preset, const WeightContext *context, double *weights, Error *error)
 {
     const Blocks *blocks = context->blocks;
+    if (is_stretched(preset, blocks)) {
+        weight_list_stretch(preset->values, preset->count, blocks, weights);
+        return true;
+    }
     if (preset->count > 1 &&
-        (preset->named ? !preset_names_match(preset, blocks) : !blocks_are_fixed(blocks->family)))
-        return fail(error, "preset %s has %d values for other blocks than the %d of this %s model",
-                    preset->name, preset->count, blocks->count, family_label(blocks->family));
+        (preset->named ? !preset_names_match(preset, blocks) : !blocks_are_fixed(blocks_source(blocks)))) {
+        Blocks written_for;
+        preset_blocks(preset, &written_for);
+        error_set(error, ERROR_FAILED,
+                  "preset %s has %d values for other blocks than the %d of this %s model: ", preset->name,
+                  preset->count, blocks->count, family_label(blocks->family));
+        blocks_describe(&written_for, error->message, sizeof error->message);
+        return false;
+    }
     return weight_list_apply(preset->values, preset->count, blocks, context->use, weights, context->warnings,
                              error) ||
            fail_within(error, "preset %s", preset->name);
@@ -194,14 +211,66 @@ bool weights_parse(const char *text, const WeightContext *context, double *weigh
     return parse_text(&parsed, text, context->presets, error) && apply(&parsed, context, weights, error);
 }
 
-/* One value fits every family, so there the blocks that are named tell which is meant. */
-static Family guess_family(const ParsedWeights *parsed, int length)
+static WeightFit fit_of(const ParsedWeights *parsed, const WeightContext *context)
 {
-    Family family;
-    weight_list_family(length, &family);
-    Blocks flux;
-    blocks_of_family(&flux, FAMILY_FLUX);
-    return length <= 1 && blocks_find(&flux, parsed->overrides[0].first) != NO_BLOCK ? FAMILY_FLUX : family;
+    const Preset *preset = parsed->preset;
+    double weights[MAX_BLOCKS];
+    WeightContext quietly = *context;
+    quietly.warnings = NULL;
+    if (!apply(parsed, &quietly, weights, &(Error){0}))
+        return FIT_NOT;
+    if (preset && preset->is_curve)
+        return context->blocks->scheme == SCHEME_OWN ? FIT_BY_NAME : FIT_NOT;
+    if (preset ? preset->count > 1 && !preset->named : parsed->length > 1)
+        return FIT_BY_LENGTH;
+    return parsed->override_count || (preset && preset->named) ? FIT_BY_NAME : FIT_ALWAYS;
+}
+
+WeightFit weights_fit(const char *text, const WeightContext *context)
+{
+    ParsedWeights parsed;
+    return parse_text(&parsed, text, context->presets, &(Error){0}) ? fit_of(&parsed, context) : FIT_NOT;
+}
+
+WeightFit weights_fit_preset(const Preset *preset, const Blocks *blocks)
+{
+    return fit_of(&(ParsedWeights){.preset = preset}, &(WeightContext){.blocks = blocks});
+}
+
+BlockScheme weights_best_fit(const WeightFit fits[SCHEME_COUNT])
+{
+    for (BlockScheme scheme = SCHEME_OWN + 1; fits[SCHEME_OWN] < FIT_BY_NAME && scheme < SCHEME_COUNT;
+         scheme++)
+        if (fits[scheme] != FIT_NOT)
+            return scheme;
+    return SCHEME_OWN;
+}
+
+/* One value fits every family, so there the first block that is named tells which is meant. */
+static void guess_blocks(const ParsedWeights *parsed, Blocks *blocks)
+{
+    if (parsed->preset && parsed->preset->count > 1) {
+        preset_blocks(parsed->preset, blocks);
+        return;
+    }
+    for (Family family = 0; parsed->length <= 1 && parsed->override_count && family < family_count();
+         family++) {
+        blocks_of_family(blocks, family);
+        if (blocks_are_fixed(family) && blocks_find(blocks, parsed->overrides[0].first) != NO_BLOCK)
+            return;
+    }
+    weight_list_blocks(parsed->length, blocks);
+}
+
+static bool depends_on_model(const char *name)
+{
+    Blocks blocks;
+    for (Family family = 0; family < family_count(); family++) {
+        blocks_of_family(&blocks, family);
+        if (!blocks_are_fixed(family) && blocks_find(&blocks, name) != NO_BLOCK)
+            return strcasecmp(name, "BASE") != 0;
+    }
+    return blocks_in_one_series(name, "L00");
 }
 
 bool weights_parse_preset(const char *text, const Presets *presets, Preset *preset, Error *error)
@@ -209,11 +278,12 @@ bool weights_parse_preset(const char *text, const Presets *presets, Preset *pres
     ParsedWeights parsed;
     if (!parse_text(&parsed, text, presets, error))
         return false;
-    Family family;
+    Family family = 0;
     if (parsed.length && !weight_list_family(parsed.length, &family))
-        return fail(error, "%d values given, but a preset takes " WEIGHT_LIST_LENGTHS " or 1 for all",
-                    parsed.length);
-    if (!parsed.override_count) {
+        return fail(error, "%d values given", parsed.length) || weight_list_name_lengths(error);
+    /* The length of a user's own list means nothing once that family's file is gone. */
+    bool keeps_length = parsed.length <= 1 || !family_traits(family)->path;
+    if (!parsed.override_count && keeps_length) {
         preset_set_list(preset, parsed.list, parsed.length);
         if (parsed.preset)
             preset_copy_weights(preset, parsed.preset);
@@ -221,30 +291,56 @@ bool weights_parse_preset(const char *text, const Presets *presets, Preset *pres
     }
 
     Blocks blocks;
-    if (parsed.preset && parsed.preset->count > 1)
-        preset_blocks(parsed.preset, &blocks);
-    else
-        blocks_of_family(&blocks, guess_family(&parsed, parsed.length));
+    guess_blocks(&parsed, &blocks);
     double weights[MAX_BLOCKS];
-    bool ok = apply(&parsed, &(WeightContext){.blocks = &blocks}, weights, error);
+    WeightContext context = {.blocks = &blocks,
+                             .use = keeps_length ? USE_MERGE : weight_list_use(parsed.length)};
+    bool ok = apply(&parsed, &context, weights, error);
     if (ok)
         preset_set_weights(preset, &blocks, weights);
-    else if (strchr("JjLl", parsed.overrides[0].first[0]))
+    else if (parsed.override_count && depends_on_model(parsed.overrides[0].first))
         append(error->message, sizeof error->message,
-               "; J and L blocks depend on the model, so save those from the workbench");
+               "; %s depends on the model, so save such weights from the workbench",
+               parsed.overrides[0].first);
     return ok;
 }
 
-char *weights_print(const double *weights, int count)
+static bool are_alike(const double *weights, int count)
 {
-    bool uniform = true;
+    bool alike = true;
     for (int i = 1; i < count; i++)
-        uniform &= weights[i] == weights[0];
+        alike &= weights[i] == weights[0];
+    return alike;
+}
+
+char *weights_print_list(const double *weights, int count)
+{
     size_t size = (size_t)count * sizeof(Label);
     char *text = xcalloc(size, 1);
-    for (int i = 0; i < (uniform ? 1 : count); i++)
+    for (int i = 0, shown = are_alike(weights, count) ? 1 : count; i < shown; i++)
         append(text, size, "%s%s", i ? "," : "", format_exact(weights[i]).text);
     return text;
+}
+
+/* Leaves out the blocks that have the `usual` weight, which may be NaN. */
+static char *print_names(const double *weights, const Blocks *blocks, double usual)
+{
+    size_t size = (size_t)(blocks->count + 1) * 2 * sizeof(Label);
+    char *text = xcalloc(size, 1);
+    append(text, size, "%s", isnan(usual) ? "" : format_exact(usual).text);
+    for (int i = 0; i < blocks->count; i++)
+        if (weights[i] != usual)
+            append(text, size, "%s%s=%s", *text ? "," : "", blocks->items[i].name,
+                   format_exact(weights[i]).text);
+    return text;
+}
+
+/* A list could be as long as one for another scheme, whose names could in turn be the model's own. */
+char *weights_print(const double *weights, const Blocks *blocks)
+{
+    bool plain =
+        blocks->scheme == SCHEME_OWN && (blocks_go_by_length(blocks) || are_alike(weights, blocks->count));
+    return plain ? weights_print_list(weights, blocks->count) : print_names(weights, blocks, NAN);
 }
 
 char *weights_print_briefly(const double *weights, const Blocks *blocks)
@@ -257,13 +353,7 @@ char *weights_print_briefly(const double *weights, const Blocks *blocks)
         usual = same > most ? i : usual;
         most = MAX(most, same);
     }
-    if (3 * most < 2 * blocks->count)
-        return weights_print(weights, blocks->count);
-    size_t size = (size_t)blocks->count * 2 * sizeof(Label);
-    char *text = xcalloc(size, 1);
-    append(text, size, "%s", format_exact(weights[usual]).text);
-    for (int i = 0; i < blocks->count; i++)
-        if (weights[i] != weights[usual])
-            append(text, size, ",%s=%s", blocks->items[i].name, format_exact(weights[i]).text);
-    return text;
+    return blocks->scheme == SCHEME_OWN && 3 * most >= 2 * blocks->count
+               ? print_names(weights, blocks, weights[usual])
+               : weights_print(weights, blocks);
 }

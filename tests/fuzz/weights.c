@@ -30,7 +30,7 @@ static void fuzz_weights(const char *text, const Blocks *blocks, WeightUse use)
                              &warnings};
     double weights[MAX_BLOCKS];
     if (explained(weights_parse(text, &context, weights, &error), &error)) {
-        check_printed_weights(weights_print(weights, blocks->count), &context, weights);
+        check_printed_weights(weights_print(weights, blocks), &context, weights);
         check_printed_weights(weights_print_briefly(weights, blocks), &context, weights);
     }
     lines_free(&warnings);
@@ -117,7 +117,8 @@ void fuzz_one(char mode, char *data, size_t size)
         return;
     unsigned choice = (unsigned char)*data++;
     Blocks blocks;
-    blocks_of_family(&blocks, choice / 2 % FAMILY_COUNT);
+    Family family = (Family)(choice / 2) % (family_count() + 1);
+    blocks_of_family(&blocks, family < family_count() ? family : FAMILY_UNKNOWN);
     for (int i = 0; i < blocks.count; i++)
         blocks.items[i].tensors = 1;
     if (mode == 'w')

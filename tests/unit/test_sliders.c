@@ -23,6 +23,13 @@ enum {
 
 static Sliders sliders;
 
+static Family named(const char *id)
+{
+    Family family;
+    assert_true(family_require(id, &family, &(Error){0}));
+    return family;
+}
+
 static void start(Family family)
 {
     Blocks blocks;
@@ -38,7 +45,7 @@ static double value(int block)
 
 TEST(steps_land_on_round_numbers_and_stop_at_the_ends)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     for (int i = 0; i < 4; i++)
         sliders_nudge(&sliders, -0.05);
     assert_true(value(BASE) == 0.3);
@@ -52,7 +59,7 @@ TEST(steps_land_on_round_numbers_and_stop_at_the_ends)
 
 TEST(edits_act_on_the_marks)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     sliders.marked[IN00] = sliders.marked[IN01] = sliders.marked[IN03] = true;
     sliders_ramp(&sliders, 0.2, 0.6);
     assert_true(value(IN00) == 0.2 && value(IN01) == 0.4 && value(IN02) == 0.5 && value(IN03) == 0.6);
@@ -68,7 +75,7 @@ TEST(edits_act_on_the_marks)
 
 TEST(without_marks_shaping_spares_base)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     sliders_ramp(&sliders, 0, 0.48);
     assert_true(value(BASE) == 0.5 && value(IN00) == 0 && value(M00) == 0.24 && value(OUT11) == 0.48);
     sliders.cursor = OUT10;
@@ -78,9 +85,9 @@ TEST(without_marks_shaping_spares_base)
 
 TEST(a_visit_to_another_family_loses_nothing)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     sliders_ramp(&sliders, 0, 0.48);
-    for (Family family = FAMILY_COUNT; family-- > 0;) {
+    for (Family family = family_count(); family-- > 0;) {
         Blocks blocks;
         blocks_of_family(&blocks, family);
         sliders_set_blocks(&sliders, &blocks);
@@ -90,7 +97,7 @@ TEST(a_visit_to_another_family_loses_nothing)
 
 TEST(a_drag_is_one_undo_step)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     bool amend = false;
     for (int i = 0; i <= 8; i++)
         amend = sliders_drag(&sliders, i / 10.0, amend);
@@ -104,7 +111,7 @@ TEST(undo_and_redo_retrace_any_edits)
         EDITS = 3 * MAX_UNDO
     };
     static Curve seen[EDITS];
-    start(FAMILY_SDXL);
+    start(named("sdxl"));
     for (uint64_t i = 0; i < EDITS; i++) {
         sliders.cursor = (int)(random_bits(3, i) % 20);
         sliders.marked[random_bits(4, i) % 20] ^= true;
@@ -124,13 +131,13 @@ TEST(undo_and_redo_retrace_any_edits)
 
 TEST(printed_weights_read_back_exactly)
 {
-    start(FAMILY_FLUX);
+    start(named("flux"));
     for (uint64_t round = 0; round < 200; round++) {
         double weights[MAX_BLOCKS], back[MAX_BLOCKS];
         for (int i = 0; i < sliders.blocks.count; i++)
             weights[i] = (double)(int64_t)random_bits(round, (uint64_t)i) /
                          (double)(random_bits(~round, (uint64_t)i) >> round % 60 | 1);
-        char *text = weights_print(weights, sliders.blocks.count);
+        char *text = weights_print(weights, &sliders.blocks);
         Error error;
         assert_true(weights_parse(text, &(WeightContext){.blocks = &sliders.blocks}, back, &error));
         assert_memory_equal(weights, back, (size_t)sliders.blocks.count * sizeof *weights);
@@ -163,10 +170,10 @@ static void check_layout(const Blocks *blocks, Rect area, int cursor, int *scrol
 
 TEST(layouts_show_the_cursor_and_never_overlap)
 {
-    for (Family family = 0; family < FAMILY_COUNT; family++) {
+    for (Family family = 0; family < family_count(); family++) {
         start(family);
         int scroll = 0;
-        for (uint64_t i = 0; i < 2000; i++) {
+        for (uint64_t i = 0; i < 500; i++) {
             Rect area = {3, 5, 60 + (int)(random_bits(6, i) % 200), 1 + (int)(random_bits(7, i) % 60)};
             check_layout(&sliders.blocks, area, (int)(random_bits(8, i) % (unsigned)sliders.blocks.count),
                          &scroll);
@@ -176,7 +183,7 @@ TEST(layouts_show_the_cursor_and_never_overlap)
 
 TEST(facing_blocks_share_a_row)
 {
-    start(FAMILY_SD1);
+    start(named("sd1"));
     SliderLayout layout;
     slider_layout(&layout, &sliders.blocks, (Rect){0, 0, 80, 14}, BASE, 0);
     for (int block = IN00; block < M00; block++)

@@ -18,6 +18,11 @@ const KnownModel *known_models_find(const KnownModels *known, const char *path)
     return NULL;
 }
 
+const BlockMap *known_model_map(const KnownModel *model, Family family)
+{
+    return &model->maps[__builtin_popcountll(model->families & (FAMILY_BIT(family) - 1))];
+}
+
 static const KnownModel *add(KnownModels *known, KnownModel model)
 {
     size_t kept = 0;
@@ -28,7 +33,7 @@ static const KnownModel *add(KnownModels *known, KnownModel model)
             continue;
         }
         free(other.path);
-        free(other.blocks);
+        free(other.maps);
     }
     ARRAY_GROW(known->items, kept);
     known->items[kept] = model;
@@ -50,10 +55,9 @@ static const KnownModel *add_model(KnownModels *known, const Model *model, const
         return NULL;
     }
     facts.size = facts.is_recipe ? 0 : tensor_file_total_size(&model->file);
-    facts.blocks = xcalloc(MAX_FAMILIES, sizeof(Blocks));
-    for (Family family = 0; family < MAX_FAMILIES; family++)
-        if (model->families & FAMILY_BIT(family))
-            model_blocks(model, family, &facts.blocks[family], NULL);
+    BlockMap *map = facts.maps = xcalloc((size_t)__builtin_popcountll(facts.families), sizeof *map);
+    for (FamilySet left = facts.families; left; left &= left - 1)
+        block_map_of(map++, model, family_first(left));
     return add(known, facts);
 }
 
@@ -78,7 +82,7 @@ void known_models_free(KnownModels *known)
 {
     for (size_t i = 0; i < known->count; i++) {
         free(known->items[i].path);
-        free(known->items[i].blocks);
+        free(known->items[i].maps);
     }
     free(known->items);
     *known = (KnownModels){0};

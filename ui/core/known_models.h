@@ -1,7 +1,7 @@
 /* What the workbench has read of the files that steps name, so that drawing never waits for a disk. */
 #pragma once
 
-#include "model/model.h"
+#include "ui/core/block_map.h"
 
 typedef struct {
     char *path; /* absolute */
@@ -9,7 +9,7 @@ typedef struct {
     Dtype dtype;
     uint64_t size;
     bool is_lora, is_recipe;
-    Blocks *blocks; /* by Family, for those that it fits */
+    BlockMap *maps; /* one for each of its families */
 } KnownModel;
 
 /* A zeroed KnownModels is empty. */
@@ -21,6 +21,8 @@ typedef struct {
 /* Reads the header of a model, or those behind a recipe file, on any thread. What it returns is valid until
  * the next is added. */
 const KnownModel *known_models_read(KnownModels *known, const char *path, Error *error);
+
+const BlockMap *known_model_map(const KnownModel *model, Family family);
 
 /* NULL if that path has not been read. */
 const KnownModel *known_models_find(const KnownModels *known, const char *path);

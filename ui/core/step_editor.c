@@ -130,13 +130,10 @@ const KnownModel *step_first_model(const StepList *list, size_t index, const Kno
 void blocks_recognise(Blocks *blocks)
 {
     blocks->family = FAMILY_UNKNOWN;
-    for (Family family = 0; family < FAMILY_COUNT; family++) {
+    for (Family family = 0; family < family_count(); family++) {
         Blocks usual;
         blocks_of_family(&usual, family);
-        bool same = blocks_are_fixed(family) && usual.count == blocks->count;
-        for (int i = 0; same && i < usual.count; i++)
-            same = strcmp(usual.items[i].name, blocks->items[i].name) == 0;
-        if (same) {
+        if (blocks_same_names(&usual, blocks)) {
             *blocks = usual;
             return;
         }
@@ -149,7 +146,7 @@ static void guess_blocks(const StepList *list, size_t index, Blocks *blocks)
         continue;
     const EditedStep *step = &list->items[index];
     if (!step->curve_count) {
-        blocks_of_family(blocks, FAMILY_SD1);
+        weight_list_blocks(1, blocks);
         return;
     }
     const StoredCurve *newest = &step->curves[step->curve_count - 1];
@@ -160,13 +157,11 @@ static void guess_blocks(const StepList *list, size_t index, Blocks *blocks)
 }
 
 /* While the inputs share no family, which the plan reports, the blocks are the first one's. */
-void step_blocks(const StepList *list, size_t index, const KnownModels *known, Blocks *blocks)
+const BlockMap *step_block_map(const StepList *list, size_t index, const KnownModels *known)
 {
     const KnownModel *first = step_first_model(list, index, known);
-    if (!first) {
-        guess_blocks(list, index, blocks);
-        return;
-    }
+    if (!first)
+        return NULL;
     FamilySet shared = first->families;
     do {
         const Lines *operands = &list->items[index].settings.operands;
@@ -176,7 +171,25 @@ void step_blocks(const StepList *list, size_t index, const KnownModels *known, B
                 shared &= other->families;
         }
     } while (go_to_first_input(list, &index));
-    *blocks = first->blocks[family_first(shared)];
+    return known_model_map(first, family_first(shared));
+}
+
+void step_blocks(const StepList *list, size_t index, const KnownModels *known, Blocks *blocks)
+{
+    const BlockMap *map = step_block_map(list, index, known);
+    if (map)
+        *blocks = map->choices.of[step_scheme(&list->items[index], map)];
+    else
+        guess_blocks(list, index, blocks);
+}
+
+void step_list_prefer_own_blocks(StepList *list, const KnownModels *known)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        const BlockMap *map = step_block_map(list, i, known);
+        if (map)
+            step_prefer_own_blocks(&list->items[i], map);
+    }
 }
 
 /* Composing */

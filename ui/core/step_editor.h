@@ -46,8 +46,15 @@ bool step_editor_travel(StepEditor *editor, int by);
 /* The file at the start of a step's first inputs, or NULL if that has not been picked or read. */
 const KnownModel *step_first_model(const StepList *list, size_t index, const KnownModels *known);
 
-/* As the plan will have them. Without a model they are those of the step's weights, or else SD1's. */
+/* NULL without that file. */
+const BlockMap *step_block_map(const StepList *list, size_t index, const KnownModels *known);
+
+/* As the plan will have them. Without a model they are those of the step's weights, or else the oldest
+ * family's. */
 void step_blocks(const StepList *list, size_t index, const KnownModels *known, Blocks *blocks);
+
+/* For steps that have just been read: see step_prefer_own_blocks(). Call step_list_settle() afterwards. */
+void step_list_prefer_own_blocks(StepList *list, const KnownModels *known);
 
 /* Completes blocks that have only their names. */
 void blocks_recognise(Blocks *blocks);

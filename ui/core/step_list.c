@@ -7,6 +7,7 @@
 #include "ops/bake/stack.h"
 #include "ops/merge/methods.h"
 #include "ops/merge/mix.h"
+#include "ops/step_blocks.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -128,6 +129,47 @@ void step_set_curve(EditedStep *step, int curve, const Blocks *blocks, const dou
         if (step->curves[i].index == curve && is_for_blocks(&step->curves[i], blocks))
             remove_curve(step, i);
     add_curve(step, stored);
+}
+
+BlockScheme step_scheme(const EditedStep *step, const BlockMap *map)
+{
+    for (size_t i = step->curve_count; i-- > 0;)
+        for (BlockScheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
+            if (is_for_blocks(&step->curves[i], &map->choices.of[scheme]))
+                return scheme;
+    return SCHEME_OWN;
+}
+
+bool step_change_scheme(EditedStep *step, const BlockMap *map, BlockScheme to, Excerpt *mixed)
+{
+    BlockScheme from = step_scheme(step, map);
+    bool exact = true;
+    for (int curve = 0; from != to && curve < step_count_curves(step); curve++) {
+        double values[MAX_BLOCKS], carried[MAX_BLOCKS];
+        const StoredCurve *stored = step_get_curve(step, curve, &map->choices.of[from], values);
+        char *origin = xstrdup(stored ? stored->origin : "");
+        bool edited = stored && stored->edited;
+        if (stored)
+            remove_curve(step, (size_t)(stored - step->curves));
+        bool same = block_map_carry(map, from, values, to, carried, exact ? mixed : NULL);
+        exact &= same || curve == step->active || curve >= step_count_curves_in_use(step);
+        step_set_curve(step, curve, &map->choices.of[to], carried, origin, edited || !same);
+        free(origin);
+    }
+    return exact;
+}
+
+void step_prefer_own_blocks(EditedStep *step, const BlockMap *map)
+{
+    BlockScheme from = step_scheme(step, map);
+    bool exact = from != SCHEME_OWN && !settings_name_blocks(&step->settings);
+    for (int curve = 0; exact && curve < step_count_curves(step); curve++) {
+        double values[MAX_BLOCKS], carried[MAX_BLOCKS];
+        step_get_curve(step, curve, &map->choices.of[from], values);
+        exact = block_map_carry(map, from, values, SCHEME_OWN, carried, NULL);
+    }
+    if (exact)
+        step_change_scheme(step, map, SCHEME_OWN, NULL);
 }
 
 size_t step_active_operand(const EditedStep *step)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "recipe/recipe.h"
+#include "ui/core/block_map.h"
 
 #include <limits.h>
 
@@ -120,6 +121,16 @@ const char *step_curve_option(const EditedStep *step, int curve, size_t *nth);
 const StoredCurve *step_get_curve(const EditedStep *step, int curve, const Blocks *blocks, double *values);
 void step_set_curve(EditedStep *step, int curve, const Blocks *blocks, const double *values,
                     const char *origin, bool edited);
+
+/* The one that its curves were last set in. */
+BlockScheme step_scheme(const EditedStep *step, const BlockMap *map);
+
+/* Carries all its curves to another scheme. Returns whether that was exact, apart from the active curve and
+ * those not in use; `mixed` is as for block_map_carry(). */
+bool step_change_scheme(EditedStep *step, const BlockMap *map, BlockScheme to, Excerpt *mixed);
+
+/* Carries them to the model's own blocks, if that changes nothing in the result. */
+void step_prefer_own_blocks(EditedStep *step, const BlockMap *map);
 
 /* The operand that the active curve of a mix or of LoRAs belongs to. */
 size_t step_active_operand(const EditedStep *step);

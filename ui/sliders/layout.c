@@ -12,13 +12,13 @@ static int column_count(int width)
 
 int slider_layout_rows(const Blocks *blocks, int width)
 {
-    int depth = blocks_unet_depth(blocks->family);
+    int depth = blocks_unet_depth(blocks_source(blocks));
     return depth ? depth + 2 : (blocks->count + column_count(width) - 1) / column_count(width);
 }
 
 int slider_reading_order(const Blocks *blocks, int index)
 {
-    int depth = blocks_unet_depth(blocks->family);
+    int depth = blocks_unet_depth(blocks_source(blocks));
     return depth && index > depth + 1 ? blocks->count - 1 - (index - depth - 2) : index;
 }
 
@@ -29,7 +29,7 @@ static int row_in_u(int block, int depth)
 
 static void lay_out_u(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor)
 {
-    int depth = blocks_unet_depth(blocks->family), rows = depth + 2, width = area.width / 2;
+    int depth = blocks_unet_depth(blocks_source(blocks)), rows = depth + 2, width = area.width / 2;
     int cursor_row = row_in_u(cursor, depth);
     layout->scroll = CLAMP(layout->scroll, cursor_row - area.height + 1, cursor_row);
     layout->scroll = CLAMP(layout->scroll, 0, rows - area.height);
@@ -64,7 +64,7 @@ static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect are
 void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll)
 {
     *layout = (SliderLayout){.scroll = scroll};
-    if (blocks_unet_depth(blocks->family))
+    if (blocks_unet_depth(blocks_source(blocks)))
         lay_out_u(layout, blocks, area, cursor);
     else
         lay_out_columns(layout, blocks, area, cursor);

@@ -18,7 +18,7 @@ static Sliders *sliders_of(Panel *panel)
 static void move_cursor(Panel *panel, int motion)
 {
     Sliders *sliders = sliders_of(panel);
-    int depth = blocks_unet_depth(sliders->blocks.family);
+    int depth = blocks_unet_depth(blocks_source(&sliders->blocks));
     List order = {.count = sliders->blocks.count,
                   .cursor = slider_reading_order(&sliders->blocks, sliders->cursor),
                   .area.height = depth ? depth / 2 + 1 : 15};
@@ -60,7 +60,8 @@ static void mark_many(Panel *panel, int marking)
     bool in_group[MAX_BLOCKS], missing = false;
     int count = sliders->blocks.count;
     for (int i = 0; i < count; i++) {
-        in_group[i] = strncmp(sliders->blocks.items[i].name, current, stem) == 0;
+        const char *name = sliders->blocks.items[i].name;
+        in_group[i] = !stem || (block_stem_length(name) == stem && strncmp(name, current, stem) == 0);
         missing |= in_group[i] && !sliders->marked[i];
     }
     for (int i = 0; i < count; i++)
@@ -79,12 +80,12 @@ static bool accept_weights(SliderPanel *self, const char *text, Error *error)
     Presets presets;
     presets_load(&presets);
     Lines warnings = {0};
-    double values[MAX_BLOCKS];
+    SchemeWeights weights;
     WeightContext context = {&sliders->blocks, &presets, sliders->use,
                              sliders_curve(sliders, sliders->active)->values, &warnings};
-    bool ok = weights_parse(text, &context, values, error);
+    bool ok = block_map_parse(&sliders->map, text, &context, &weights, error);
     if (ok)
-        sliders_load(sliders, values, presets_find(&presets, text) ? presets_find(&presets, text)->name : "");
+        sliders_load_in(sliders, &weights, presets_find(&presets, text) ? presets_find(&presets, text)->name : "");
     if (ok && warnings.count)
         app_say(self->panel.app, STYLE_WARNING, "%s", warnings.items[0]);
     lines_free(&warnings);
@@ -167,6 +168,29 @@ static void undo(Panel *panel, int redo)
         app_say(panel->app, STYLE_DIM, "nothing to %s", redo ? "redo" : "undo");
 }
 
+void slider_panel_warn_of_mixing(Panel *panel, const char *whose, const Excerpt *mixed)
+{
+    app_say(panel->app, STYLE_WARNING, "%s had several weights in %s, and kept the commonest; u undoes this",
+            whose, mixed->text);
+}
+
+static void next_scheme(Panel *panel, int unused)
+{
+    (void)unused;
+    Sliders *sliders = sliders_of(panel);
+    if (!block_map_has_others(&sliders->map)) {
+        app_say(panel->app, STYLE_DIM, "this model has no other blocks");
+        return;
+    }
+    BlockScheme scheme = sliders->blocks.scheme;
+    do
+        scheme = (scheme + 1) % SCHEME_COUNT;
+    while (!block_map_has(&sliders->map, scheme));
+    Excerpt mixed;
+    if (!sliders_change_scheme(sliders, scheme, &mixed))
+        slider_panel_warn_of_mixing(panel, curve_symbol(sliders, sliders->active), &mixed);
+}
+
 static void pick_preset(Panel *panel, int unused)
 {
     (void)unused;
@@ -201,6 +225,7 @@ const Binding slider_keys[] = {
     {{'R'}, reshape, SHAPE_REVERSE, "reverse the order of the marks, or all but BASE", NULL},
     {{'+'}, ask_for_edit, EDIT_ADD, "add a number", NULL},
     {{'*'}, ask_for_edit, EDIT_MULTIPLY, "multiply by a number", NULL},
+    {{'B'}, next_scheme, 0, "the family's blocks, or those of older weights", NULL},
     {.run = NULL},
 };
 
@@ -273,7 +298,9 @@ static void draw_state(const SliderPanel *self, Rect row, const char *legend)
     if (self->curves > 1)
         pen_put(&pen, STYLE_DIM, " w switches ");
 
-    char right[128] = "";
+    char right[160] = "";
+    if (sliders->blocks.scheme != SCHEME_OWN)
+        append(right, sizeof right, " B leaves %s ", blocks_owner(&sliders->blocks).text);
     if (sliders_count_marked(sliders))
         append(right, sizeof right, " %d marked ", sliders_count_marked(sliders));
     if (sliders->low != 0 || sliders->high != 1 + sliders->up_to_two)

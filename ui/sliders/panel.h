@@ -41,6 +41,9 @@ extern const Binding undo_keys[];
 
 void slider_panel_mouse(Panel *panel, Mouse mouse);
 
+/* Says that a change of scheme has changed weights. */
+void slider_panel_warn_of_mixing(Panel *panel, const char *whose, const Excerpt *mixed);
+
 /* What a screen adds to its sliders. */
 typedef struct {
     Gauge gauges[MAX_BLOCKS];

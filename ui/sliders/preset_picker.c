@@ -29,13 +29,19 @@ typedef struct {
 } PresetPicker;
 
 /* False if it does not fit the blocks. */
-static bool weights_of(const PresetPicker *picker, const Preset *preset, double *values, Lines *warnings)
+static bool weights_of(const PresetPicker *picker, const Preset *preset, SchemeWeights *weights, Lines *warnings)
 {
     Error ignored;
     WeightContext context = {
         .blocks = &picker->owner->sliders.blocks, .use = picker->owner->sliders.use, .warnings = warnings};
     return (context.use == USE_LORA || preset_use(preset) == USE_MERGE) &&
-           weights_from_preset(preset, &context, values, &ignored);
+           block_map_load(&picker->owner->sliders.map, preset, &context, weights, &ignored);
+}
+
+static const Blocks *blocks_of(const PresetPicker *picker, const SchemeWeights *weights)
+{
+    const Sliders *sliders = &picker->owner->sliders;
+    return weights->scheme == sliders->blocks.scheme ? &sliders->blocks : &sliders->map.choices.of[weights->scheme];
 }
 
 /* An exact name comes first, then names that start with the text, then those that hold it. */
@@ -56,12 +62,12 @@ static void apply_filter(PresetPicker *picker)
 {
     Editor typed = picker->filter;
     const char *text = trim(typed.text);
-    double values[MAX_BLOCKS];
+    SchemeWeights weights;
     picker->list.count = picker->list.cursor = 0;
     for (int wanted = 6; wanted > 0; wanted--) {
         for (size_t i = 0; i < picker->presets.count; i++) {
             const Preset *preset = &picker->presets.items[i];
-            if (priority(picker, preset, text) == wanted && weights_of(picker, preset, values, NULL))
+            if (priority(picker, preset, text) == wanted && weights_of(picker, preset, &weights, NULL))
                 picker->shown[picker->list.count++] = preset;
         }
     }
@@ -72,16 +78,32 @@ static const Preset *selected(const PresetPicker *picker)
     return picker->list.count ? picker->shown[picker->list.cursor] : NULL;
 }
 
-/* What Enter would load. */
-static bool result(const PresetPicker *picker, double *values, char *name, size_t size, Lines *warnings)
+/* Into the scheme of either, if that holds the other exactly. */
+static bool share_scheme(const BlockMap *map, SchemeWeights *a, SchemeWeights *b)
+{
+    for (int turn = 0; turn < 2 && a->scheme != b->scheme; turn++) {
+        SchemeWeights *moved = turn ? b : a, carried = {.scheme = (turn ? a : b)->scheme};
+        if (block_map_carry(map, moved->scheme, moved->values, carried.scheme, carried.values, NULL))
+            *moved = carried;
+    }
+    return a->scheme == b->scheme;
+}
+
+/* What Enter would load. Otherwise the name says why there is nothing, or is empty. */
+static bool result(const PresetPicker *picker, SchemeWeights *weights, char *name, size_t size, Lines *warnings)
 {
     *name = '\0';
-    if (!selected(picker) || !weights_of(picker, selected(picker), values, warnings))
+    if (!selected(picker) || !weights_of(picker, selected(picker), weights, warnings))
         return false;
-    double first[MAX_BLOCKS], share = picker->share / 100.0;
-    if (picker->held && weights_of(picker, picker->held, first, warnings)) {
-        for (int i = 0; i < picker->owner->sliders.blocks.count; i++)
-            values[i] = sliders_tidy((1 - share) * first[i] + share * values[i]);
+    SchemeWeights first;
+    double share = picker->share / 100.0;
+    if (picker->held && weights_of(picker, picker->held, &first, warnings)) {
+        if (!share_scheme(&picker->owner->sliders.map, &first, weights)) {
+            append(name, size, "these two are for different blocks, and cannot be mixed");
+            return false;
+        }
+        for (int i = 0; i < blocks_of(picker, weights)->count; i++)
+            weights->values[i] = sliders_tidy((1 - share) * first.values[i] + share * weights->values[i]);
         append(name, size, "%d%% %s + %d%% ", 100 - picker->share, picker->held->name, picker->share);
     }
     append(name, size, "%s", selected(picker)->name);
@@ -91,12 +113,14 @@ static bool result(const PresetPicker *picker, double *values, char *name, size_
 static void accept(Panel *panel, int unused)
 {
     PresetPicker *picker = (PresetPicker *)panel;
-    double values[MAX_BLOCKS];
+    SchemeWeights weights;
     char name[sizeof((Curve){0}).origin];
     Lines warnings = {0};
-    if (!result(picker, values, name, sizeof name, &warnings))
+    if (!result(picker, &weights, name, sizeof name, &warnings)) {
+        lines_free(&warnings);
         return;
-    sliders_load(&picker->owner->sliders, values, name);
+    }
+    sliders_load_in(&picker->owner->sliders, &weights, name);
     if (warnings.count)
         app_say(panel->app, STYLE_WARNING, "%s", warnings.items[0]);
     lines_free(&warnings);
@@ -144,7 +168,7 @@ static void draw_list(PresetPicker *picker, Rect area)
     int end = list_place(&picker->list, area);
     for (int i = picker->list.top; i < end; i++) {
         const Preset *preset = picker->shown[i];
-        double values[MAX_BLOCKS];
+        SchemeWeights weights;
         Pen pen = pen_at(area, i - picker->list.top);
         pen_cell(&pen, STYLE_BOLD, 1, "%s", i == picker->list.cursor ? "▸" : "");
         pen_cell(&pen, STYLE_WARNING, 1, "%s", preset == picker->held ? "◆" : "");
@@ -152,27 +176,25 @@ static void draw_list(PresetPicker *picker, Rect area)
         Pen name = pen_for_item((Rect){pen.x, pen.y, NAME_COLUMNS - 2, 1}, 0, i == picker->list.cursor);
         pen_put(&name, preset->built_in ? STYLE_PLAIN : STYLE_BOLD, "%s", preset->name);
         pen.x += NAME_COLUMNS - 1;
-        if (weights_of(picker, preset, values, NULL))
-            pen_sparkline(&pen, curve_style(sliders->active), pen.end - pen.x - 8, values,
-                          sliders->blocks.count);
+        if (weights_of(picker, preset, &weights, NULL))
+            pen_sparkline(&pen, curve_style(sliders->active), pen.end - pen.x - 8, weights.values,
+                          blocks_of(picker, &weights)->count);
         pen_put(&pen, STYLE_DIM, "  %s", preset->built_in ? preset->alias : "yours");
     }
     if (!picker->list.count)
         draw_wrapped(area, 0, STYLE_DIM,
-                     *picker->filter.text
-                         ? "No preset matches."
-                         : "No preset fits these blocks yet. Shape the sliders, and press s to save one.");
+"No preset matches.");
 }
 
 static void draw_preview(const PresetPicker *picker, Rect area)
 {
     const Sliders *sliders = &picker->owner->sliders;
-    double values[MAX_BLOCKS];
+    SchemeWeights weights;
     char name[sizeof((Curve){0}).origin];
-    bool found = result(picker, values, name, sizeof name, NULL);
-    draw_rule(rect_take_top(&area, 1), 0, found ? name : NULL);
+    bool found = result(picker, &weights, name, sizeof name, NULL);
+    draw_rule(rect_take_top(&area, 1), 0, *name ? name : NULL);
     if (found)
-        curve_draw(area, &sliders->blocks, values, 1, curve_style(sliders->active), NO_BLOCK);
+        curve_draw(area, blocks_of(picker, &weights), weights.values, 1, curve_style(sliders->active), NO_BLOCK);
 }
 
 static void draw(Panel *panel, Rect area)

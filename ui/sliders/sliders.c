@@ -46,20 +46,26 @@ bool sliders_same_values(const Sliders *sliders, const Curve *a, const Curve *b)
     return true;
 }
 
-/* An edit that changes nothing makes no undo step. */
-static bool commit(Sliders *sliders, const Curve *curve)
+/* Starts an undo step as a copy of the present state. */
+static SliderState *add_state(Sliders *sliders)
 {
     assert(sliders->now <= sliders->newest && sliders->newest < MAX_UNDO);
-    const Curve *before = sliders_curve(sliders, sliders->active);
-    if (sliders_same_values(sliders, curve, before))
-        return false;
     if (sliders->now == MAX_UNDO - 1)
         memmove(sliders->history, sliders->history + 1, (size_t)sliders->now-- * sizeof *sliders->history);
     sliders->history[sliders->now + 1] = sliders->history[sliders->now];
     sliders->newest = ++sliders->now;
-    sliders->history[sliders->now].curves[sliders->active] = *curve;
-    sliders->history[sliders->now].curves[sliders->active].edited = true;
     sliders->version++;
+    return &sliders->history[sliders->now];
+}
+
+/* An edit that changes nothing makes no undo step. */
+static bool commit(Sliders *sliders, const Curve *curve)
+{
+    if (sliders_same_values(sliders, curve, sliders_curve(sliders, sliders->active)))
+        return false;
+    Curve *edited = &add_state(sliders)->curves[sliders->active];
+    *edited = *curve;
+    edited->edited = true;
     return true;
 }
 
@@ -69,23 +75,20 @@ static void commit_and_fit(Sliders *sliders, const Curve *curve)
     fit_track(sliders);
 }
 
-static bool same_names(const Blocks *a, const Blocks *b)
+/* Where blocks of these names were left, or else the place that was filled longest ago. */
+static int shelf_of(const Sliders *sliders, const Blocks *blocks)
 {
-    bool same = a->count == b->count;
-    for (int i = 0; same && i < a->count; i++)
-        same = strcmp(a->items[i].name, b->items[i].name) == 0;
-    return same;
-}
-
-static Family shelf_of(const Blocks *blocks)
-{
-    return blocks->family == FAMILY_SD2 ? FAMILY_SD1 : blocks->family;
+    for (int i = 0; i < MAX_SHELVES; i++)
+        if (blocks_same_names(&sliders->left[i].blocks, blocks))
+            return i;
+    return sliders->next_shelf;
 }
 
 static SliderState state_for(const Sliders *sliders, const Blocks *blocks)
 {
-    if (same_names(&sliders->left[shelf_of(blocks)].blocks, blocks))
-        return sliders->left[shelf_of(blocks)].state;
+    int shelf = shelf_of(sliders, blocks);
+    if (blocks_same_names(&sliders->left[shelf].blocks, blocks))
+        return sliders->left[shelf].state;
     SliderState state = {0};
     double start = sliders->use == USE_LORA ? 1 : 0.5;
     for (int i = 0; i < blocks->count; i++) {
@@ -99,26 +102,48 @@ static SliderState state_for(const Sliders *sliders, const Blocks *blocks)
 
 void sliders_set_blocks(Sliders *sliders, const Blocks *blocks)
 {
-    if (same_names(&sliders->blocks, blocks)) {
+    if (blocks_same_names(&sliders->blocks, blocks)) {
         sliders->blocks = *blocks;
         return;
     }
     SliderState state = state_for(sliders, blocks);
     /* Sliders that nobody has touched are not worth coming back to. */
     if (sliders->newest > 0) {
-        sliders->left[shelf_of(&sliders->blocks)].blocks = sliders->blocks;
-        sliders->left[shelf_of(&sliders->blocks)].state = sliders->history[sliders->now];
+        int shelf = shelf_of(sliders, &sliders->blocks);
+        sliders->left[shelf].blocks = sliders->blocks;
+        sliders->left[shelf].state = sliders->history[sliders->now];
+        sliders->next_shelf = (sliders->next_shelf + (shelf == sliders->next_shelf)) % MAX_SHELVES;
     }
     sliders_show(sliders, blocks, &state, false);
 }
 
+/* Undo cannot go back to another scheme, which the new model may lack. */
+void sliders_set_map(Sliders *sliders, const BlockMap *map)
+{
+    BlockScheme scheme = block_map_find(map, &sliders->blocks);
+    sliders_set_blocks(sliders, &map->choices.of[scheme]);
+    sliders->map = *map;
+    bool changes_scheme = false;
+    for (int i = 0; i <= sliders->newest; i++)
+        changes_scheme |= sliders->history[i].scheme != scheme;
+    if (changes_scheme) {
+        *sliders->history = sliders->history[sliders->now];
+        sliders->history->scheme = scheme;
+        sliders->now = sliders->newest = 0;
+    }
+}
+
+static void forget_places(Sliders *sliders)
+{
+    sliders->cursor = 0;
+    memset(sliders->marked, 0, sizeof sliders->marked);
+}
+
 void sliders_show(Sliders *sliders, const Blocks *blocks, const SliderState *state, bool up_to_two)
 {
-    bool same = same_names(&sliders->blocks, blocks);
-    if (!same) {
-        sliders->cursor = 0;
-        memset(sliders->marked, 0, sizeof sliders->marked);
-    }
+    bool same = blocks_same_names(&sliders->blocks, blocks);
+    if (!same)
+        forget_places(sliders);
     same = same && up_to_two == sliders->up_to_two;
     sliders->up_to_two = up_to_two;
     sliders->blocks = *blocks;
@@ -127,6 +152,7 @@ void sliders_show(Sliders *sliders, const Blocks *blocks, const SliderState *sta
     if (!same)
         sliders->now = sliders->newest = 0;
     sliders->history[sliders->now] = *state;
+    sliders->history[sliders->now].scheme = blocks->scheme;
     sliders->version += !same;
     if (!same)
         fit_track(sliders);
@@ -142,7 +168,7 @@ int sliders_count_marked(const Sliders *sliders)
 
 int sliders_facing(const Sliders *sliders, int block)
 {
-    int first = blocks_first_layer(sliders->blocks.family);
+    int first = blocks_first_layer(blocks_source(&sliders->blocks));
     return block < first ? block : sliders->blocks.count - 1 - (block - first);
 }
 
@@ -168,7 +194,7 @@ static Targets marked_or_cursor(const Sliders *sliders)
 
 static Targets marked_or_layers(const Sliders *sliders)
 {
-    return marked_or(sliders, blocks_first_layer(sliders->blocks.family), sliders->blocks.count - 1);
+    return marked_or(sliders, blocks_first_layer(blocks_source(&sliders->blocks)), sliders->blocks.count - 1);
 }
 
 static Curve transform(const Sliders *sliders, Targets targets, double factor, double amount)
@@ -253,7 +279,8 @@ void sliders_reverse(Sliders *sliders)
 
 void sliders_mirror(Sliders *sliders)
 {
-    int last = sliders->blocks.count - 1, middle = (blocks_first_layer(sliders->blocks.family) + last) / 2;
+    int last = sliders->blocks.count - 1,
+        middle = (blocks_first_layer(blocks_source(&sliders->blocks)) + last) / 2;
     Targets targets =
         sliders->cursor <= middle ? marked_or(sliders, 0, middle) : marked_or(sliders, middle + 1, last);
     Curve before = active_curve(sliders), curve = before;
@@ -278,13 +305,49 @@ void sliders_load(Sliders *sliders, const double *values, const char *origin)
     sliders_set_origin(sliders, origin);
 }
 
+static void follow_scheme(Sliders *sliders)
+{
+    BlockScheme scheme = sliders->history[sliders->now].scheme;
+    if (scheme != sliders->blocks.scheme) {
+        sliders->blocks = sliders->map.choices.of[scheme];
+        forget_places(sliders);
+    }
+    fit_track(sliders);
+}
+
+bool sliders_change_scheme(Sliders *sliders, BlockScheme scheme, Excerpt *mixed)
+{
+    SliderState *state = add_state(sliders), before = *state;
+    bool exact = true;
+    for (int curve = 0; curve < CURVE_COUNT; curve++) {
+        bool active = curve == sliders->active;
+        bool same = block_map_carry(&sliders->map, before.scheme, before.curves[curve].values, scheme,
+                                    state->curves[curve].values, active ? mixed : NULL);
+        state->curves[curve].edited |= !same;
+        exact &= same || !active;
+    }
+    state->scheme = scheme;
+    follow_scheme(sliders);
+    return exact;
+}
+
+void sliders_load_in(Sliders *sliders, const SchemeWeights *weights, const char *origin)
+{
+    if (weights->scheme != sliders->blocks.scheme) {
+        sliders_change_scheme(sliders, weights->scheme, NULL);
+        memcpy(sliders->history[sliders->now].curves[sliders->active].values, weights->values,
+               sizeof weights->values);
+    }
+    sliders_load(sliders, weights->values, origin);
+}
+
 static bool travel(Sliders *sliders, int to)
 {
     if (to < 0 || to > sliders->newest)
         return false;
     sliders->now = to;
     sliders->version++;
-    fit_track(sliders);
+    follow_scheme(sliders);
     return true;
 }
 

@@ -1,15 +1,15 @@
 /* Block weights as the user shapes them: values, marks, edits and undo. Nothing here draws. */
 #pragma once
 
-#include "family/blocks.h"
+#include "ui/core/block_map.h"
 #include "ui/term/rect.h"
-#include "weights/preset.h"
 
 enum {
     CURVE_ALPHA,
     CURVE_BETA,
     CURVE_COUNT,
-    MAX_UNDO = 200
+    MAX_UNDO = 200,
+    MAX_SHELVES = 16
 };
 
 typedef struct {
@@ -20,12 +20,14 @@ typedef struct {
 
 typedef struct {
     Curve curves[CURVE_COUNT];
+    BlockScheme scheme; /* the sliders set this */
 } SliderState;
 
 typedef struct {
     WeightUse use;
     const char *symbol; /* for the first curve; NULL for the usual one */
     Blocks blocks;
+    BlockMap map; /* of the model that they are for, if there is one */
     SliderState history[MAX_UNDO];
     int now, newest; /* indices into the history */
     int active;      /* the curve that edits change */
@@ -37,13 +39,17 @@ typedef struct {
     struct {
         Blocks blocks;
         SliderState state;
-    } left[MAX_FAMILIES]; /* as each family was left */
+    } left[MAX_SHELVES]; /* as other blocks were left */
+    int next_shelf;
 } Sliders;
 
 /* Also initialises zeroed sliders. Blocks that were here before come back as they were left, so a wrong pick
  * costs nothing. Otherwise blocks of the same name keep their values, and new ones start at 0.5, or
  * for a LoRA at 1. */
 void sliders_set_blocks(Sliders *sliders, const Blocks *blocks);
+
+/* The same for a model's blocks: in the present scheme if that has the same names, or else its own. */
+void sliders_set_map(Sliders *sliders, const BlockMap *map);
 
 /* For an owner that keeps the curves and their history itself. Showing what is there already disturbs
  * nothing.
@@ -80,6 +86,12 @@ void sliders_mirror(Sliders *sliders);
 
 /* Replaces the whole curve. `origin` may be "". */
 void sliders_load(Sliders *sliders, const double *values, const char *origin);
+
+/* The same, and in the same undo step changes to the scheme of the weights. */
+void sliders_load_in(Sliders *sliders, const SchemeWeights *weights, const char *origin);
+
+/* Carries the curves to another of the map's schemes. Returns as block_map_carry() does for the active one. */
+bool sliders_change_scheme(Sliders *sliders, BlockScheme scheme, Excerpt *mixed);
 
 /* Records that the curve is now this preset, without an undo step. */
 void sliders_set_origin(Sliders *sliders, const char *origin);

@@ -2,6 +2,7 @@
 #include "ops/bake/bake.h"
 #include "ops/bake/stack.h"
 #include "ops/copy.h"
+#include "ops/step_blocks.h"
 
 static bool build_apply(Step *step, Error *error)
 {
@@ -9,7 +10,7 @@ static bool build_apply(Step *step, Error *error)
         step, NULL, 0, "but the checkpoint comes first; `sdbench lora merge` joins LoRAs", error);
     if (!model)
         return false;
-    model_blocks(model, family_first(model->families), &step->blocks, NULL);
+    step_choose_blocks(step, model, family_first(model->families), NULL);
     const Model *result = &copy_start(step, model)->model;
     for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++)
         if (!copy_drops(step, entry) && !copy_tensor(step, model, entry, error))

@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/path.h"
 #include "ops/bake/family_choice.h"
+#include "model/schemes.h"
 #include "ops/bake/omissions.h"
 
 #include <string.h>
@@ -140,7 +141,7 @@ static int *assign_blocks(const Model *model, Step *step)
 {
     Blocks own;
     int *block_of = arena_alloc(step->arena, model->count, sizeof *block_of), in_step[MAX_BLOCKS];
-    model_blocks(model, step->blocks.family, &own, block_of);
+    model_blocks_in(model, step->blocks.family, step->blocks.scheme, &own, block_of);
     for (int i = 0; i < own.count; i++)
         in_step[i] = blocks_find(&step->blocks, own.items[i].name);
     for (size_t i = 0; i < model->count; i++)

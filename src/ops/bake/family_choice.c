@@ -4,9 +4,11 @@
 
 #include "base/random.h"
 #include "family/detect.h"
+#include "model/schemes.h"
 #include "ops/bake/binding.h"
 #include "ops/bake/scaling.h"
 #include "ops/rule_option.h"
+#include "ops/step_blocks.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -151,6 +153,14 @@ static void place_stack(Stack *stack, FamilySet families, Step *step)
     for (size_t i = 0; i < stack->count; i++)
         stack->items[i].lora = lora_among(stack->items[i].lora, families, step->arena);
     share_blocks(stack, &step->blocks, step->arena);
+    BlockScheme scheme = SCHEME_OWN;
+    for (size_t i = 0; scheme == SCHEME_OWN && i < stack->count; i++)
+        scheme = step_choose_lora_scheme(step, stack->items[i].lora);
+    for (size_t i = 0; scheme != SCHEME_OWN && i < stack->count; i++) {
+        const Lora *lora = stack->items[i].lora = lora_in_scheme(stack->items[i].lora, scheme, step->arena);
+        if (i == 0 || lora->blocks.count > step->blocks.count)
+            step->blocks = lora->blocks;
+    }
 }
 
 /* A hash of all that the family decides about the result. False if the job cannot be meant for that family.
@@ -177,6 +187,7 @@ static bool digest_result(const Stack *stack, Family family, OutputNames names, 
     }
     free(trial.weights);
     lines_free(&trial.warnings);
+    lines_free(&trial.notes);
     arena_free(&arena);
     return ok;
 }

@@ -1,8 +1,10 @@
 /* What a merge and a mix do alike, from their models to their result. */
 #include "ops/merge/builder.h"
 
+#include "model/schemes.h"
 #include "ops/bake/bake.h"
 #include "ops/rule_option.h"
+#include "ops/step_blocks.h"
 
 #include <assert.h>
 
@@ -22,11 +24,13 @@ bool builder_take_models(MergeBuilder *builder, Error *error)
         return false;
     int *assigned = arena_alloc(step->arena, builder->models[0]->count, sizeof *assigned);
     builder->block_of[0] = assigned;
-    model_blocks(builder->models[0], family, &step->blocks, assigned);
+    step_choose_blocks(step, builder->models[0], family, assigned);
     if (step->blocks.strays)
         lines_add(&step->warnings, "tensors of A that fit no block of %s models %s: %zu",
-                  family_label(family),
-                  blocks_have_base(family) ? "follow BASE" : "follow IN, or the last block of their series",
+                  family_label(blocks_source(&step->blocks)),
+                  blocks_have_base(blocks_source(&step->blocks))
+                      ? "follow BASE"
+                      : "follow IN, or the last block of their series",
                   step->blocks.strays);
     return true;
 }
@@ -39,11 +43,11 @@ int builder_block(MergeBuilder *builder, int input, const ModelTensor *entry)
     if (!builder->block_of[input]) {
         Blocks own;
         int *assigned = arena_alloc(builder->step->arena, model->count, sizeof *assigned);
-        model_blocks(model, blocks->family, &own, assigned);
+        model_blocks_in(model, blocks->family, blocks->scheme, &own, assigned);
         for (size_t i = 0; i < model->count; i++)
             if (assigned[i] != NO_BLOCK)
                 assigned[i] = blocks_find(
-                    blocks, blocks->family == FAMILY_UNKNOWN ? "BASE" : own.items[assigned[i]].name);
+                    blocks, blocks_source(blocks) == FAMILY_UNKNOWN ? "BASE" : own.items[assigned[i]].name);
         builder->block_of[input] = assigned;
     }
     return builder->block_of[input][entry - model->entries];

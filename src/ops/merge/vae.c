@@ -73,7 +73,7 @@ bool vae_choose(Step *step, const Model **vae, Error *error)
     if (strcmp(choice->name, "keep") == 0)
         return true;
     if (strcmp(choice->name, "blend") == 0) {
-        if (!blocks_have_base(step->blocks.family) && has_vae(step->inputs->model))
+        if (!blocks_have_base(blocks_source(&step->blocks)) && has_vae(step->inputs->model))
             *vae = step->inputs->model;
         return true;
     }

@@ -4,6 +4,7 @@
 #include "ops/copy.h"
 #include "ops/prune/internal.h"
 #include "ops/prune/sparsity_schedule.h"
+#include "ops/step_blocks.h"
 
 #include <string.h>
 
@@ -259,7 +260,7 @@ static bool build_sparsify(Step *step, Error *error)
                              .masked = arena_alloc(arena, model->count, sizeof(bool)),
                              .block_of = arena_alloc(arena, model->count, sizeof(int))};
     Sparsifier sparsifier = {step, model, .report = arena_copy(arena, &report, sizeof report)};
-    model_blocks(model, family_first(model->families), &step->blocks, block_of);
+    step_choose_blocks(step, model, family_first(model->families), block_of);
     if (!sparsity_schedule_from_settings(&sparsifier.schedule, settings, error) ||
         !choose_sparsities(&sparsifier, step, error) || !add_tensors(&sparsifier, block_of, error))
         return false;

@@ -16,6 +16,9 @@ struct OpenLora {
     char *path;
     Inspection inspection; /* its strength comes later */
     Plan plan;             /* has steps if the path is a recipe's, whose result the inspection then borrows */
+    BlockMap map;
+    const Lora *shown; /* the inspection's, with its modules in the sliders' blocks */
+    Arena arena;       /* for that */
     ModuleCounts counts;
     char *problem;    /* why it could not be measured */
     bool *probed;     /* for each module: whether its spectrum has been asked for */
@@ -33,6 +36,9 @@ struct OpenLora {
         Measure measure;
     } work;
 };
+
+/* Counts and sums by the blocks of that scheme from now on. */
+void open_lora_show_scheme(OpenLora *opened, BlockScheme scheme);
 
 /* Whether a file that it comes from has changed. */
 bool open_lora_is_outdated(const OpenLora *opened);

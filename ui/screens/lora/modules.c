@@ -12,7 +12,7 @@
 #include <string.h>
 
 enum {
-    BLOCK_COLUMNS = 7,
+    BLOCK_COLUMNS = 8,
     TYPE_COLUMNS = 6,
     RANK_COLUMNS = 5,
     NUMBER_COLUMNS = 7,
@@ -55,7 +55,7 @@ void module_draw_row(Pen *pen, const LoraScreen *screen, int index)
         pen_put(pen, STYLE_DIM, "%*s  module", NUMBER_COLUMNS, "after");
         return;
     }
-    const Lora *lora = screen->opened->inspection.model.lora;
+    const Lora *lora = screen->opened->shown;
     const LoraModule *module = &lora->modules[index];
     const Measure *measure = open_lora_measure(screen->opened, (size_t)index);
     double norm = measure ? measure->norm : NAN;
@@ -132,7 +132,7 @@ static void draw_facts(Rect area, const LoraModule *module, const Measure *measu
 void module_draw_spectrum(Rect area, const LoraScreen *screen, size_t index, bool awaited)
 {
     const OpenLora *opened = screen->opened;
-    const LoraModule *module = &opened->inspection.model.lora->modules[index];
+    const LoraModule *module = &opened->shown->modules[index];
     const Measure *measure = open_lora_measure(opened, index);
     draw_rule(rect_take_top(&area, 1), 0, module->name);
     area = rect_inset(area, 1, 0);
@@ -177,7 +177,7 @@ typedef struct {
 
 static const Lora *lora_of(const ModuleTable *table)
 {
-    return table->screen->opened->inspection.model.lora;
+    return table->screen->opened->shown;
 }
 
 /* Smaller comes first, so sizes are negated. */

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "compute/self_test.h"
+#include "model/schemes.h"
 #include "recipe/chain.h"
 #include "recipe/job_file.h"
 
@@ -49,6 +50,7 @@ static void destroy(Task *task)
         inspection_close(&opened->inspection);
     }
     plan_free(&opened->plan);
+    arena_free(&opened->arena);
     strength_free(&opened->work.strength);
     free(opened->work.measure.spectrum);
     free(opened->probed);
@@ -68,6 +70,7 @@ static void take_work(Task *task)
         strength_free(strength);
         *strength = opened->work.strength;
         opened->work.strength = (Strength){0};
+        strength_sum(strength, opened->shown);
         if (!opened->thorough)
             strength_remarks(strength, opened->inspection.model.lora, &opened->inspection.warnings);
     } else {
@@ -120,8 +123,19 @@ OpenLora *open_lora_read(const char *path, Error *error)
         return NULL;
     }
     opened->probed = xcalloc(lora->count, sizeof(bool));
-    module_counts_of(&opened->counts, lora);
+    block_map_of(&opened->map, &opened->inspection.model, lora->family);
+    open_lora_show_scheme(opened, SCHEME_OWN);
     return opened;
+}
+
+void open_lora_show_scheme(OpenLora *opened, BlockScheme scheme)
+{
+    if (opened->shown && opened->shown->blocks.scheme == scheme)
+        return;
+    arena_free(&opened->arena);
+    opened->shown = lora_in_scheme(opened->inspection.model.lora, scheme, &opened->arena);
+    module_counts_of(&opened->counts, opened->shown);
+    strength_sum(&opened->inspection.strength, opened->shown);
 }
 
 bool open_lora_is_outdated(const OpenLora *opened)

@@ -32,7 +32,7 @@ typedef struct {
 static void estimate_resize(const LoraScreen *screen, size_t value_size, ResizeEstimate *estimate)
 {
     const Inspection *inspection = &screen->opened->inspection;
-    Lora lora = *inspection->model.lora;
+    Lora lora = *screen->opened->shown;
     Arena arena = {0};
     LoraModule *modules = arena_alloc(&arena, lora.count, sizeof *modules);
     Strength strength = {.modules = arena_alloc(&arena, lora.count, sizeof(Measure))};
@@ -119,7 +119,7 @@ static char *output_path(const ResizeDialog *dialog)
 
 static bool is_scaled(const LoraScreen *screen)
 {
-    const Lora *lora = screen->opened->inspection.model.lora;
+    const Lora *lora = screen->opened->shown;
     bool scaled =
         settings_given(&screen->base.settings, "rule") || settings_given(&screen->base.settings, "sweep");
     for (size_t i = 0; i < lora->count; i++)

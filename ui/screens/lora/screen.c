@@ -5,6 +5,7 @@
 #include "base/path.h"
 #include "ops/bake/scaling.h"
 #include "ops/rule_option.h"
+#include "ops/step_blocks.h"
 #include "ui/core/app.h"
 #include "ui/widgets/dialogs.h"
 
@@ -52,6 +53,19 @@ static bool fill(const RecipeScreen *base, Recipe *recipe, Error *error)
     return lora_screen_set_blocks(screen, &recipe->settings, error);
 }
 
+void lora_screen_show_weights(App *app, BlockScheme scheme, const double *values, const char *origin)
+{
+    RecipeScreen *screen = (RecipeScreen *)app->screens[SCREEN_LORA];
+    Sliders *sliders = &screen->base.sliders;
+    SchemeWeights weights = {.scheme = SCHEME_OWN};
+    if (scheme == SCHEME_OWN || settings_name_blocks(&screen->settings) ||
+        !block_map_carry(&sliders->map, scheme, values, SCHEME_OWN, weights.values, NULL)) {
+        weights.scheme = scheme;
+        memcpy(weights.values, values, sizeof weights.values);
+    }
+    sliders_load_in(sliders, &weights, origin);
+}
+
 bool lora_screen_load(App *app, const Settings *settings, Lines *warnings, Error *error)
 {
     RecipeScreen *screen = (RecipeScreen *)app->screens[SCREEN_LORA];
@@ -60,14 +74,17 @@ bool lora_screen_load(App *app, const Settings *settings, Lines *warnings, Error
     WeightContext context = {
         .blocks = &sliders->blocks, .presets = &presets, .use = USE_LORA, .warnings = warnings};
     presets_load(&presets);
-    double values[MAX_BLOCKS];
+    BlockScheme scheme = settings_choose_scheme(settings, &sliders->map.choices, &presets);
+    if (scheme != sliders->blocks.scheme)
+        context.blocks = &sliders->map.choices.of[scheme];
+    double values[MAX_BLOCKS] = {0};
     bool ok =
         (weights_parse(settings_text(settings, "blocks"), &context, values, error) ||
          fail_within(error, "blocks")) &&
         recipe_screen_load_options(&screen->settings, settings, &app->preferences.defaults, &context, error);
-    if (ok)
-        sliders_load(sliders, values, "");
     settings_unset(&screen->settings, "blocks");
+    if (ok)
+        lora_screen_show_weights(app, scheme, values, "");
     presets_free(&presets);
     plan_task_mark_stale(&screen->base.panel);
     return ok;
@@ -98,7 +115,8 @@ void lora_screen_take(App *app, OpenLora *opened)
     bool another = !screen->opened || strcmp(screen->opened->path, opened->path) != 0;
     task_drop((Task *)screen->opened);
     screen->opened = opened;
-    sliders_set_blocks(&screen->base.base.sliders, &opened->inspection.model.lora->blocks);
+    sliders_set_map(&screen->base.base.sliders, &opened->map);
+    open_lora_show_scheme(opened, screen->base.base.sliders.blocks.scheme);
     if (another)
         rename_output(&screen->base);
     plan_task_mark_stale(&screen->base.base.panel);
@@ -174,6 +192,8 @@ static void update(Panel *panel)
         if (screen->opened && open_lora_is_outdated(screen->opened))
             await_lora(panel, screen->opened->path, false);
     }
+    if (screen->opened)
+        open_lora_show_scheme(screen->opened, screen->base.base.sliders.blocks.scheme);
     screen->rules.count = screen->rules.used = 0;
     rules_from_settings(&screen->rules, &screen->base.settings, &screen->base.base.sliders.blocks, &error);
     if (screen->opened && panel->app->current == SCREEN_LORA)
@@ -310,7 +330,7 @@ Panel *lora_screen_new(App *app)
     LoraScreen *screen = app_new_panel(app, &lora_type, sizeof *screen);
     recipe_screen_init(&screen->base, &rescale_type, USE_LORA);
     Blocks blocks;
-    blocks_of_family(&blocks, FAMILY_SD1);
+    weight_list_blocks(1, &blocks);
     sliders_set_blocks(&screen->base.base.sliders, &blocks);
     return &screen->base.base.panel;
 }

@@ -22,5 +22,9 @@ void lora_screen_close(App *app);
 /* Takes a rescale's options and weights in place of its own. Its LoRA is open already, if there is one. */
 bool lora_screen_load(App *app, const Settings *settings, Lines *warnings, Error *error);
 
+/* Loads weights for one of the LoRA's schemes: onto its own blocks, if that changes nothing. `values` has
+ * MAX_BLOCKS. */
+void lora_screen_show_weights(App *app, BlockScheme scheme, const double *values, const char *origin);
+
 /* NULL if none is open. */
 const char *lora_screen_path(const App *app);

@@ -86,7 +86,7 @@ typedef struct {
 static void estimate_rescale(const LoraScreen *screen, RescaleEstimate *estimate)
 {
     const Strength *strength = &screen->opened->inspection.strength;
-    const Lora *lora = screen->opened->inspection.model.lora;
+    const Lora *lora = screen->opened->shown;
     *estimate = (RescaleEstimate){.all = strength->all};
     estimate->all.norm = 0;
     for (int i = 0; i < lora->blocks.count; i++) {
@@ -150,7 +150,7 @@ static void fill_gauges(const LoraScreen *screen, SliderExtras *extras)
 
 static void draw_block_modules(const LoraScreen *screen, Rect area)
 {
-    const Lora *lora = screen->opened->inspection.model.lora;
+    const Lora *lora = screen->opened->shown;
     int block = screen->base.base.sliders.cursor, row = 1, left = (int)screen->opened->counts.in_block[block];
     Pen pen = pen_at(area, 0);
     if (left)
@@ -195,7 +195,7 @@ void lora_draw(Panel *panel, Rect area)
     plan_summary_draw(&panel->plan->latest, rect_take_bottom(&area, PLAN_ROWS), false);
 
     int rows = slider_layout_rows(&base->sliders.blocks, area.width);
-    bool spaced = blocks_unet_depth(base->sliders.blocks.family) &&
+    bool spaced = blocks_unet_depth(blocks_source(&base->sliders.blocks)) &&
                   area.height >= 2 * rows + RULE_ROWS + ROOMY_PANEL_ROWS - 1;
     int spare = area.height - RULE_ROWS - (spaced ? 2 * rows - 1 : rows);
     if (screen->opened && spare >= MIN_PANEL_ROWS) {

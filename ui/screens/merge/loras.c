@@ -16,9 +16,10 @@ typedef struct {
     Task task;
     Settings settings; /* of a `lora apply` of the typed text */
     Blocks blocks;
+    BlockMap map;
     Lines paths, warnings;
     KnownModels known;
-    double (*weights)[MAX_BLOCKS];
+    SchemeWeights *weights;
 } TagTask;
 
 static bool read_tags(Task *task, Error *error)
@@ -34,7 +35,9 @@ static bool read_tags(Task *task, Error *error)
     bool ok = true;
     for (size_t i = 0; ok && i + 1 < settings->operands.count; i++) {
         const KnownModel *lora = known_models_read(&self->known, settings->operands.items[i + 1], error);
-        ok = lora && weights_parse(settings_nth(settings, "blocks", i), &context, self->weights[i], error);
+        ok = lora && block_map_parse(&self->map, settings_nth(settings, "blocks", i), &context, &self->weights[i], error) &&
+             (self->weights[i].scheme == self->blocks.scheme ||
+              fail(error, "its weights are for the blocks that B changes to; press that first"));
         if (ok)
             lines_add(&self->paths, "%s", lora->path);
     }
@@ -52,7 +55,7 @@ static void add_tagged(Task *task)
     EditedStep *step = step_editor_selected(editor);
     for (size_t i = 0; ok && i < self->paths.count; i++) {
         size_t place = (size_t)step->active + i;
-        step_set_curve(step, (int)place, &self->blocks, self->weights[i], "", false);
+        step_set_curve(step, (int)place, &self->blocks, self->weights[i].values, "", false);
         for (const char *const *name = LIST("strength", "text-strength"); ok && *name; name++) {
             const char *value = settings_nth(&self->settings, *name, i);
             ok = !value || settings_set_nth(&step->settings, *name, place, value, &error);
@@ -81,6 +84,7 @@ static void await_tags(Panel *panel, const char *text)
     const KnownModel *first = step_first_model(&editor->list, editor->list.selected, &editor->known);
     TagTask *self = task_new(&type, sizeof *self, panel);
     self->blocks = ((SliderPanel *)panel)->sliders.blocks;
+    self->map = ((SliderPanel *)panel)->sliders.map;
     self->settings.tables = apply_operation.tables;
     settings_add_operand(&self->settings, first ? first->path : "."); /* names are sought beside it */
     settings_add_operand(&self->settings, text);

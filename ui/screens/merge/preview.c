@@ -218,7 +218,8 @@ static void describe_state(const Preview *preview, char *text, size_t size)
 /* The sliders may have other blocks by now. */
 static bool fits(const Preview *preview, const Sliders *sliders)
 {
-    return preview->known && preview->figures.block_count == sliders->blocks.count;
+    return preview->known && preview->figures.block_count == sliders->blocks.count &&
+           preview->figures.scheme == sliders->blocks.scheme;
 }
 
 /* The shadow is how far the models are apart, and the bar how far the result moves from the first. */

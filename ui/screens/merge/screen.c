@@ -55,6 +55,10 @@ static void write_back(MergeScreen *screen)
     StepEditor *editor = &screen->base.base.panel.app->steps;
     const Sliders *sliders = &screen->base.base.sliders;
     EditedStep *step = step_editor_selected(editor);
+    Excerpt mixed;
+    if (block_map_has_others(&sliders->map) &&
+        !step_change_scheme(step, &sliders->map, sliders->blocks.scheme, &mixed))
+        slider_panel_warn_of_mixing(&screen->base.base.panel, "another curve", &mixed);
     for (int place = 0; place < count_curves_shown(step); place++) {
         const Curve *curve = sliders_curve(sliders, place);
         Curve stored;
@@ -78,6 +82,11 @@ static void take_out_sliders(MergeScreen *screen)
     SliderState state = {0};
     for (int place = 0; place < count_curves_shown(step); place++)
         get_curve(step, place, &blocks, &state.curves[place]);
+    const BlockMap *map = step_block_map(&editor->list, editor->list.selected, &editor->known);
+    if (map)
+        base->sliders.map = *map;
+    else
+        memset(&base->sliders.map, 0, sizeof base->sliders.map);
     /* A model in a mix starts at 1, and is as likely to be wanted more as less. */
     sliders_show(&base->sliders, &blocks, &state, step_kind(step) == STEP_MIX);
     base->sliders.use = step_kind(step) == STEP_LORAS ? USE_LORA : USE_MERGE;

@@ -140,7 +140,7 @@ static void put_share(const EditedStep *step, const Sliders *sliders, SliderExtr
 static void draw_sliders(MergeScreen *screen, Rect area, int rows)
 {
     SliderPanel *base = &screen->base.base;
-    bool spaced = blocks_unet_depth(base->sliders.blocks.family) &&
+    bool spaced = blocks_unet_depth(blocks_source(&base->sliders.blocks)) &&
                   area.height >= 2 * rows + RULE_ROWS + ROOMY_PANEL_ROWS;
     int spare = area.height - RULE_ROWS - (spaced ? 2 * rows + 1 : rows);
     if (spare >= MIN_PANEL_ROWS)

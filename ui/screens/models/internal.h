@@ -12,7 +12,7 @@
 typedef struct {
     char *problem; /* why it cannot be used, without its path; NULL if it can */
     ModelKind kind;
-    char label[24]; /* "SDXL", "SD1 LoCon" */
+    char label[48]; /* "SDXL", "SD1 LoCon" */
     bool is_text;   /* a recipe or a job file, which has no dtype */
     Dtype dtype;
     uint64_t size;   /* with its shards or components */

@@ -50,11 +50,12 @@ static bool read_recipe(RecipeLoader *loader, Error *error)
     return job_file_read(path_of(loader), &loader->folders, !loader->quietly, allowed, recipes, error);
 }
 
-static bool set_fitted(Settings *settings, const char *option, double *weights, int count, Error *error)
+static bool set_fitted(Settings *settings, const char *option, double *weights, const Blocks *blocks,
+                       Error *error)
 {
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < blocks->count; i++)
         weights[i] = fit_round(weights[i]);
-    char *text = weights_print(weights, count);
+    char *text = weights_print(weights, blocks);
     bool ok = settings_set(settings, option, text, error);
     free(text);
     return ok;
@@ -78,9 +79,8 @@ static bool fit_recipe(RecipeLoader *loader, Error *error)
     for (size_t i = 0; i + 1 < paths->count; i++)
         settings_add_operand(settings, paths->items[i]);
     return settings_set(settings, "method", fit.method->choice.name, error) &&
-           set_fitted(settings, "alpha", fit.alpha, comparison->blocks.count, error) &&
-           (!fit.method->uses_beta ||
-            set_fitted(settings, "beta", fit.beta, comparison->blocks.count, error)) &&
+           set_fitted(settings, "alpha", fit.alpha, &comparison->blocks, error) &&
+           (!fit.method->uses_beta || set_fitted(settings, "beta", fit.beta, &comparison->blocks, error)) &&
            settings_set(settings, "vae", strcmp(fit.vae, "other") == 0 ? path_of(loader) : fit.vae, error);
 }
 

@@ -1,6 +1,7 @@
 /* Turns a recipe into steps that can be edited: its weights become curves, and all else stays as it is. */
 #include "ui/screens/models/internal.h"
 
+#include "ops/step_blocks.h"
 #include "ui/screens/common/recipe_screen.h"
 #include "weights/weight_list.h"
 
@@ -38,7 +39,9 @@ static bool take_curves(EditedStep *step, const Settings *stored, const WeightCo
             return fail(error, "%s is given for more inputs than there are", option);
         if (text && !weights_parse(text, context, values, error))
             return fail_within(error, "%s", option);
-        if (text)
+        if (!text)
+            step_get_curve(step, curve, context->blocks, values);
+        if (text || context->blocks->scheme != SCHEME_OWN)
             step_set_curve(step, curve, context->blocks, values, "", false);
         settings_unset(&step->settings, option);
     }
@@ -55,7 +58,10 @@ static bool add_step(StepList *list, const RecipeStep *stored, const KnownModels
     append(step->written.name, sizeof step->written.name, "%s", stored->label ? stored->label : "");
     Blocks blocks;
     step_blocks(list, index, known, &blocks);
-    if (step_count_curves(step) && !step_first_model(list, index, known))
+    const BlockMap *map = step_block_map(list, index, known);
+    if (map)
+        blocks = map->choices.of[settings_choose_scheme(&stored->settings, &map->choices, context.presets)];
+    else if (step_count_curves(step))
         suit_weights(&blocks, settings_text(&stored->settings, step_curve_option(step, 0, &(size_t){0})));
     context.blocks = &blocks;
     context.use = step_kind(step) == STEP_LORAS ? USE_LORA : USE_MERGE;
@@ -83,6 +89,7 @@ bool steps_from_recipe(StepList *list, const Recipe *recipe, const KnownModels *
     presets_free(&presets);
     if (ok) {
         step_list_hand_over(list);
+        step_list_prefer_own_blocks(list, known);
         step_list_settle(list);
     }
     return ok;

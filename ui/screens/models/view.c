@@ -11,7 +11,8 @@
 
 enum {
     SLOT_COLUMNS = 5,
-    FAMILY_COLUMNS = 12,
+    MIN_FAMILY_COLUMNS = 12,
+    NOTE_COLUMNS_SPARED = 8,
     DTYPE_COLUMNS = 7,
     SIZE_COLUMNS = 8,
     DATE_COLUMNS = 18,
@@ -39,8 +40,8 @@ static void draw_slots(Pen *pen, const ModelsScreen *screen, const FolderItem *i
         pen_cell(pen, STYLE_ACCENT, -SLOT_COLUMNS, "%s ", letters);
 }
 
-static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *item, int name_columns,
-                      bool wide)
+static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *item, int name_columns, int family_columns,
+ bool wide)
 {
     const FileSummary *summary = &item->summary;
     draw_slots(pen, screen, item);
@@ -59,7 +60,7 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
              summary->kind == KIND_CHECKPOINT ? STYLE_ACCENT
              : summary->kind == KIND_LORA     ? STYLE_BETA
                                               : STYLE_DIM,
-             FAMILY_COLUMNS, "%s", item->summarised ? summary->label : "…");
+             family_columns, "%s", item->summarised ? summary->label : "…");
     pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s",
              item->summarised && !summary->is_text ? dtype_name(summary->dtype) : "");
     uint64_t size = summary->size ? summary->size : item->size;
@@ -75,18 +76,24 @@ static void draw_list(ModelsScreen *screen, Rect area)
     const Listing *listing = &screen->folder.listing;
     bool wide = area.width >= WIDE;
     int longest = MAX(24, (int)listing->longest_name + 3);
+    int family_columns = MIN_FAMILY_COLUMNS;
+    for (size_t i = 0; i < listing->count; i++)
+        if (listing->items[i].summarised)
+            family_columns = MAX(family_columns, (int)strlen(listing->items[i].summary.label) + 1);
+    family_columns = MIN(family_columns, area.width / 3);
+    /* Long labels take their room from the notes first. */
     int fixed =
-        SLOT_COLUMNS + FAMILY_COLUMNS + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
+        SLOT_COLUMNS + MAX(MIN_FAMILY_COLUMNS, family_columns - NOTE_COLUMNS_SPARED) + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
     int name_columns = MIN(longest, area.width - fixed);
 
     Pen pen = pen_at(rect_take_top(&area, 1), 0);
     pen_put(&pen, STYLE_DIM, "%*s%-*s%-*s%-*s%*s%-*s  notes", SLOT_COLUMNS, "", name_columns, "name",
-            FAMILY_COLUMNS, "family", DTYPE_COLUMNS, "dtype", SIZE_COLUMNS, "size", wide ? DATE_COLUMNS : 0,
+            family_columns, "family", DTYPE_COLUMNS, "dtype", SIZE_COLUMNS, "size", wide ? DATE_COLUMNS : 0,
             wide ? "  modified" : "");
     int end = list_place(&screen->list, area);
     for (int i = screen->list.top; i < end; i++) {
         pen = pen_for_item(area, i - screen->list.top, i == screen->list.cursor);
-        draw_item(&pen, screen, &listing->items[screen->shown[i]], name_columns, wide);
+        draw_item(&pen, screen, &listing->items[screen->shown[i]], name_columns, family_columns, wide);
     }
 
     pen = pen_at(rect_inset(area, SLOT_COLUMNS, 0), screen->list.count + 1);

@@ -2,6 +2,7 @@
 #include "ui/screens/tensors/internal.h"
 
 #include "base/memory.h"
+#include "model/schemes.h"
 #include "recipe/chain.h"
 
 #include <stdlib.h>
@@ -24,7 +25,8 @@ static bool open_models(TensorData *data, const Device *device, Error *error)
     for (int k = data->count - 1; k >= 0; k--) {
         const Model *model = data->models[k] = data->path ? data->models[0] : preview->merge.models[k];
         data->assigned[k] = xcalloc(model->count, sizeof(int));
-        model_blocks(model, family, &data->blocks, data->assigned[k]);
+        model_blocks_in(model, family, data->path ? SCHEME_OWN : preview->figures.scheme, &data->blocks,
+                        data->assigned[k]);
         model_stats_open(&data->stats[k], model);
     }
     return true;

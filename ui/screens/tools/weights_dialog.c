@@ -54,7 +54,7 @@ static const PanelType weights_type = {
 typedef struct {
     Task task;
     int field;
-    Blocks blocks;
+    BlockMap map;
     Presets presets;
 } BlocksTask;
 
@@ -65,7 +65,7 @@ static bool read_blocks(Task *task, Error *error)
     const KnownModel *model = known_models_read(&known, task->awaited_path, error);
     if (!model)
         return false;
-    reading->blocks = model->blocks[family_first(model->families)];
+    reading->map = *known_model_map(model, family_first(model->families));
     known_models_free(&known);
     presets_load(&reading->presets);
     return true;
@@ -87,13 +87,13 @@ static void open_dialog(Task *task)
     dialog->base.curves = 1;
     sliders->symbol = dialog->option->name;
     sliders->use = starts_with(dialog->option->name, "blocks") ? USE_LORA : USE_MERGE;
-    sliders_set_blocks(sliders, &reading->blocks);
+    sliders_set_map(sliders, &reading->map);
     WeightContext context = {.blocks = &sliders->blocks, .presets = &reading->presets, .use = sliders->use};
     const char *text = settings_text(dialog->form->settings, dialog->option->name);
-    double values[MAX_BLOCKS];
+    SchemeWeights weights;
     Error error;
-    if (text && weights_parse(text, &context, values, &error))
-        sliders_load(sliders, values, "");
+    if (text && block_map_parse(&sliders->map, text, &context, &weights, &error))
+        sliders_load_in(sliders, &weights, "");
     else if (text)
         app_complain(screen->app, &error);
 }

@@ -1,0 +1,141 @@
+/* Which other blocks than its own a model has, and which tensors follow each. */
+#include "model/schemes.h"
+
+#include "base/text.h"
+
+#include <string.h>
+
+const Lora *lora_in_scheme(const Lora *lora, BlockScheme scheme, Arena *arena)
+{
+    if (scheme == lora->blocks.scheme)
+        return lora;
+    Lora *copy = arena_copy(arena, lora_with_blocks(lora, scheme_source(lora->family, scheme), arena), sizeof *copy);
+    copy->blocks.family = lora->family;
+    copy->blocks.scheme = scheme;
+    return copy;
+}
+
+/* An unknown model's keys are its file's names, which may lack the denoiser's prefix. */
+static const ModelTensor *entries_as(const Model *model, Family lender, Arena *arena)
+{
+    ModelTensor *entries = arena_copy(arena, model->entries, model->count * sizeof *entries);
+    for (ModelTensor *entry = entries; entry < entries + model->count; entry++) {
+        if (entry->part == PART_OTHER && family_has_denoiser_name(FAMILY_BIT(lender), entry->key)) {
+            entry->key = arena_printf(arena, DENOISER_PREFIX "%s", entry->key);
+            entry->part = PART_DENOISER;
+        }
+    }
+    return entries;
+}
+
+void model_blocks_in(const Model *model, Family family, BlockScheme scheme, Blocks *blocks, int *assigned)
+{
+    if (scheme == SCHEME_OWN) {
+        model_blocks(model, family, blocks, assigned);
+        return;
+    }
+    Arena arena = {0};
+    if (model->lora) {
+        const Lora *lora = lora_in_scheme(model->lora, scheme, &arena);
+        *blocks = lora->blocks;
+        for (size_t i = 0; assigned && i < model->count; i++)
+            assigned[i] = lora->members[i].module ? lora->members[i].module->block : NO_BLOCK;
+    } else {
+        Family source = scheme_source(family, scheme);
+        blocks_of_entries(blocks, source, SIZE_FIXED,
+                          scheme == SCHEME_BORROWED ? entries_as(model, source, &arena) : model->entries,
+                          model->count, assigned);
+        blocks->family = family;
+        blocks->scheme = scheme;
+    }
+    arena_free(&arena);
+}
+
+/* The families with lists, and those with a BASE, have had their blocks all along. */
+static bool was_always_known(Family family)
+{
+    Blocks blocks;
+    blocks_of_family(&blocks, family);
+    return !family_traits(family)->path && (blocks_are_fixed(family) || blocks_find(&blocks, "BASE") == 0);
+}
+
+/* Whether the file names its numbered layers as their keys do, with or without the prefix. Only such files
+ * were recognised before the name map was applied on opening. */
+static bool has_native_layers(const Model *model)
+{
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
+        const char *path = after_prefix(entry->key, DENOISER_PREFIX), *stored = entry->stored_name;
+        const char *number = path && stored ? name_layer_number(path, &(int){0}) : NULL;
+        if (!number)
+            continue;
+        stored += starts_with(stored, DENOISER_PREFIX) ? strlen(DENOISER_PREFIX) : 0;
+        if (strncmp(stored, path, (size_t)(number - path)) != 0)
+            return false;
+    }
+    return true;
+}
+
+static bool has_numbered_layers(const Model *model, Family family)
+{
+    if (family == FAMILY_UNKNOWN)
+        return false; /* they are its own */
+    bool was_recognised =
+        was_always_known(family) || scheme_source(family, SCHEME_BORROWED) != FAMILY_UNKNOWN;
+    return !was_recognised || !(model->file.folder || has_native_layers(model));
+}
+
+/* It must differ from the model's own blocks, and some of its numbered blocks must have tensors. */
+static void drop_unless_of_use(BlockChoices *choices, BlockScheme scheme)
+{
+    Blocks *blocks = &choices->of[scheme];
+    bool used = false;
+    for (const Block *block = blocks->items; block < blocks->items + blocks->count; block++)
+        used |= block->tensors && block_is_numbered(block->name);
+    if (!used || blocks_same_names(blocks, &choices->of[SCHEME_OWN]))
+        blocks->count = 0;
+}
+
+/* A family that lends its blocks has them in a model of the usual size. */
+static bool may_borrow(const Blocks *own)
+{
+    Family lender = scheme_source(own->family, SCHEME_BORROWED);
+    if (lender == FAMILY_UNKNOWN)
+        return false;
+    Blocks lent;
+    blocks_of_family(&lent, lender);
+    return !blocks_same_names(&lent, own);
+}
+
+void lora_block_choices(const Lora *lora, BlockChoices *choices)
+{
+    Arena arena = {0};
+    Family family = lora->family, lender = scheme_source(family, SCHEME_BORROWED);
+    choices->of[SCHEME_OWN] = lora->blocks;
+    /* An unknown LoRA with as many layers as one of the lender's lists was never taken for the lender's. */
+    bool has[SCHEME_COUNT] = {[SCHEME_NUMBERED] = family != FAMILY_UNKNOWN && !was_always_known(family),
+                              [SCHEME_BORROWED] =
+                                  may_borrow(&lora->blocks) &&
+                                  !(family == FAMILY_UNKNOWN && family_list(lender, lora->blocks.count))};
+    for (BlockScheme scheme = SCHEME_OWN + 1; scheme < SCHEME_COUNT; scheme++) {
+        choices->of[scheme].count = 0;
+        if (has[scheme])
+            choices->of[scheme] = lora_in_scheme(lora, scheme, &arena)->blocks;
+        drop_unless_of_use(choices, scheme);
+    }
+    arena_free(&arena);
+}
+
+void model_block_choices(const Model *model, Family family, BlockChoices *choices)
+{
+    if (model->lora) {
+        lora_block_choices(model->lora, choices);
+        return;
+    }
+    model_blocks(model, family, &choices->of[SCHEME_OWN], NULL);
+    for (BlockScheme scheme = SCHEME_OWN + 1; scheme < SCHEME_COUNT; scheme++) {
+        choices->of[scheme].count = 0;
+        if (scheme == SCHEME_NUMBERED ? has_numbered_layers(model, family) : may_borrow(choices->of))
+            model_blocks_in(model, family, scheme, &choices->of[scheme], NULL);
+        drop_unless_of_use(choices, scheme);
+    }
+}
