@@ -19,9 +19,10 @@ typedef struct {
 
 Family scheme_source(Family family, BlockScheme scheme)
 {
-    return scheme == SCHEME_OWN        ? family
-           : scheme == SCHEME_NUMBERED ? FAMILY_UNKNOWN
-                                       : family_traits(family)->also_blocks_of;
+    if (scheme != SCHEME_BORROWED)
+        return scheme == SCHEME_OWN ? family : FAMILY_UNKNOWN;
+    Family lender = family_traits(family)->also_blocks_of;
+    return lender != FAMILY_UNKNOWN ? lender : family_traits(FAMILY_UNKNOWN)->also_blocks_of;
 }
 
 Family blocks_source(const Blocks *blocks)

@@ -49,9 +49,9 @@ const Lora *lora_read(TensorFile *file);
 /* The same LoRA, once it is known to be for one of these families. */
 const Lora *lora_among(const Lora *lora, FamilySet families, Arena *arena);
 
-/* The same LoRA and targets, with another family's blocks. FAMILY_UNKNOWN's are the numbered layers of the
- * modules' own names. */
-const Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena);
+/* The same LoRA and targets, with the blocks that it would have if it were another family's. FAMILY_UNKNOWN's
+ * are the numbered layers of the modules' own names. */
+Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena);
 
 /* Whether a module changes a tensor that is no layer's weight, such as a modulation table. */
 bool lora_changes_table(const Lora *lora, const LoraModule *module);

@@ -224,12 +224,17 @@ const Lora *lora_among(const Lora *lora, FamilySet families, Arena *arena)
     return copy;
 }
 
-const Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena)
+Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena)
 {
-    if (family == lora->blocks.family)
-        return lora;
     Lora *copy = copy_lora(lora, arena);
-    assign_blocks(copy, family, arena);
+    if (family == FAMILY_UNKNOWN) {
+        assign_blocks(copy, family, arena);
+        return copy;
+    }
+    const Lora *placed = lora_among(lora, FAMILY_BIT(family), arena);
+    copy->blocks = placed->blocks;
+    for (size_t i = 0; i < lora->count; i++)
+        copy->modules[i].block = placed->modules[i].block;
     return copy;
 }
 

@@ -2,14 +2,15 @@
 #include "model/schemes.h"
 
 #include "base/text.h"
+#include "family/detect.h"
 
 #include <string.h>
 
 const Lora *lora_in_scheme(const Lora *lora, BlockScheme scheme, Arena *arena)
 {
-    if (scheme == lora->blocks.scheme)
+    if (scheme == SCHEME_OWN)
         return lora;
-    Lora *copy = arena_copy(arena, lora_with_blocks(lora, scheme_source(lora->family, scheme), arena), sizeof *copy);
+    Lora *copy = lora_with_blocks(lora, scheme_source(lora->family, scheme), arena);
     copy->blocks.family = lora->family;
     copy->blocks.scheme = scheme;
     return copy;
@@ -79,8 +80,7 @@ static bool has_numbered_layers(const Model *model, Family family)
 {
     if (family == FAMILY_UNKNOWN)
         return false; /* they are its own */
-    bool was_recognised =
-        was_always_known(family) || scheme_source(family, SCHEME_BORROWED) != FAMILY_UNKNOWN;
+    bool was_recognised = was_always_known(family) || family_traits(family)->also_blocks_of != FAMILY_UNKNOWN;
     return !was_recognised || !(model->file.folder || has_native_layers(model));
 }
 
@@ -98,7 +98,7 @@ static void drop_unless_of_use(BlockChoices *choices, BlockScheme scheme)
 /* A family that lends its blocks has them in a model of the usual size. */
 static bool may_borrow(const Blocks *own)
 {
-    Family lender = scheme_source(own->family, SCHEME_BORROWED);
+    Family lender = family_traits(own->family)->also_blocks_of;
     if (lender == FAMILY_UNKNOWN)
         return false;
     Blocks lent;
@@ -106,16 +106,28 @@ static bool may_borrow(const Blocks *own)
     return !blocks_same_names(&lent, own);
 }
 
+/* Whatever its family, a LoRA was taken for the lender's unless it reached deeper than that. */
+static bool passed_for_lenders(const Lora *lora, Arena *arena)
+{
+    Family lender = scheme_source(lora->family, SCHEME_BORROWED);
+    if (lender == FAMILY_UNKNOWN)
+        return false;
+    const Lora *placed = lora_among(lora, FAMILY_BIT(lender), arena);
+    for (size_t i = 0; i < placed->count; i++)
+        if (family_excludes(lender, placed->entries[i].key))
+            return false;
+    return true;
+}
+
 void lora_block_choices(const Lora *lora, BlockChoices *choices)
 {
     Arena arena = {0};
-    Family family = lora->family, lender = scheme_source(family, SCHEME_BORROWED);
+    Family family = lora->family;
+    bool known = family != FAMILY_UNKNOWN, is_newer = !known || !was_always_known(family);
     choices->of[SCHEME_OWN] = lora->blocks;
-    /* An unknown LoRA with as many layers as one of the lender's lists was never taken for the lender's. */
-    bool has[SCHEME_COUNT] = {[SCHEME_NUMBERED] = family != FAMILY_UNKNOWN && !was_always_known(family),
-                              [SCHEME_BORROWED] =
-                                  may_borrow(&lora->blocks) &&
-                                  !(family == FAMILY_UNKNOWN && family_list(lender, lora->blocks.count))};
+    bool has[SCHEME_COUNT] = {[SCHEME_NUMBERED] = known && is_newer,
+                              [SCHEME_BORROWED] = is_newer && ((known && may_borrow(&lora->blocks)) ||
+                                                               passed_for_lenders(lora, &arena))};
     for (BlockScheme scheme = SCHEME_OWN + 1; scheme < SCHEME_COUNT; scheme++) {
         choices->of[scheme].count = 0;
         if (has[scheme])

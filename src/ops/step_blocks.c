@@ -50,8 +50,9 @@ BlockScheme settings_choose_scheme(const Settings *settings, const BlockChoices 
 bool settings_name_blocks(const Settings *settings)
 {
     for (const Setting *setting = settings->items; setting < settings->items + settings->count; setting++)
-        if (setting->option->type == OPTION_WEIGHTS ? !parse_number(setting->text, &(double){0})
-                                                    : equals_any(setting->option->name, LIST("rule", "sweep")))
+        if (setting->option->type == OPTION_WEIGHTS
+                ? !parse_number(setting->text, &(double){0})
+                : equals_any(setting->option->name, LIST("rule", "sweep")))
             return true;
     return false;
 }

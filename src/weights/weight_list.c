@@ -60,7 +60,8 @@ static int find_places(const ListForm *form, const Blocks *blocks, int *places, 
         places[i] = -1;
     lacking->count = 0;
     for (int place = 0, block = NO_BLOCK; place < form->length; place++) {
-        bool is_next = block + 1 < blocks->count && strcmp(blocks->items[block + 1].name, form->blocks[place]) == 0;
+        bool is_next =
+            block + 1 < blocks->count && strcmp(blocks->items[block + 1].name, form->blocks[place]) == 0;
         block = is_next ? block + 1 : blocks_find(blocks, form->blocks[place]);
         if (block != NO_BLOCK)
             places[block] = place;

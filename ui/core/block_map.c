@@ -123,8 +123,8 @@ static BlockScheme choose(const BlockMap *map, WeightSource source, const Weight
         if (!block_map_has(map, scheme))
             continue;
         WeightContext context = context_in(map, shown, scheme, start);
-        fits[scheme] =
-            source.preset ? weights_fit_preset(source.preset, context.blocks) : weights_fit(source.text, &context);
+        fits[scheme] = source.preset ? weights_fit_preset(source.preset, context.blocks)
+                                     : weights_fit(source.text, &context);
     }
     BlockScheme best = weights_best_fit(fits), present = shown->blocks->scheme;
     return fits[present] >= FIT_BY_NAME || fits[best] == FIT_NOT ? present : best;

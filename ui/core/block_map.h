@@ -30,8 +30,8 @@ bool block_map_has_others(const BlockMap *map);
 /* The scheme whose blocks have these names, or else the model's own. */
 BlockScheme block_map_find(const BlockMap *map, const Blocks *blocks);
 
-/* Returns whether every tensor keeps its weight. If not, a block gets that of most of its values, and `mixed`,
- * which may be NULL, names those blocks. */
+/* Returns whether every tensor keeps its weight. If not, a block gets that of most of its values, and
+ * `mixed`, which may be NULL, names those blocks. */
 bool block_map_carry(const BlockMap *map, BlockScheme from, const double *weights, BlockScheme to,
                      double *carried, Excerpt *mixed);
 

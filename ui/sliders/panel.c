@@ -85,7 +85,8 @@ static bool accept_weights(SliderPanel *self, const char *text, Error *error)
                              sliders_curve(sliders, sliders->active)->values, &warnings};
     bool ok = block_map_parse(&sliders->map, text, &context, &weights, error);
     if (ok)
-        sliders_load_in(sliders, &weights, presets_find(&presets, text) ? presets_find(&presets, text)->name : "");
+        sliders_load_in(sliders, &weights,
+                        presets_find(&presets, text) ? presets_find(&presets, text)->name : "");
     if (ok && warnings.count)
         app_say(self->panel.app, STYLE_WARNING, "%s", warnings.items[0]);
     lines_free(&warnings);

@@ -29,7 +29,8 @@ typedef struct {
 } PresetPicker;
 
 /* False if it does not fit the blocks. */
-static bool weights_of(const PresetPicker *picker, const Preset *preset, SchemeWeights *weights, Lines *warnings)
+static bool weights_of(const PresetPicker *picker, const Preset *preset, SchemeWeights *weights,
+                       Lines *warnings)
 {
     Error ignored;
     WeightContext context = {
@@ -41,7 +42,8 @@ static bool weights_of(const PresetPicker *picker, const Preset *preset, SchemeW
 static const Blocks *blocks_of(const PresetPicker *picker, const SchemeWeights *weights)
 {
     const Sliders *sliders = &picker->owner->sliders;
-    return weights->scheme == sliders->blocks.scheme ? &sliders->blocks : &sliders->map.choices.of[weights->scheme];
+    return weights->scheme == sliders->blocks.scheme ? &sliders->blocks
+                                                     : &sliders->map.choices.of[weights->scheme];
 }
 
 /* An exact name comes first, then names that start with the text, then those that hold it. */
@@ -90,7 +92,8 @@ static bool share_scheme(const BlockMap *map, SchemeWeights *a, SchemeWeights *b
 }
 
 /* What Enter would load. Otherwise the name says why there is nothing, or is empty. */
-static bool result(const PresetPicker *picker, SchemeWeights *weights, char *name, size_t size, Lines *warnings)
+static bool result(const PresetPicker *picker, SchemeWeights *weights, char *name, size_t size,
+                   Lines *warnings)
 {
     *name = '\0';
     if (!selected(picker) || !weights_of(picker, selected(picker), weights, warnings))
@@ -182,8 +185,7 @@ static void draw_list(PresetPicker *picker, Rect area)
         pen_put(&pen, STYLE_DIM, "  %s", preset->built_in ? preset->alias : "yours");
     }
     if (!picker->list.count)
-        draw_wrapped(area, 0, STYLE_DIM,
-"No preset matches.");
+        draw_wrapped(area, 0, STYLE_DIM, "No preset matches.");
 }
 
 static void draw_preview(const PresetPicker *picker, Rect area)
@@ -194,7 +196,8 @@ static void draw_preview(const PresetPicker *picker, Rect area)
     bool found = result(picker, &weights, name, sizeof name, NULL);
     draw_rule(rect_take_top(&area, 1), 0, *name ? name : NULL);
     if (found)
-        curve_draw(area, blocks_of(picker, &weights), weights.values, 1, curve_style(sliders->active), NO_BLOCK);
+        curve_draw(area, blocks_of(picker, &weights), weights.values, 1, curve_style(sliders->active),
+                   NO_BLOCK);
 }
 
 static void draw(Panel *panel, Rect area)

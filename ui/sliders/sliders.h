@@ -90,7 +90,8 @@ void sliders_load(Sliders *sliders, const double *values, const char *origin);
 /* The same, and in the same undo step changes to the scheme of the weights. */
 void sliders_load_in(Sliders *sliders, const SchemeWeights *weights, const char *origin);
 
-/* Carries the curves to another of the map's schemes. Returns as block_map_carry() does for the active one. */
+/* Carries the curves to another of the map's schemes. Returns as block_map_carry() does for the active one.
+ */
 bool sliders_change_scheme(Sliders *sliders, BlockScheme scheme, Excerpt *mixed);
 
 /* Records that the curve is now this preset, without an undo step. */

@@ -3,8 +3,8 @@
 
 #include "base/json.h"
 #include "base/path.h"
-#include "ops/bake/family_choice.h"
 #include "model/schemes.h"
+#include "ops/bake/family_choice.h"
 #include "ops/bake/omissions.h"
 
 #include <string.h>

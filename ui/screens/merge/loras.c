@@ -35,7 +35,9 @@ static bool read_tags(Task *task, Error *error)
     bool ok = true;
     for (size_t i = 0; ok && i + 1 < settings->operands.count; i++) {
         const KnownModel *lora = known_models_read(&self->known, settings->operands.items[i + 1], error);
-        ok = lora && block_map_parse(&self->map, settings_nth(settings, "blocks", i), &context, &self->weights[i], error) &&
+        ok = lora &&
+             block_map_parse(&self->map, settings_nth(settings, "blocks", i), &context, &self->weights[i],
+                             error) &&
              (self->weights[i].scheme == self->blocks.scheme ||
               fail(error, "its weights are for the blocks that B changes to; press that first"));
         if (ok)

@@ -40,8 +40,8 @@ static void draw_slots(Pen *pen, const ModelsScreen *screen, const FolderItem *i
         pen_cell(pen, STYLE_ACCENT, -SLOT_COLUMNS, "%s ", letters);
 }
 
-static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *item, int name_columns, int family_columns,
- bool wide)
+static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *item, int name_columns,
+                      int family_columns, bool wide)
 {
     const FileSummary *summary = &item->summary;
     draw_slots(pen, screen, item);
@@ -82,8 +82,8 @@ static void draw_list(ModelsScreen *screen, Rect area)
             family_columns = MAX(family_columns, (int)strlen(listing->items[i].summary.label) + 1);
     family_columns = MIN(family_columns, area.width / 3);
     /* Long labels take their room from the notes first. */
-    int fixed =
-        SLOT_COLUMNS + MAX(MIN_FAMILY_COLUMNS, family_columns - NOTE_COLUMNS_SPARED) + DTYPE_COLUMNS + SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
+    int fixed = SLOT_COLUMNS + MAX(MIN_FAMILY_COLUMNS, family_columns - NOTE_COLUMNS_SPARED) + DTYPE_COLUMNS +
+                SIZE_COLUMNS + (wide ? DATE_COLUMNS + 30 : 17);
     int name_columns = MIN(longest, area.width - fixed);
 
     Pen pen = pen_at(rect_take_top(&area, 1), 0);
