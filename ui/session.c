@@ -157,6 +157,20 @@ static void read_files(KnownModels *known, const StepList *list, Lines *problems
     lines_free(&paths);
 }
 
+/* A file may have been replaced, or a family's description changed. */
+static void report_unfit_curves(const StepList *list, const KnownModels *known, Lines *problems)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        Blocks blocks;
+        step_blocks(list, i, known, &blocks);
+        if (list->items[i].curve_count &&
+            !step_get_curve(&list->items[i], 0, &blocks, (double[MAX_BLOCKS]){0}))
+            lines_add(problems,
+                      "the sliders of step %zu, which were set for other blocks than its model has now",
+                      i + 1);
+    }
+}
+
 /* Gives the named models the sliders of a stored merge, and returns whether that moves any. */
 static bool lend_sliders(StepEditor *editor, const EditedStep *stored)
 {
@@ -199,6 +213,7 @@ static Restoration restore_merge(App *app, const cJSON *json, bool named, Lines 
     if (!named || starts_alike(editor->list.items, list.items)) {
         lines_extend(problems, &faults);
         read_files(&editor->known, &list, problems);
+        report_unfit_curves(&list, &editor->known, problems);
         step_list_prefer_own_blocks(&list, &editor->known);
         step_list_settle(&list);
         step_list_free(&editor->list);
@@ -222,6 +237,13 @@ static Restoration restore_merge(App *app, const cJSON *json, bool named, Lines 
     return result;
 }
 
+static bool differs_from(const double *values, int count, double usual)
+{
+    while (count > 0 && values[count - 1] == usual)
+        count--;
+    return count > 0;
+}
+
 static Restoration restore_lora(App *app, const cJSON *json, bool named, Lines *problems)
 {
     RecipeScreen *screen = (RecipeScreen *)app->screens[SCREEN_LORA];
@@ -240,8 +262,11 @@ static Restoration restore_lora(App *app, const cJSON *json, bool named, Lines *
     if (!session_read_curve(cJSON_GetArrayItem(json_get(json, "curves"), 0), &blocks, &curve))
         return NOTHING_TO_RESTORE;
     BlockScheme scheme = block_map_find(&sliders->map, &blocks);
-    if (scheme == SCHEME_OWN && !blocks_same_names(&blocks, &sliders->blocks))
+    if (scheme == SCHEME_OWN && !blocks_same_names(&blocks, &sliders->blocks)) {
+        if (same && lora_screen_path(app) && differs_from(curve.values, blocks.count, 1))
+            lines_add(problems, "the LoRA's sliders, which were set for other blocks than it has now");
         return NOTHING_TO_RESTORE;
+    }
     unsigned before = sliders->version;
     lora_screen_show_weights(app, scheme, curve.values, curve.origin);
     bool moved = sliders->version != before;

@@ -205,10 +205,35 @@ static bool apply(const ParsedWeights *parsed, const WeightContext *context, dou
     return true;
 }
 
+/* A LoRA could be taken for another family's by one layer that they share. Its recipes then name all of that
+ * family's blocks, which does no harm where they have one weight. */
+static bool is_one_weight_for_any(const ParsedWeights *parsed, const WeightContext *context)
+{
+    int count = parsed->override_count;
+    bool alike = count && !parsed->length && !parsed->preset && context->use == USE_LORA &&
+                 !blocks_are_fixed(context->blocks->family) &&
+                 blocks_find(context->blocks, parsed->overrides->first) == NO_BLOCK;
+    for (int i = 1; alike && i < count; i++)
+        alike = parsed->overrides[i].value == parsed->overrides->value;
+    Blocks blocks;
+    for (Family family = 0; alike && family < family_count(); family++) {
+        blocks_of_entries(&blocks, family, SIZE_USUAL, NULL, 0, NULL);
+        if (count >= blocks.count && blocks_find(&blocks, parsed->overrides->first) == 0 &&
+            blocks_find(&blocks, parsed->overrides[count - 1].last) == blocks.count - 1)
+            return true;
+    }
+    return false;
+}
+
 bool weights_parse(const char *text, const WeightContext *context, double *weights, Error *error)
 {
     ParsedWeights parsed;
-    return parse_text(&parsed, text, context->presets, error) && apply(&parsed, context, weights, error);
+    if (!parse_text(&parsed, text, context->presets, error))
+        return false;
+    if (is_one_weight_for_any(&parsed, context))
+        return weight_list_apply(&parsed.overrides->value, 1, context->blocks, context->use, weights, NULL,
+                                 error);
+    return apply(&parsed, context, weights, error);
 }
 
 static WeightFit fit_of(const ParsedWeights *parsed, const WeightContext *context)

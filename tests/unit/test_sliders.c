@@ -145,10 +145,10 @@ TEST(printed_weights_read_back_exactly)
     }
 }
 
-static void check_layout(const Blocks *blocks, Rect area, int cursor, int *scroll)
+static void check_layout(const Blocks *blocks, Rect area, int cursor, bool wide, int *scroll)
 {
     SliderLayout layout;
-    slider_layout(&layout, blocks, area, cursor, *scroll);
+    slider_layout(&layout, blocks, area, cursor, *scroll, wide);
     *scroll = layout.scroll;
     assert_int_equal(layout.cells[cursor].height, 1);
     int shown = 0;
@@ -176,7 +176,7 @@ TEST(layouts_show_the_cursor_and_never_overlap)
         for (uint64_t i = 0; i < 500; i++) {
             Rect area = {3, 5, 60 + (int)(random_bits(6, i) % 200), 1 + (int)(random_bits(7, i) % 60)};
             check_layout(&sliders.blocks, area, (int)(random_bits(8, i) % (unsigned)sliders.blocks.count),
-                         &scroll);
+                         i % 2, &scroll);
         }
     }
 }
@@ -185,7 +185,7 @@ TEST(facing_blocks_share_a_row)
 {
     start(named("sd1"));
     SliderLayout layout;
-    slider_layout(&layout, &sliders.blocks, (Rect){0, 0, 80, 14}, BASE, 0);
+    slider_layout(&layout, &sliders.blocks, (Rect){0, 0, 80, 14}, BASE, 0, false);
     for (int block = IN00; block < M00; block++)
         assert_int_equal(layout.cells[block].y, layout.cells[sliders_facing(&sliders, block)].y);
     assert_int_equal(sliders_facing(&sliders, IN00), OUT11);

@@ -6,7 +6,7 @@
 /* view.c */
 
 /* The part of a slider's cell that is its track, where `curves` values are shown. */
-Rect slider_track(Rect cell, int curves, bool gauged);
+Rect slider_track(const SliderLayout *layout, int block, int curves, bool gauged);
 
 /* `gauges` is one for each block, or NULL. */
 void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges);

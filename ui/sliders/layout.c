@@ -1,8 +1,11 @@
 /* Where each slider goes: a pure function of the blocks, the space and the cursor. */
 #include "ui/sliders/sliders.h"
 
+#include <string.h>
+
 enum {
-    MIN_COLUMN_WIDTH = 38
+    MIN_COLUMN_WIDTH = 38,
+    MIN_NARROW_WIDTH = 11 /* besides the name */
 };
 
 static int column_count(int width)
@@ -45,10 +48,23 @@ static void lay_out_u(SliderLayout *layout, const Blocks *blocks, Rect area, int
     }
 }
 
-static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor)
+static int longest_name(const Blocks *blocks)
 {
-    int visible = column_count(area.width), width = area.width / visible;
-    int rows = CLAMP(slider_layout_rows(blocks, area.width), 1, area.height);
+    size_t longest = 0;
+    for (int i = 0; i < blocks->count; i++)
+        longest = MAX(longest, strlen(blocks->items[i].name));
+    return (int)longest;
+}
+
+static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, bool wide)
+{
+    int visible = column_count(area.width), needed = (blocks->count + area.height - 1) / MAX(area.height, 1);
+    if (!wide && needed > visible && area.width / needed >= MIN_NARROW_WIDTH + longest_name(blocks)) {
+        layout->name_columns = longest_name(blocks);
+        visible = needed;
+    }
+    int width = area.width / visible;
+    int rows = layout->rows = CLAMP((blocks->count + visible - 1) / visible, 1, area.height);
     int columns = (blocks->count + rows - 1) / rows;
     layout->scroll = CLAMP(layout->scroll, cursor / rows - visible + 1, cursor / rows);
     layout->scroll = CLAMP(layout->scroll, 0, columns - visible);
@@ -61,11 +77,11 @@ static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect are
     }
 }
 
-void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll)
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll, bool wide)
 {
     *layout = (SliderLayout){.scroll = scroll};
     if (blocks_unet_depth(blocks_source(blocks)))
         lay_out_u(layout, blocks, area, cursor);
     else
-        lay_out_columns(layout, blocks, area, cursor);
+        lay_out_columns(layout, blocks, area, cursor, wide);
 }

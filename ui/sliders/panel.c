@@ -18,10 +18,13 @@ static Sliders *sliders_of(Panel *panel)
 static void move_cursor(Panel *panel, int motion)
 {
     Sliders *sliders = sliders_of(panel);
-    int depth = blocks_unet_depth(blocks_source(&sliders->blocks));
+    int depth = blocks_unet_depth(blocks_source(&sliders->blocks)),
+        rows = ((SliderPanel *)panel)->layout.rows;
     List order = {.count = sliders->blocks.count,
                   .cursor = slider_reading_order(&sliders->blocks, sliders->cursor),
-                  .area.height = depth ? depth / 2 + 1 : 15};
+                  .area.height = depth  ? depth / 2 + 1
+                                 : rows ? rows + 1
+                                        : 15};
     list_move(&order, (Motion)motion);
     sliders->cursor = slider_reading_order(&sliders->blocks, order.cursor);
 }
@@ -192,6 +195,12 @@ static void next_scheme(Panel *panel, int unused)
         slider_panel_warn_of_mixing(panel, curve_symbol(sliders, sliders->active), &mixed);
 }
 
+static void toggle_width(Panel *panel, int unused)
+{
+    (void)unused;
+    ((SliderPanel *)panel)->wide = !((SliderPanel *)panel)->wide;
+}
+
 static void pick_preset(Panel *panel, int unused)
 {
     (void)unused;
@@ -226,6 +235,7 @@ const Binding slider_keys[] = {
     {{'R'}, reshape, SHAPE_REVERSE, "reverse the order of the marks, or all but BASE", NULL},
     {{'+'}, ask_for_edit, EDIT_ADD, "add a number", NULL},
     {{'*'}, ask_for_edit, EDIT_MULTIPLY, "multiply by a number", NULL},
+    {{'Z'}, toggle_width, 0, "wide sliders that scroll, or all at once", NULL},
     {{'B'}, next_scheme, 0, "the family's blocks, or those of older weights", NULL},
     {.run = NULL},
 };
@@ -239,7 +249,7 @@ const Binding undo_keys[] = {
 static void drag(SliderPanel *self, int x)
 {
     Sliders *sliders = &self->sliders;
-    Rect track = slider_track(self->layout.cells[sliders->cursor], self->curves, self->gauged);
+    Rect track = slider_track(&self->layout, sliders->cursor, self->curves, self->gauged);
     self->drag_made_step =
         sliders_drag(sliders, (double)(x - track.x) / MAX(track.width - 1, 1), self->drag_made_step);
 }
@@ -255,7 +265,8 @@ void slider_panel_mouse(Panel *panel, Mouse mouse)
         if (!rect_contains(cell, mouse.x, mouse.y))
             continue;
         self->sliders.cursor = block;
-        self->dragging = rect_contains(slider_track(cell, self->curves, self->gauged), mouse.x, mouse.y);
+        self->dragging =
+            rect_contains(slider_track(&self->layout, block, self->curves, self->gauged), mouse.x, mouse.y);
         self->drag_made_step = false;
     }
     if (self->dragging)
@@ -306,6 +317,8 @@ static void draw_state(const SliderPanel *self, Rect row, const char *legend)
         append(right, sizeof right, " %d marked ", sliders_count_marked(sliders));
     if (sliders->low != 0 || sliders->high != 1 + sliders->up_to_two)
         append(right, sizeof right, " range %g to %g ", sliders->low, sliders->high);
+    if (self->layout.name_columns && sliders->blocks.scheme == SCHEME_OWN && !*right)
+        append(right, sizeof right, " Z widens ");
     if (self->layout.hidden_before)
         append(right, sizeof right, " ‹ %d more ", self->layout.hidden_before);
     if (self->layout.hidden_after)
@@ -323,7 +336,8 @@ void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras)
 {
     self->gauged = extras != NULL;
     Rect above = rect_take_top(&area, 1), below = rect_take_bottom(&area, 1);
-    slider_layout(&self->layout, &self->sliders.blocks, area, self->sliders.cursor, self->layout.scroll);
+    slider_layout(&self->layout, &self->sliders.blocks, area, self->sliders.cursor, self->layout.scroll,
+                  self->wide);
     sliders_draw(&self->sliders, &self->layout, self->curves, extras ? extras->gauges : NULL);
     draw_state(self, above, extras ? extras->legend : NULL);
     draw_block_facts(self, below, extras ? extras->facts : NULL);

@@ -28,6 +28,7 @@ typedef struct {
     SliderLayout layout; /* as last drawn */
     int curves;          /* how many are in use */
     bool gauged;         /* as last drawn */
+    bool wide;           /* rather scroll than make the sliders narrow */
     bool dragging, drag_made_step;
     Preset to_save; /* while the user is asked whether to replace its namesake */
     /* Optional: undoes by -1 and redoes by 1, for an owner with a history of its own. */

@@ -103,12 +103,15 @@ bool sliders_redo(Sliders *sliders);
 typedef struct {
     Rect cells[MAX_BLOCKS]; /* of height 0 where scrolled out of sight */
     int scroll;
+    int rows;         /* of a column; 0 for a U */
+    int name_columns; /* 0 unless the cells are narrow */
     int hidden_before, hidden_after;
 } SliderLayout;
 
 /* A UNet's blocks form a U, each input block facing the output block that its skip connection feeds. Other
- * families fill columns. `scroll` is the last layout's, and changes only as far as the cursor needs. */
-void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll);
+ * families fill columns, which become narrow if that shows them all, unless `wide`. `scroll` is the last
+ * layout's, and changes only as far as the cursor needs. */
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll, bool wide);
 
 /* The rows that showing every block takes at this width. */
 int slider_layout_rows(const Blocks *blocks, int width);

@@ -10,6 +10,9 @@ enum {
     VALUE_COLUMNS = 6,
     GAUGE_LABEL_COLUMNS = 8,
     NARROW_CELL = 36,
+    BRIEF_VALUE_COLUMNS = 5,
+    BRIEF_LABEL_COLUMNS = 7,
+    LABELLED_CELL = 26, /* a narrow cell of this width has room for its gauge's number */
     MARGIN = 1,
     AXIS_COLUMNS = 6
 };
@@ -33,8 +36,19 @@ static int gauge_columns(Rect cell, int curves)
     return cell.width < NARROW_CELL ? GAUGE_LABEL_COLUMNS * (curves == 1) : MAX(share, GAUGE_LABEL_COLUMNS);
 }
 
-Rect slider_track(Rect cell, int curves, bool gauged)
+static int narrow_gauge_columns(Rect cell, bool gauged)
 {
+    return gauged && cell.width >= LABELLED_CELL ? BRIEF_LABEL_COLUMNS : 1;
+}
+
+Rect slider_track(const SliderLayout *layout, int block, int curves, bool gauged)
+{
+    Rect cell = layout->cells[block];
+    if (layout->name_columns) {
+        cell.width -= BRIEF_VALUE_COLUMNS + narrow_gauge_columns(cell, gauged);
+        rect_take_left(&cell, 1 + layout->name_columns + 1);
+        return cell;
+    }
     cell.width -= gauged ? gauge_columns(cell, curves) : 0;
     rect_take_left(&cell, MARK_COLUMNS + NAME_COLUMNS + 1);
     cell.width -= curves * VALUE_COLUMNS + MARGIN;
@@ -58,8 +72,48 @@ static void draw_gauge(Pen *pen, const Gauge *gauge, int width)
     pen_bar(pen, style, width - GAUGE_LABEL_COLUMNS, gauge->level, gauge->shadow);
 }
 
-static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves, const Gauge *gauge)
+static int decimals(double value)
 {
+    return fabs(value) < 9.995 ? 2 : fabs(value) < 99.95;
+}
+
+/* Only the active curve, as a bar, which shows eighths of a column. */
+static void draw_narrow_slider(const Sliders *sliders, const SliderLayout *layout, int block,
+                               const Gauge *gauge)
+{
+    Style plain = gauge && gauge->empty ? STYLE_DIM : STYLE_PLAIN;
+    bool current = block == sliders->cursor, marked = sliders->marked[block];
+    double value = sliders_curve(sliders, sliders->active)->values[block];
+    Pen pen = pen_at(layout->cells[block], 0);
+    pen_cell(&pen, marked ? STYLE_WARNING : STYLE_BOLD, 1, "%s", marked ? "◆" : current ? "▸" : "");
+    pen_put(&pen,
+            current  ? STYLE_CURSOR
+            : marked ? STYLE_WARNING
+                     : plain,
+            "%-*s", layout->name_columns, sliders->blocks.items[block].name);
+    Rect track = slider_track(layout, block, 1, gauge != NULL);
+    pen.x = track.x;
+    pen_bar(&pen,
+            marked               ? STYLE_WARNING
+            : plain == STYLE_DIM ? plain
+                                 : curve_style(sliders->active),
+            track.width,
+            (CLAMP(value, sliders->low, sliders->high) - sliders->low) / (sliders->high - sliders->low), 1);
+    pen.x = track.x + track.width;
+    pen_cell(&pen, current ? STYLE_BOLD : plain, -BRIEF_VALUE_COLUMNS, "%.*f", decimals(value), value);
+    if (!gauge || gauge->empty)
+        return;
+    Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
+    if (narrow_gauge_columns(layout->cells[block], true) > 1)
+        pen_cell(&pen, style, -BRIEF_LABEL_COLUMNS, "%s", gauge->label.text);
+    else
+        pen_sparkline(&pen, style, 1, &gauge->level, 1);
+}
+
+static void draw_slider(const Sliders *sliders, const SliderLayout *layout, int block, int curves,
+                        const Gauge *gauge)
+{
+    Rect cell = layout->cells[block];
     Style plain = gauge && gauge->empty ? STYLE_DIM : STYLE_PLAIN;
     bool current = block == sliders->cursor, marked = sliders->marked[block];
     Pen pen = pen_at(cell, 0);
@@ -71,7 +125,7 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
                      : plain,
             "%-*s", NAME_COLUMNS, sliders->blocks.items[block].name);
 
-    Rect track = slider_track(cell, curves, gauge != NULL);
+    Rect track = slider_track(layout, block, curves, gauge != NULL);
     Style style = marked ? STYLE_WARNING : plain == STYLE_DIM ? plain : curve_style(sliders->active);
     int knob = knob_column(sliders, sliders->active, block, track.width), other = !sliders->active;
     pen.x = track.x;
@@ -88,7 +142,7 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
                  curve != sliders->active ? STYLE_DIM
                  : current                ? STYLE_BOLD
                                           : plain,
-                 -VALUE_COLUMNS, "%.*f", fabs(value) < 9.995 ? 2 : fabs(value) < 99.95, value);
+                 -VALUE_COLUMNS, "%.*f", decimals(value), value);
     }
     if (gauge)
         draw_gauge(&pen, gauge, gauge_columns(cell, curves));
@@ -96,9 +150,13 @@ static void draw_slider(const Sliders *sliders, int block, Rect cell, int curves
 
 void sliders_draw(const Sliders *sliders, const SliderLayout *layout, int curves, const Gauge *gauges)
 {
-    for (int block = 0; block < sliders->blocks.count; block++)
-        if (layout->cells[block].height)
-            draw_slider(sliders, block, layout->cells[block], curves, gauges ? &gauges[block] : NULL);
+    for (int block = 0; block < sliders->blocks.count; block++) {
+        const Gauge *gauge = gauges ? &gauges[block] : NULL;
+        if (layout->cells[block].height && layout->name_columns)
+            draw_narrow_slider(sliders, layout, block, gauge);
+        else if (layout->cells[block].height)
+            draw_slider(sliders, layout, block, curves, gauge);
+    }
 }
 
 /* Names the first block of each group: BASE, IN, M, OUT. */
