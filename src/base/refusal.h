@@ -15,7 +15,7 @@
     KIND(ALLOW_UNKNOWN_KEY, "unknown-key", "a recipe or job file has an unknown key", "ignores it")          \
     KIND(ALLOW_LARGE_WEIGHT, "large-weight", "a weight is 5 or more in magnitude", "takes it as typed")      \
     KIND(ALLOW_UNUSED, "unused", "a rule matches nothing", "goes on without it")                             \
-    KIND(ALLOW_MISMATCH, "mismatch", "a VAE or a setting belongs to another model", "uses it anyway")        \
+    KIND(ALLOW_MISMATCH, "mismatch", "a VAE, LoRA or setting belongs to another model", "uses it anyway")    \
     KIND(ALLOW_UNDERFLOW, "underflow", "the dtype rounds most of a LoRA to zero", "writes it anyway")
 
 #define ALLOW_VALUE(value, name, help, effect) value,

@@ -53,6 +53,9 @@ const Lora *lora_among(const Lora *lora, FamilySet families, Arena *arena);
  * are the numbered layers of the modules' own names. */
 Lora *lora_with_blocks(const Lora *lora, Family family, Arena *arena);
 
+/* The module that best shows the file's naming: one of the denoiser's, with a prefix if any has one. */
+const LoraModule *lora_typical_module(const Lora *lora);
+
 /* Whether a module changes a tensor that is no layer's weight, such as a modulation table. */
 bool lora_changes_table(const Lora *lora, const LoraModule *module);
 

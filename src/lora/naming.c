@@ -89,9 +89,7 @@ static bool is_interleaved(const Lora *lora)
 
 bool naming_learn(const Lora *lora, bool joined, Naming *naming)
 {
-    const LoraModule *typical = lora->modules;
-    while (typical + 1 < lora->modules + lora->count && typical->part != PART_DENOISER)
-        typical++;
+    const LoraModule *typical = lora_typical_module(lora);
     bool xlabs = typical->spelling == SPELLING_XLABS, reordered = joined && is_interleaved(lora);
     *naming = naming_standard(lora->indexed || lora_name_is_flat(typical->name)            ? NAMING_KOHYA
                               : xlabs || reordered || strcmp(lora->naming, "ComfyUI") == 0 ? NAMING_COMFY

@@ -18,6 +18,7 @@ enum {
     MAX_REPEATS = 6,
     MAX_ANCHORS = 12,
     MAX_EXPRESSIONS = 64,
+    MAX_SECTIONS_OF_SETTINGS = 16,
     MAX_COMPARISONS = 4 << 20
 };
 
@@ -171,15 +172,23 @@ static bool apply_section(const Section *section, Error *error)
 
 static bool apply_settings(Lora *lora, const cJSON *json, Arena *arena, Error *error)
 {
-    static const char *const prefixes[] = {"unet.",           "transformer.",    "text_encoder.",
-                                           "text_encoder_2.", "text_encoder_3.", ""};
     if (!cJSON_IsObject(json))
         return fail(error, "not a JSON object");
     double *ranks = arena_alloc(arena, lora->count, sizeof *ranks);
-    bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(prefixes); i++)
-        ok = apply_section(&(Section){lora, json, prefixes[i], ranks}, error);
-    return ok;
+    int sections = 0;
+    for (const cJSON *item = json->child; item; item = item->next) {
+        /* A pipeline's settings start with their component: "unet.lora_alpha". */
+        char prefix[48] = "";
+        const char *dot = strchr(item->string, '.');
+        if (!dot || !equals_any(dot + 1, LIST("lora_alpha", "alpha")))
+            continue;
+        if (++sections > MAX_SECTIONS_OF_SETTINGS)
+            return fail(error, "it is over the limit of %d components", MAX_SECTIONS_OF_SETTINGS);
+        append(prefix, sizeof prefix, "%.*s", (int)(dot + 1 - item->string), item->string);
+        if (!apply_section(&(Section){lora, json, prefix, ranks}, error))
+            return false;
+    }
+    return apply_section(&(Section){lora, json, "", ranks}, error);
 }
 
 /* A folder may hold other LoRAs than the one that its config was saved with. */
@@ -198,17 +207,22 @@ bool peft_names_file(const char *path)
     return starts_with(path_name(path), "adapter_model");
 }
 
-/* Pipelines and other trainers name the component. */
+/* Pipelines and other trainers name the component. Beside one that is known, any name may be a component's.
+ */
 bool lora_expects_peft_config(const Lora *lora)
 {
+    bool bare = false, of_pipeline = false;
     for (const LoraModule *module = lora->modules; module < lora->modules + lora->count; module++) {
-        const char *path;
-        if (takes_alpha(module) &&
-            (starts_with(module->name, "base_model.model.") || peft_names_file(lora->file->path) ||
-             (module->spelling == SPELLING_PEFT && !lora_prefix_find(module->name, &path)->tool)))
+        if (!takes_alpha(module))
+            continue;
+        if (starts_with(module->name, "base_model.model.") || peft_names_file(lora->file->path))
             return true;
+        const char *path,
+            *tool = module->spelling == SPELLING_PEFT ? lora_prefix_find(module->name, &path)->tool : "";
+        bare |= !tool;
+        of_pipeline |= tool && strcmp(tool, "diffusers") == 0;
     }
-    return false;
+    return bare && !of_pipeline;
 }
 
 static char *config_beside(TensorFile *file)

@@ -186,6 +186,19 @@ static void find_paths(Lora *lora, TensorFile *file)
     }
 }
 
+const LoraModule *lora_typical_module(const Lora *lora)
+{
+    const LoraModule *bare = NULL;
+    for (size_t i = 0; i < lora->count; i++) {
+        if (lora->modules[i].part != PART_DENOISER)
+            continue;
+        if (lora->paths[i].prefix->part == PART_DENOISER)
+            return &lora->modules[i];
+        bare = bare ? bare : &lora->modules[i];
+    }
+    return bare ? bare : &lora->modules[lora->count - 1];
+}
+
 void lora_place_modules(Lora *lora, TensorFile *file)
 {
     find_paths(lora, file);
@@ -195,10 +208,7 @@ void lora_place_modules(Lora *lora, TensorFile *file)
         lora->possible = lora->fitting = ONLY_UNKNOWN;
         place_all(lora, &file->arena);
     }
-    size_t typical = 0;
-    while (typical + 1 < lora->count && lora->modules[typical].part != PART_DENOISER)
-        typical++;
-    lora->naming = naming_of(&lora->modules[typical]);
+    lora->naming = naming_of(lora_typical_module(lora));
     assign_blocks(lora, lora->family, &file->arena);
 }
 

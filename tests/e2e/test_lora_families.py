@@ -369,3 +369,27 @@ def test_a_flux_lora_on_its_relatives(sdbench):
     sdbench.fails("lora", "apply", MODEL, Y, "-o", "z.safetensors", saying="modulation_lin matches no layer")
     assert_near(sdbench.lora("apply", MODEL, Y, "--allow", "partial"), with_change(chroma, factors))
     sdbench.fails("lora", "apply", save(MODEL, denoiser("flux2")), X, "-o", "z.safetensors", saying="families differ")
+
+
+def test_a_lora_for_a_shallower_model(sdbench):
+    """Anima's larger versions have their new layers between the old ones."""
+    keys = [f"{DENOISER}blocks.{i}.mlp.layer1.weight" for i in range(40)]
+    model = denoiser("anima") | {key: noise(0, 64, 16) for key in keys}
+    factors = {key: pair(64, 16) for key in keys[:28]}
+    save(MODEL, model), save(X, lora_of("anima", factors, "kohya"))
+    sdbench.fails("lora", "apply", MODEL, X, "-o", OUT, saying="ends at BLK27.*--allow mismatch")
+    assert_near(sdbench.lora("apply", MODEL, X, "--allow", "mismatch"), with_change(model, factors))
+    for some in (keys, keys[1:28], keys[:27]):
+        factors = {key: pair(64, 16) for key in some}
+        got = sdbench.lora("apply", MODEL, save(X, lora_of("anima", factors, "kohya")))
+        assert_near(got, with_change(model, factors))
+
+
+@pytest.mark.parametrize("family, folder", [("anima", "text_conditioner"), ("ltx2", "connectors")])
+def test_each_component_has_its_alpha(sdbench, family, folder):
+    lora = lora_of(family, factors_for(family, denoiser(family)), "diffusers")
+    report = sdbench.json("inspect", save(X, lora))
+    assert (report["naming"], report["warnings"]) == ("diffusers", [])
+    save(X, lora, {"lora_adapter_metadata": f'{{"transformer.lora_alpha": 4, "{folder}.lora_alpha": 1}}'})
+    scales = {(module["name"].split(".")[0], module["scale"]) for module in sdbench.json("inspect", X)["modules"]}
+    assert scales == {("transformer", 2), (folder, 0.5)}

@@ -100,6 +100,40 @@ static bool add_lora(Bake *bake, const LoraBinding *binding, const Stacked *stac
     return omissions_refuse(&omissions, lora->file, "baked in", used > 0, step, error);
 }
 
+static bool continues_series(const Blocks *blocks, int index)
+{
+    const char *name = blocks->items[index].name;
+    size_t stem = block_stem_length(name);
+    return index > 0 && name[stem] && stem == block_stem_length(blocks->items[index - 1].name) &&
+           strncmp(name, blocks->items[index - 1].name, stem) == 0;
+}
+
+/* A LoRA on every layer of one usual size of its family was made for that size. A deeper model of the same
+ * width may have its further layers anywhere, so that the numbers mean other layers. */
+static bool check_depth(const LoraBinding *binding, Step *step, Error *error)
+{
+    const Lora *lora = binding->lora;
+    if (!(binding->model->families & FAMILY_BIT(lora->family)) || lora->family == FAMILY_UNKNOWN ||
+        blocks_are_fixed(lora->family))
+        return true;
+    Blocks deepest, own;
+    blocks_of_family(&deepest, lora->family);
+    model_blocks(binding->model, lora->family, &own, NULL);
+    bool covered = false;
+    for (int i = 0; i < own.count; i++) {
+        const char *name = own.items[i].name;
+        int in_lora = blocks_find(&lora->blocks, name);
+        bool continues = continues_series(&own, i);
+        if (continues && covered && in_lora == NO_BLOCK && blocks_find(&deepest, name) != NO_BLOCK)
+            return step_refuse(step, ALLOW_MISMATCH, error,
+                               "%s is for a model that ends at %s, but %s has more layers, whose numbers may "
+                               "stand for others; use the model that it was made for",
+                               lora->file->path, own.items[i - 1].name, path_name(binding->model->file.path));
+        covered = (covered || !continues) && in_lora != NO_BLOCK && lora->blocks.items[in_lora].tensors;
+    }
+    return true;
+}
+
 static cJSON *report(const LoraBinding *binding, const Stacked *stacked, size_t idle, Step *step)
 {
     const Lora *lora = binding->lora;
@@ -164,7 +198,8 @@ static bool find_deltas(Bake *bake, Stack *stack, Step *step, Error *error)
         return false;
     for (size_t i = 0; i < stack->count; i++) {
         size_t idle = 0;
-        if (!add_lora(bake, &bindings[i], &stack->items[i], step, &idle, error))
+        if (!add_lora(bake, &bindings[i], &stack->items[i], step, &idle, error) ||
+            !check_depth(&bindings[i], step, error))
             return false;
         cJSON_AddItemToArray(reports, report(&bindings[i], &stack->items[i], idle, step));
     }
