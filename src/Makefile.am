@@ -204,6 +204,7 @@ libengine_a_SOURCES = \
 	src/ops/merge/rebasin.c \
 	src/ops/merge/sampling.c \
 	src/ops/merge/tensors.c \
+	src/ops/merge/variants.c \
 	src/ops/merge/vae.c src/ops/merge/vae.h \
 	src/ops/model_node.c src/ops/model_node.h \
 	src/ops/operation.c src/ops/operation.h \

@@ -304,7 +304,9 @@ static bool estimate_graph(const EstimatedMerge *merge, const char *key, TensorG
     /* Where the models' channels differ, the graph is not linear in whole tensors; but that tensor is small.
      */
     uint64_t count = estimate->values = tensor->program.count;
-    bool whole = name_is_first_convolution(key) && count <= LARGEST_WHOLE_SAMPLE, sampled = false;
+    bool whole = family_is_first_layer(family_first(merge->models[0]->families), key) &&
+                 count <= LARGEST_WHOLE_SAMPLE,
+         sampled = false;
     SampleShape shape = whole ? (SampleShape){1, count} : sample_shape(count, merge->models[0]->count);
     Distances found = {0};
     for (int k = 0; k <= result; k++) {

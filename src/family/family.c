@@ -219,19 +219,21 @@ static void link_families(void)
 
 static void describe_unknown(void)
 {
-    static const char *const none[] = {NULL};
+    static const char *const none[] = {NULL}, *const of_a_unet[] = {"conv_in.weight", NULL};
     known.items[FAMILY_UNKNOWN] = (FamilyDescription){.traits = {.id = "unknown",
                                                                  .label = "unknown",
                                                                  .also_blocks_of = FAMILY_UNKNOWN,
                                                                  .latents = ONLY_UNKNOWN,
                                                                  .vae_prefix = "first_stage_model.",
                                                                  .declared_as = none,
+                                                                 .metadata = none,
+                                                                 .fp8_everywhere = true,
                                                                  .kohya_module = "networks.lora"},
                                                       .never = none,
                                                       .optional = none,
                                                       .precise = none,
                                                       .f32 = none,
-                                                      .first_layer = none};
+                                                      .first_layer = of_a_unet};
 }
 
 static void load(void)
@@ -351,6 +353,23 @@ NeededPrecision family_precision(Family family, const char *key)
 bool family_is_first_layer(Family family, const char *key)
 {
     return patterns_match(family_description(family)->first_layer, key);
+}
+
+bool family_widens(Family family, uint64_t plain, uint64_t wide)
+{
+    const FamilyDescription *description = family_description(family);
+    if (description->traits.is_unet || family == FAMILY_UNKNOWN)
+        return plain == PLAIN_CHANNELS && (wide == PIX2PIX_CHANNELS || wide == INPAINTING_CHANNELS);
+    const int *usual = description->plain_inputs;
+    while (*usual && (uint64_t)*usual != plain)
+        usual++;
+    return plain < wide && (*usual || usual == description->plain_inputs);
+}
+
+bool family_uses_basis(Family family, const char *key)
+{
+    const char *word = family_traits(family)->basis_layers;
+    return word && name_part(key) == PART_DENOISER && strstr(key, word);
 }
 
 bool family_has_denoiser_name(FamilySet families, const char *name)

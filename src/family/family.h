@@ -69,6 +69,11 @@ typedef struct {
     bool kohya_uses_diffusers;      /* kohya names its denoiser's modules by diffusers' paths */
     bool kohya_blocks_only;         /* it trains no layer outside the numbered blocks */
     InterleavedLayer interleaved;
+
+    const char *basis; /* the key of a table in whose terms pruned models store some layers; NULL if none */
+    const char *basis_layers;    /* a word in those layers' names */
+    const char *const *metadata; /* the keys from which loaders take its architecture */
+    bool fp8_everywhere;         /* --dtype spares none of its weights */
 } FamilyTraits;
 
 /* Not counting FAMILY_UNKNOWN. */
@@ -106,6 +111,11 @@ NeededPrecision family_precision(Family family, const char *key);
 
 /* Whether this is the weight that reads the latents, which variants widen for a mask or a picture. */
 bool family_is_first_layer(Family family, const char *key);
+
+/* Whether a first layer with `wide` inputs starts with those of one that has `plain`. */
+bool family_widens(Family family, uint64_t plain, uint64_t wide);
+
+bool family_uses_basis(Family family, const char *key);
 
 /* Whether one of the families has a block for this name of a denoiser's tensor, given without its prefix. */
 bool family_has_denoiser_name(FamilySet families, const char *name);

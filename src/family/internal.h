@@ -50,7 +50,8 @@ typedef struct {
     const cJSON *json;
     const char *const *const *signatures; /* ends with NULL */
     const char *const *never, *const *optional, *const *precise, *const *f32, *const *first_layer;
-    const ShapeRule *shapes; /* ends with one that has no pattern; NULL for FAMILY_UNKNOWN */
+    int plain_inputs[MAX_USUAL_COUNTS + 1]; /* of the first layer; ends with 0 */
+    const ShapeRule *shapes;                /* ends with one that has no pattern; NULL for FAMILY_UNKNOWN */
     const BlockRule *blocks; /* none for FAMILY_UNKNOWN, whose blocks are its numbered layers */
     size_t block_count;
     const char *latents, *also_blocks_of; /* other families' ids; may be NULL */

@@ -21,10 +21,16 @@ static bool is_schedule(const char *name)
                                  "sqrt_recipm1_alphas_cumprod", "logvar", "lvlb_weights", "denoiser.sigmas"));
 }
 
+bool name_is_denoiser_marker(const char *name)
+{
+    return name[0] == '_' && name[1] == '_' && ends_with(name, "__");
+}
+
 Part name_part(const char *name)
 {
-    if (starts_with(name, DENOISER_PREFIX) || starts_with(name, SECOND_DENOISER_PREFIX))
-        return PART_DENOISER;
+    const char *inner = after_prefix(name, DENOISER_PREFIX);
+    if (inner || starts_with(name, SECOND_DENOISER_PREFIX))
+        return inner && name_is_denoiser_marker(inner) ? PART_MARKER : PART_DENOISER;
     if (starts_with_any(name, LIST("cond_stage_model.", "conditioner.", "text_encoders.",
                                    PIPELINE_PREFIX "text_encoder")))
         return PART_TEXT_ENCODER;
@@ -136,11 +142,4 @@ bool name_is_position_ids(const char *name)
 bool name_is_attention_mask(const char *name)
 {
     return ends_with(name, "attn_mask");
-}
-
-bool name_is_first_convolution(const char *name)
-{
-    /* EMA copies have the same name without its dots. */
-    return equals_any(name, LIST(DENOISER_PREFIX "input_blocks.0.0.weight",
-                                 "model_ema.diffusion_modelinput_blocks00weight", "conv_in.weight"));
 }

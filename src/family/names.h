@@ -28,6 +28,9 @@ Part name_part(const char *name);
 const char *part_id(Part part);    /* for JSON */
 const char *part_label(Part part); /* for people */
 
+/* Such as __index_timestep_zero__, by which ComfyUI knows a variant. The name is without its prefix. */
+bool name_is_denoiser_marker(const char *name);
+
 /* The name inside the VAE ("decoder.conv_in.bias"), or NULL for a tensor outside it. */
 const char *name_within_vae(const char *name);
 #define VAE_LAST_LAYER "decoder.up.0.block.0.conv1.weight" /* of the level that has the full resolution */
@@ -51,7 +54,6 @@ enum {
     PIX2PIX_CHANNELS = 8,
     INPAINTING_CHANNELS = 9
 };
-bool name_is_first_convolution(const char *name);
 
 /* Where the first number between dots stands in a name, or NULL. */
 const char *name_layer_number(const char *name, int *number);

@@ -3,6 +3,7 @@
 #include "family/blocks.h"
 #include "family/internal.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -221,18 +222,24 @@ static bool read_block_name(const char *name, BlockRule *block, Error *error)
     return true;
 }
 
-static bool read_counts(const cJSON *list, BlockRule *block, Error *error)
+static bool read_rising(const cJSON *list, int limit, int numbers[MAX_USUAL_COUNTS + 1])
 {
     int length = 0;
-    bool ok = !list || (cJSON_IsArray(list) && block->is_series);
+    bool ok = !list || cJSON_IsArray(list);
     for (const cJSON *item = list ? list->child : NULL; ok && item; item = item->next) {
         ok = length < MAX_USUAL_COUNTS && cJSON_IsNumber(item) && item->valuedouble == item->valueint &&
-             item->valueint > (length ? block->counts[length - 1] : 0) && item->valueint < MAX_BLOCKS;
+             item->valueint > (length ? numbers[length - 1] : 0) && item->valueint < limit;
         if (ok)
-            block->counts[length++] = item->valueint;
+            numbers[length++] = item->valueint;
     }
-    return ok || fail(error, "\"counts\" is for a series, and lists at most %d rising numbers below %d",
-                      MAX_USUAL_COUNTS, MAX_BLOCKS);
+    return ok;
+}
+
+static bool read_counts(const cJSON *list, BlockRule *block, Error *error)
+{
+    return ((!list || block->is_series) && read_rising(list, MAX_BLOCKS, block->counts)) ||
+           fail(error, "\"counts\" is for a series, and lists at most %d rising numbers below %d",
+                MAX_USUAL_COUNTS, MAX_BLOCKS);
 }
 
 static bool read_block(const FamilyReader *reader, const cJSON *json, bool fixed, BlockRule *block)
@@ -354,6 +361,21 @@ static bool read_interleaved(const cJSON *json, InterleavedLayer *interleaved, E
            fail(error, "\"interleaved\" needs \"layer\", \"head_norm\" and a positive \"head_rows\"");
 }
 
+static bool read_basis(const FamilyReader *reader, const cJSON *json, FamilyTraits *traits)
+{
+    const char *table = NULL;
+    if (!json)
+        return true;
+    if (!family_check_keys(json, LIST("table", "layers"), reader->error) ||
+        !read_text(json, "table", 80, &table, reader->error) ||
+        !read_text(json, "layers", 32, &traits->basis_layers, reader->error))
+        return fail_within(reader->error, "\"basis\"");
+    if (!table || !traits->basis_layers)
+        return fail(reader->error, "\"basis\" needs \"table\" and \"layers\"");
+    traits->basis = arena_printf(reader->arena, DENOISER_PREFIX "%s", table);
+    return true;
+}
+
 static bool read_latents(const cJSON *json, FamilyDescription *description, Error *error)
 {
     const cJSON *channels = json_get(json, "latent_channels");
@@ -392,7 +414,8 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
                              LIST("format", "version", "id", "label", "released", "extends", "signatures",
                                   "never", "shapes", "declared_as", "components", "tables", "blocks", "lists",
                                   "also_blocks_of", "unet", "first_layer", "optional", "precise", "f32",
-                                  "latents_of", "latent_channels", "kohya", "interleaved"),
+                                  "latents_of", "latent_channels", "kohya", "interleaved", "plain_inputs",
+                                  "basis", "metadata", "fp8_everywhere"),
                              error) &&
            read_text(json, "label", 24, &traits->label, error) &&
            read_text(json, "also_blocks_of", 80, &description->also_blocks_of, error) &&
@@ -407,6 +430,11 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
            read_patterns(reader, json, "precise", &description->precise) &&
            read_patterns(reader, json, "f32", &description->f32) && read_latents(json, description, error) &&
            read_trainers(reader, json, traits) &&
+           (read_rising(json_get(json, "plain_inputs"), INT_MAX, description->plain_inputs) ||
+            fail(error, "\"plain_inputs\" lists at most %d rising numbers", MAX_USUAL_COUNTS)) &&
+           read_basis(reader, json_get(json, "basis"), traits) &&
+           read_texts(reader, json, "metadata", &traits->metadata) &&
+           family_read_flag(json, "fp8_everywhere", &traits->fp8_everywhere, error) &&
            read_interleaved(json_get(json, "interleaved"), &traits->interleaved, error) &&
            (!traits->is_unet || check_unet(description, error));
 }

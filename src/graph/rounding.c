@@ -7,6 +7,7 @@
 #include "compute/element.h"
 #include "compute/worker_pool.h"
 #include "graph/evaluator.h"
+#include "graph/splice.h"
 
 #include <stdlib.h>
 
@@ -90,7 +91,8 @@ static bool is_exact_result(const Node *node)
     return node->type->run && !node_is_rounding(node);
 }
 
-const Node *node_round(Graph *graph, const Node *input, Dtype dtype, Rounding *rounding, const char *name)
+static const Node *round_whole(Graph *graph, const Node *input, Dtype dtype, Rounding *rounding,
+                               const char *name, size_t part)
 {
     if (!dtype_is_computable(dtype) || (dtype == input->dtype && !is_exact_result(input)))
         return input;
@@ -99,11 +101,24 @@ const Node *node_round(Graph *graph, const Node *input, Dtype dtype, Rounding *r
     own->node.stored = input->stored && dtype_size(dtype) > dtype_size(input->dtype);
     own->node.changed = false;
     if (rounding && input->changed && dtype_size(dtype) <= sizeof(uint16_t)) {
-        own->key = random_key(rounding->seed, name);
+        own->key = random_key(rounding->seed + part, name);
         own->next = rounding->undecided;
         rounding->undecided = own;
     }
     return &own->node;
+}
+
+/* Parts that are computed apart are rounded apart, so that the write can take them one by one. */
+const Node *node_round(Graph *graph, const Node *input, Dtype dtype, Rounding *rounding, const char *name)
+{
+    const SpliceRun *runs = splice_computed_runs(input);
+    if (!runs)
+        return round_whole(graph, input, dtype, rounding, name, 0);
+    SpliceRun *rounded = arena_alloc(&graph->arena, input->input_count, sizeof *rounded);
+    for (size_t i = 0; i < input->input_count; i++)
+        rounded[i] = (SpliceRun){
+            round_whole(graph, node_spliced(graph, &runs[i], 1), dtype, rounding, name, i), 0, runs[i].count};
+    return node_spliced(graph, rounded, input->input_count);
 }
 
 const Node *rounding_nearest_of(const Node *node)
@@ -249,8 +264,12 @@ static bool sums_over_rows(const Program *program)
 /* The change is judged where it is made, since masking or moving values makes none that rounding can lose. */
 static const Node *changing_node(const Node *node)
 {
-    while (node->type->read || node->type->change == CHANGE_PASSES)
-        node = node->inputs[!node->inputs[0]->changed];
+    while (node->type->read || node->type->change == CHANGE_PASSES) {
+        const Node *const *input = node->inputs;
+        while (!(*input)->changed)
+            input++;
+        node = *input;
+    }
     return node;
 }
 

@@ -33,6 +33,14 @@ const SpliceRun *splice_runs(const Node *node)
     return own && !own->widens ? own->runs : NULL;
 }
 
+const SpliceRun *splice_computed_runs(const Node *node)
+{
+    for (size_t i = 0; node->type == &splice_type && i < node->input_count; i++)
+        if (node->inputs[i]->type->run)
+            return ((const SpliceNode *)node)->runs;
+    return NULL;
+}
+
 const Node *splice_source(const Node *node)
 {
     return splice_runs(node) ? node->inputs[0] : node;

@@ -16,5 +16,8 @@ const Node *node_spliced(Graph *graph, const SpliceRun *runs, size_t count);
 /* A splice's runs, if they are all in its own dtype; else NULL. There is one for each of its inputs. */
 const SpliceRun *splice_runs(const Node *node);
 
-/* The first source of such a splice, or else the node itself. */
+/* The runs of any splice that has a computed source; else NULL. */
+const SpliceRun *splice_computed_runs(const Node *node);
+
+/* The first source of a splice in one dtype, or else the node itself. */
 const Node *splice_source(const Node *node);

@@ -149,7 +149,7 @@ static void index_checkpoint(Model *model)
     model->entries = model->stored = arena_alloc(&file->arena, file->count, sizeof *model->stored);
     bool rearranged = false;
     for (const Piece *piece = pieces; piece < pieces + count; piece++) {
-        rearranged |= !arrangement_is_same(&piece->arrangement);
+        rearranged |= !piece_is_as_stored(piece);
         if (piece->arrangement.of_other.first == 0)
             model->stored[model->count++] =
                 (ModelTensor){piece->key, piece->stored, name_part(piece->key),

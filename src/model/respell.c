@@ -13,6 +13,10 @@
 #define COPY_MARK " (copy "
 #define LOOSE_MARK " (in "
 
+enum {
+    FEWEST_OF_A_VAE = 32 /* tensors; fewer do not tell its architecture */
+};
+
 typedef struct {
     ModelSpelling *spelling;
     TensorFile *file;
@@ -54,13 +58,18 @@ static void add_unlisted(Respeller *respeller, const Tensor *tensor, const char 
     add_piece(respeller, (Piece){key, tensor->name, tensor, SAME_ARRANGEMENT, .native = true});
 }
 
-static const Tensor *weight_of(const TensorFile *file, const Tensor *tensor)
+/* The tensor whose name has the other ending, or NULL. */
+static const Tensor *sibling(const TensorFile *file, const Tensor *tensor, const char *ending,
+                             const char *other)
 {
     char name[2 * MAPPED_NAME_BYTES] = "";
-    if (!ends_with(tensor->name, ".bias"))
-        return tensor;
-    append(name, sizeof name, "%.*sweight", (int)(strlen(tensor->name) - strlen("bias")), tensor->name);
+    append(name, sizeof name, "%.*s%s", (int)(strlen(tensor->name) - strlen(ending)), tensor->name, other);
     return tensor_file_find(file, name);
+}
+
+static const Tensor *weight_of(const TensorFile *file, const Tensor *tensor)
+{
+    return ends_with(tensor->name, ".bias") ? sibling(file, tensor, ".bias", ".weight") : tensor;
 }
 
 /* The piece stays as it is stored. Its key is the same in every file that has it so. */
@@ -134,7 +143,8 @@ static void read_network(Respeller *respeller, NetworkSpelling *network)
         if (respeller->taken[i] ||
             (network->component->names && add_listed(respeller, network, tensor, name)))
             continue;
-        if (*network->prefix || family_has_denoiser_name(FAMILY_BIT(respeller->family), name))
+        if (*network->prefix || (*network->component->prefix && name_is_denoiser_marker(name)) ||
+            family_has_denoiser_name(FAMILY_BIT(respeller->family), name))
             add_unlisted(respeller, tensor, network->component->prefix, name);
     }
 }
@@ -253,36 +263,70 @@ static void read_networks(Respeller *respeller)
         read_rest_of_pipeline(respeller, traits->components);
 }
 
-static bool lists_all(const Component *component, const TensorFile *file)
+/* How many of the file's tensors the VAE lists; 0 unless those include all of its encoder and decoder. */
+static size_t fit_of_vae(const Respeller *respeller, const Component *vae)
 {
+    const TensorFile *file = respeller->file;
     MappedName mapped;
-    for (size_t i = 0; i < file->count; i++)
-        if (!name_to_key(component, file->tensors[i].name, 0, &mapped))
-            return false;
-    return true;
+    size_t listed = 0;
+    for (const Tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++) {
+        if (name_to_key(vae, tensor->name, 0, &mapped))
+            listed++;
+        else if (starts_with_any(tensor->name, LIST("encoder.", "decoder.")))
+            return 0;
+    }
+    /* The decoder's levels are numbered from the last, so it must have just as many as the table. */
+    bool has_levels = name_from_component(vae, VAE_LAST_LAYER, 0, &mapped);
+    return !has_levels || tensor_file_find(file, VAE_LAST_LAYER) ||
+                   tensor_file_find(file, mapped.name + strlen(vae->folder))
+               ? listed
+               : 0;
 }
 
-/* A VAE on its own has no family, since many share one architecture, and its keys have no prefix. Its levels
- * are numbered from the last, so it must have just as many as the table. */
+/* A VAE on its own has no family, since many share one architecture, and its keys have no prefix. */
 static void read_lone_vae(Respeller *respeller)
 {
-    TensorFile *file = respeller->file;
-    for (Family family = 0; has_untaken(respeller, "decoder.") && family < family_count(); family++) {
+    Component best;
+    size_t most = FEWEST_OF_A_VAE - 1;
+    for (Family family = 0; has_untaken(respeller, "decoder.conv") && family < family_count(); family++) {
         const FamilyTraits *traits = family_traits(family);
-        for (const Component *vae = traits->components; vae < traits->components + traits->component_count;
-             vae++) {
-            Component bare = *vae;
-            MappedName last;
+        for (size_t i = 0; i < traits->component_count && most < respeller->file->count; i++) {
+            Component bare = traits->components[i];
             bare.prefix = "";
-            if (vae->part != PART_VAE ||
-                !name_from_component(vae, arena_printf(&file->arena, "%s" VAE_LAST_LAYER, vae->prefix), 0,
-                                     &last) ||
-                !tensor_file_find(file, last.name + strlen(vae->folder)) || !lists_all(vae, file))
-                continue;
-            read_network(respeller, add_network(respeller, arena_copy(&file->arena, &bare, sizeof bare), ""));
-            return;
+            size_t fit = bare.part == PART_VAE ? fit_of_vae(respeller, &bare) : 0;
+            if (fit > most) {
+                most = fit;
+                best = bare;
+            }
         }
     }
+    if (most >= FEWEST_OF_A_VAE)
+        read_network(respeller,
+                     add_network(respeller, arena_copy(&respeller->file->arena, &best, sizeof best), ""));
+}
+
+/* Nothing in the tensors tells the order of these rows. The maker's shards have them by head, and single
+ * files, which are all that ComfyUI loads, do not. Returns whether there are any. */
+static bool find_interleaved(Respeller *respeller)
+{
+    const TensorFile *file = respeller->file;
+    const InterleavedLayer *interleaved = &family_traits(respeller->family)->interleaved;
+    if (!interleaved->layer || !(file->shard_count || file->whole_model))
+        return false;
+    bool found = false;
+    for (Piece *piece = respeller->pieces; piece < respeller->pieces + respeller->count; piece++) {
+        if (!ends_with(piece->name, interleaved->layer) || !piece->listed)
+            continue;
+        const Tensor *tensor = piece->stored,
+                     *norm = sibling(file, tensor, interleaved->layer, interleaved->head_norm);
+        uint64_t rows = norm && norm->elements ? norm->elements : interleaved->head_rows;
+        if (rows <= UINT16_MAX && rows_can_be_shared(tensor, (RowShare){0, 1, 3}) &&
+            tensor->shape[0] / 3 % rows == 0 && tensor->shape[0] / 3 / rows <= MAX_HEADS) {
+            piece->head_rows = (unsigned)rows;
+            found = true;
+        }
+    }
+    return found;
 }
 
 /* Of the spellings of one tensor, the native one gets the key. */
@@ -375,7 +419,7 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
 {
     Arena scratch = {0};
     Respeller respeller = {spelling, file, family, .taken = arena_alloc(&scratch, file->count, sizeof(bool))};
-    *spelling = (ModelSpelling){.from_folder = file->folder != NULL};
+    *spelling = (ModelSpelling){family, .from_folder = file->folder != NULL};
     repair_text_model(&respeller);
     if (family != FAMILY_UNKNOWN)
         read_networks(&respeller);
@@ -385,9 +429,10 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
         if (!respeller.taken[i])
             add_unlisted(&respeller, &file->tensors[i], "", file->tensors[i].name);
     settle_keys(&respeller);
+    bool interleaved = find_interleaved(&respeller);
 
     Piece *pieces = arena_alloc(&file->arena, *count = respeller.count, sizeof *pieces);
-    bool respelt = false;
+    bool respelt = interleaved;
     for (size_t i = 0; i < respeller.count; i++) {
         pieces[i] = respeller.pieces[i];
         respelt |= pieces[i].key != pieces[i].name;
@@ -396,7 +441,7 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
         spelling->networks[i].pieces = pieces;
         spelling->networks[i].piece_count = respeller.count;
     }
-    spelling->names = file->folder && spelling->count ? NAMES_NATIVE : NAMES_AS_READ;
+    spelling->names = (file->folder && spelling->count) || interleaved ? NAMES_NATIVE : NAMES_AS_READ;
     free(respeller.pieces);
     arena_free(&scratch);
     return pieces;
@@ -409,12 +454,14 @@ static Tensor native_rows(const Piece *piece, Dtype unscaled, Graph *graph)
         tensor.dtype = unscaled;
     if (!row_share_is_whole(piece->arrangement.of_other))
         tensor = rows_shared(&tensor, piece->arrangement.of_other, graph);
+    if (piece->head_rows)
+        tensor = rows_regrouped(&tensor, piece->head_rows, true, graph);
     return rows_transformed(&tensor, &piece->arrangement, true, graph);
 }
 
 static const Tensor *join(const Piece *pieces, size_t count, Dtype unscaled, Graph *graph)
 {
-    if (arrangement_is_same(&pieces->arrangement))
+    if (piece_is_as_stored(pieces))
         return pieces->stored;
     Arena scratch = {0};
     const Tensor **parts = arena_alloc(&scratch, count, sizeof(Tensor *));

@@ -1,9 +1,11 @@
 #include "model/rows.h"
 
+#include "base/memory.h"
 #include "graph/leaves.h"
 #include "graph/splice.h"
 
 #include <assert.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Without a place in a file. */
@@ -55,6 +57,19 @@ Tensor rows_shared(const Tensor *whole, RowShare share, Graph *graph)
     part.shape[0] = whole->shape[0] / share.total * share.count;
     part.value = node_spliced(graph, &(SpliceRun){whole->value, share.first * run, share.count * run}, 1);
     return measured(part);
+}
+
+Tensor rows_regrouped(const Tensor *tensor, unsigned head_rows, bool to_native, Graph *graph)
+{
+    uint64_t count = tensor->shape[0] / head_rows, length = tensor->elements / count;
+    uint64_t inner = to_native ? count / 3 : 3, outer = count / inner;
+    SpliceRun *runs = xcalloc(count, sizeof *runs);
+    for (uint64_t i = 0; i < count; i++)
+        runs[i] = (SpliceRun){tensor->value, (i % inner * outer + i / inner) * length, length};
+    Tensor result = shaped_like(tensor);
+    result.value = node_spliced(graph, runs, count);
+    free(runs);
+    return measured(result);
 }
 
 bool rows_settle_transform(Arrangement *arrangement, const Tensor *tensor, const Tensor *weight,

@@ -3,6 +3,7 @@
  * write_back.c turns a result's into a file's. */
 #pragma once
 
+#include "base/refusal.h"
 #include "family/blocks.h"
 #include "family/name_map.h"
 #include "format/tensor_file.h"
@@ -13,9 +14,15 @@ typedef struct {
     const char *key, *name;
     const Tensor *stored; /* NULL for a name that no file has given */
     Arrangement arrangement;
-    bool native; /* the name is */
-    bool listed; /* by the family */
+    bool native;        /* the name is */
+    bool listed;        /* by the family */
+    unsigned head_rows; /* if not 0, its rows go [head][query, key, value][head_rows] */
 } Piece;
+
+static inline bool piece_is_as_stored(const Piece *piece)
+{
+    return arrangement_is_same(&piece->arrangement) && !piece->head_rows;
+}
 
 /* How a file spells one network. */
 typedef struct {
@@ -39,6 +46,7 @@ enum {
 
 /* A value that points into the models that it comes from. A zeroed one writes each tensor under its key. */
 typedef struct {
+    Family family;
     NetworkSpelling networks[MAX_NETWORKS];
     size_t count;
     FileNames names;
@@ -61,6 +69,12 @@ bool spelling_is_loose(const char *key);
 /* write_back.c. For a result that takes a tensor from another model, which its first input lacks. */
 void spelling_add_network(ModelSpelling *spelling, const ModelSpelling *other, const char *key);
 
+/* Of its denoiser. */
+bool spelling_is_diffusers(const ModelSpelling *spelling);
+
+/* The pieces that a key was read from, or NULL if it was stored under the key itself, or not at all. */
+const Piece *spelling_pieces(const ModelSpelling *spelling, const char *key, size_t *count);
+
 /* The name of a key's first piece as it was read; the key itself if it had no other. */
 const char *spelling_name(const ModelSpelling *spelling, const char *key, Arena *arena);
 
@@ -71,10 +85,9 @@ bool spelling_diffusers_name(const ModelSpelling *spelling, const ModelTensor *e
 
 typedef struct {
     const ModelSpelling *spelling;
-    Family family;
-    bool as_folder;  /* named as the TensorFile of the folder that was read has them */
-    Graph *graph;    /* holds the result */
-    Lines *warnings; /* may be NULL */
+    bool as_folder; /* named as the TensorFile of the folder that was read has them */
+    Graph *graph;   /* holds the result */
+    Allowed allowed;
 } WriteBack;
 
 /* From canonical tensors, in any order, to the stored ones, sorted by name. The `order` of each is the index

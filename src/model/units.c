@@ -70,7 +70,7 @@ static bool has_eight_heads(const Model *model, Family family)
 {
     const ModelTensor *keys =
         model_find(model, DENOISER_PREFIX "middle_block.1.transformer_blocks.0.attn2.to_k.weight");
-    return family == FAMILY_SD1 && !(keys && keys->tensor->shape[1] == SD2_CONTEXT_WIDTH);
+    return strcmp(family_id(family), "sd1") == 0 && !(keys && keys->tensor->shape[1] == SD2_CONTEXT_WIDTH);
 }
 
 static void count_bundles(UnitGroup *group, Bundling bundling, bool eight_heads)

@@ -24,7 +24,8 @@ typedef struct {
     size_t row_count;
     size_t unnamed; /* tensors that have no name of the kind that is asked for */
     const char *first_unnamed;
-    Lines left_out; /* folders */
+    Lines left_out;              /* folders */
+    const char *second_denoiser; /* the name of one of its tensors, if it is left out */
 } Speller;
 
 static const NetworkSpelling *network_of(const ModelSpelling *spelling, const char *key)
@@ -49,10 +50,25 @@ static const Piece *find_piece(const NetworkSpelling *network, const char *key)
     return low < count && strcmp(network->pieces[low].key, key) == 0 ? &network->pieces[low] : NULL;
 }
 
+const Piece *spelling_pieces(const ModelSpelling *spelling, const char *key, size_t *count)
+{
+    const NetworkSpelling *network = network_of(spelling, key);
+    const Piece *first = find_piece(network, key);
+    for (*count = 0; first && first + *count < network->pieces + network->piece_count &&
+                     strcmp(first[*count].key, key) == 0;)
+        ++*count;
+    return first;
+}
+
 static const NetworkSpelling *denoiser_of(const ModelSpelling *spelling)
 {
     return spelling->count && spelling->networks->component->part == PART_DENOISER ? spelling->networks
                                                                                    : NULL;
+}
+
+bool spelling_is_diffusers(const ModelSpelling *spelling)
+{
+    return denoiser_of(spelling) && (spelling->from_folder || denoiser_of(spelling)->in_diffusers);
 }
 
 static bool has_usual_prefix(const NetworkSpelling *denoiser)
@@ -66,7 +82,7 @@ void spelling_add_network(ModelSpelling *spelling, const ModelSpelling *other, c
     if (spelling->from_folder || network_of(spelling, key))
         return;
     /* Loaders find the other networks only beside a denoiser that has its usual prefix. */
-    bool as_they_are = other && other->names == NAMES_AS_READ && !(theirs && theirs->in_diffusers);
+    bool as_they_are = other && other->names == NAMES_AS_READ && !spelling_is_diffusers(other);
     if (!has_usual_prefix(own) && (!as_they_are || has_usual_prefix(theirs)))
         spelling->count = 0;
     const NetworkSpelling *network = as_they_are ? network_of(other, key) : NULL;
@@ -105,7 +121,8 @@ bool spelling_diffusers_name(const ModelSpelling *spelling, const ModelTensor *e
     return false;
 }
 
-static void add_rows(Speller *speller, const Tensor *tensor, const char *name, const Arrangement *arrangement)
+static Tensor *add_rows(Speller *speller, const Tensor *tensor, const char *name,
+                        const Arrangement *arrangement)
 {
     Graph *graph = speller->how.graph;
     Tensor stored = row_share_is_whole(arrangement->of_native)
@@ -115,7 +132,8 @@ static void add_rows(Speller *speller, const Tensor *tensor, const char *name, c
     stored.name = name;
     stored.order = (size_t)(tensor - speller->tensors);
     ARRAY_GROW(speller->rows, speller->row_count);
-    speller->rows[speller->row_count++] = (StoredRows){stored, arrangement->of_other};
+    speller->rows[speller->row_count] = (StoredRows){stored, arrangement->of_other};
+    return &speller->rows[speller->row_count++].tensor;
 }
 
 static void add_whole(Speller *speller, const Tensor *tensor, const char *name)
@@ -164,13 +182,15 @@ static bool add_in_diffusers(Speller *speller, const Tensor *tensor, const Compo
 static void add_as_read(Speller *speller, const Tensor *tensor)
 {
     const NetworkSpelling *network = network_of(speller->how.spelling, tensor->name);
-    const Piece *piece = find_piece(network, tensor->name);
-    Arrangement arrangement = piece ? piece->arrangement : SAME_ARRANGEMENT;
-    if (piece && can_arrange(speller, tensor, &arrangement)) {
-        for (const Piece *end = network->pieces + network->piece_count;
-             piece < end && strcmp(piece->key, tensor->name) == 0; piece++) {
+    size_t count;
+    const Piece *pieces = spelling_pieces(speller->how.spelling, tensor->name, &count);
+    Arrangement arrangement = pieces ? pieces->arrangement : SAME_ARRANGEMENT;
+    if (pieces && can_arrange(speller, tensor, &arrangement)) {
+        for (const Piece *piece = pieces; piece < pieces + count; piece++) {
             arrangement.of_native = piece->arrangement.of_native;
-            add_rows(speller, tensor, piece->name, &arrangement);
+            Tensor *stored = add_rows(speller, tensor, piece->name, &arrangement);
+            if (piece->head_rows)
+                *stored = rows_regrouped(stored, piece->head_rows, false, speller->how.graph);
         }
     } else if (!network || !network->in_diffusers ||
                !add_in_diffusers(speller, tensor, network->component, network->prefix)) {
@@ -196,7 +216,7 @@ static void leave_out_folder(Speller *speller, const char *name)
 static void add_position_ids(Speller *speller, const Tensor *embedding)
 {
     Graph *graph = speller->how.graph;
-    if (!family_traits(speller->how.family)->is_unet || embedding->shape[0] != CLIP_POSITIONS ||
+    if (!family_traits(speller->how.spelling->family)->is_unet || embedding->shape[0] != CLIP_POSITIONS ||
         !ends_with(embedding->name, "text_model.embeddings.position_embedding.weight"))
         return;
     Tensor ids = {arena_printf(&graph->arena, "%.*sids",
@@ -218,7 +238,11 @@ static void add_native(Speller *speller, const Tensor *tensor)
     const Piece *piece = find_piece(network, tensor->name);
     bool unnamed = piece && !piece->listed && network->in_diffusers;
     if (starts_with(tensor->name, PIPELINE_PREFIX)) {
-        leave_out_folder(speller, tensor->name + strlen(PIPELINE_PREFIX));
+        const char *name = tensor->name + strlen(PIPELINE_PREFIX);
+        if (name_part(tensor->name) == PART_DENOISER)
+            speller->second_denoiser = name;
+        else
+            leave_out_folder(speller, name);
         return;
     }
     if (unnamed && name_is_position_ids(tensor->name))
@@ -233,7 +257,7 @@ static void add_native(Speller *speller, const Tensor *tensor)
 static const Component *component_of(const Speller *speller, const char *key)
 {
     const NetworkSpelling *network = network_of(speller->how.spelling, key);
-    const FamilyTraits *traits = family_traits(speller->how.family);
+    const FamilyTraits *traits = family_traits(speller->how.spelling->family);
     for (size_t i = 0; !network && i < traits->component_count; i++)
         if (starts_with(key, traits->components[i].prefix))
             return &traits->components[i];
@@ -263,7 +287,7 @@ static void add_for_diffusers(Speller *speller, const Tensor *tensor)
 /* A denoiser on its own is named as in its folder. Beside others, each name starts with its folder's. */
 static const char *choose_denoiser_prefix(const Speller *speller)
 {
-    const Component *denoiser = family_traits(speller->how.family)->components;
+    const Component *denoiser = family_traits(speller->how.spelling->family)->components;
     MappedName mapped;
     for (size_t i = 0; denoiser && i < speller->count; i++) {
         const char *key = speller->tensors[i].name;
@@ -284,7 +308,7 @@ static bool add_renamed(Speller *speller, const Tensor *tensor, FileNames names,
             "%.200s cannot be renamed: the other parts of its layer are missing, or do not fit it; use "
             "a whole model",
             piece->name);
-    if (piece && piece->key != piece->name && tensor->name[spelling_original_length(tensor->name)])
+    if (!(piece && piece->key == piece->name) && tensor->name[spelling_original_length(tensor->name)])
         return true;
     (names == NAMES_NATIVE ? add_native : add_for_diffusers)(speller, tensor);
     return true;
@@ -329,16 +353,30 @@ static Tensor *join_all(Speller *speller, size_t *count, Error *error)
 
 static void warn(const Speller *speller, FileNames names)
 {
-    Lines *warnings = speller->how.warnings;
+    Lines *warnings = speller->how.allowed.warnings;
     char folders[256] = "";
     for (size_t i = 0; i < speller->left_out.count; i++)
         append(folders, sizeof folders, "%s%s", i ? ", " : "", speller->left_out.items[i]);
     if (*folders)
         lines_add(warnings, "left out, since a single %s file has no place for them: %s; -o DIR/ keeps them",
-                  family_label(speller->how.family), folders);
+                  family_label(speller->how.spelling->family), folders);
+    if (speller->how.spelling->from_folder && !speller->how.spelling->count && !speller->how.as_folder)
+        lines_add(warnings,
+                  "the folder is of no known family, so its tensors keep the names that they have there");
     if (speller->unnamed)
         lines_add(warnings, "tensors that have no %s name keep their own, such as %.200s; there are %zu",
                   names == NAMES_NATIVE ? "native" : "diffusers", speller->first_unnamed, speller->unnamed);
+}
+
+static bool check_second_denoiser(const Speller *speller, Error *error)
+{
+    const char *name = speller->second_denoiser;
+    int length = name ? (int)strcspn(name, ".") : 0;
+    return !name || refuse_unless_allowed(
+                        speller->how.allowed, ALLOW_PARTIAL, error,
+                        "a single file holds one denoiser, so %.*s would be lost; write a folder with "
+                        "-o DIR/, or a file for each, from FOLDER/transformer and FOLDER/%.*s",
+                        length, name, length, name);
 }
 
 Tensor *spelling_write_back(const WriteBack *how, const Tensor *tensors, size_t *count, Error *error)
@@ -354,8 +392,8 @@ Tensor *spelling_write_back(const WriteBack *how, const Tensor *tensors, size_t 
         else
             ok = add_renamed(&speller, tensor, names, error);
     }
-    Tensor *stored = ok ? join_all(&speller, count, error) : NULL;
-    if (stored && how->warnings)
+    Tensor *stored = ok && check_second_denoiser(&speller, error) ? join_all(&speller, count, error) : NULL;
+    if (stored)
         warn(&speller, names);
     lines_free(&speller.left_out);
     free(speller.rows);

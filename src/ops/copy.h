@@ -15,6 +15,9 @@ ModelNode *copy_start(Step *step, const Model *model);
 /* Whether a tensor is left out, as FP8 scales are, and with --prune training's leftovers. It is counted. */
 bool copy_drops(Step *step, const ModelTensor *entry);
 
+/* What --dtype makes of a weight that would otherwise be `kept`, as far as its family allows. */
+Dtype copy_dtype(const Step *step, const char *key, const Tensor *tensor, Dtype kept);
+
 /* Adds a tensor in the dtype that --dtype makes of `kept`. */
 bool copy_tensor_as(Step *step, const char *name, const Model *from, const ModelTensor *entry, Dtype kept,
                     Error *error);

@@ -79,12 +79,28 @@ Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry)
 }
 
 Tensor *model_node_stored_tensors(const ModelNode *node, bool as_folder, Graph *graph, size_t *count,
-                                  Lines *warnings, Error *error)
+                                  Allowed allowed, Error *error)
 {
-    Family family = node->like ? family_first(node->like->families) : FAMILY_UNKNOWN;
     *count = node->model.file.count;
-    return spelling_write_back(&(WriteBack){&node->model.spelling, family, as_folder, graph, warnings},
+    return spelling_write_back(&(WriteBack){&node->model.spelling, as_folder, graph, allowed},
                                node->model.file.tensors, count, error);
+}
+
+bool model_node_adopt_names(ModelNode *node, Graph *graph, Allowed allowed, Error *error)
+{
+    ModelSpelling *spelling = &node->model.spelling;
+    FileNames names = spelling->names;
+    if (names == NAMES_AS_READ || (names == NAMES_NATIVE && spelling->from_folder))
+        return true;
+    TensorFile written = {0};
+    if (!(written.tensors = model_node_stored_tensors(node, false, graph, &written.count, allowed, error)))
+        return false;
+    spelling_read(spelling, &written, spelling->family, &(size_t){0});
+    spelling->names = names;
+    arena_adopt(&node->model.file.arena, &written.arena);
+    node->like = NULL;
+    node->indexed = false;
+    return true;
 }
 
 void model_node_free(ModelNode *node)

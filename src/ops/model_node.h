@@ -34,8 +34,12 @@ bool model_node_index(ModelNode *node, Error *error);
 Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry);
 
 /* Its tensors as a single file has them, or else the folder that its first input is, sorted by those names.
- * The `order` of each is the index in the model of the tensor that it comes from. `warnings` may be NULL. */
+ * The `order` of each is the index in the model of the tensor that it comes from. */
 Tensor *model_node_stored_tensors(const ModelNode *node, bool as_folder, Graph *graph, size_t *count,
-                                  Lines *warnings, Error *error);
+                                  Allowed allowed, Error *error);
+
+/* For a result that is renamed and then feeds another step: it takes on the spelling that its file would
+ * have. */
+bool model_node_adopt_names(ModelNode *node, Graph *graph, Allowed allowed, Error *error);
 
 void model_node_free(ModelNode *node);

@@ -51,6 +51,21 @@ static bool lay_out_folder(Plan *plan, Sink *sink, const ModelNode *result, Line
     return ok;
 }
 
+/* A folder says in its configs what some loaders of single files need in the metadata. */
+static void check_metadata(const Sink *sink, const ModelNode *result, Lines *warnings)
+{
+    const ModelSpelling *spelling = &result->model.spelling;
+    if (!spelling->from_folder || spelling->names != NAMES_NATIVE || sink->format->id == FORMAT_FOLDER)
+        return;
+    for (const char *const *key = family_traits(spelling->family)->metadata; *key; key++)
+        if (!json_get(sink->metadata, *key))
+            lines_add(warnings,
+                      "ComfyUI takes %s's architecture from the metadata \"%s\", which a folder lacks; copy "
+                      "it from "
+                      "a single file of that version with --set-meta",
+                      family_label(spelling->family), *key);
+}
+
 static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *error)
 {
     cJSON *essential = cJSON_Duplicate(result->essential, true);
@@ -61,8 +76,10 @@ static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *erro
     output_edit_metadata(sink->metadata, essential, &sink->step->settings, sink->recipe);
     cJSON_Delete(essential);
     Lines warnings = {0};
-    bool ok = (sink->tensors = model_node_stored_tensors(result, sink->format->id == FORMAT_FOLDER,
-                                                         &plan->graph, &sink->count, &warnings, error)) &&
+    check_metadata(sink, result, &warnings);
+    bool ok = (sink->tensors =
+                   model_node_stored_tensors(result, sink->format->id == FORMAT_FOLDER, &plan->graph,
+                                             &sink->count, (Allowed){plan->allowed, &warnings}, error)) &&
               (sink->format->id == FORMAT_FOLDER
                    ? lay_out_folder(plan, sink, result, &warnings, error)
                    : sink->format->lay_out(

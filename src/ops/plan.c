@@ -160,6 +160,13 @@ static bool find_seed(Step *step, Error *error)
     return true;
 }
 
+/* A folder may be written as one or as a single file, and both get the same values. */
+static const char *name_for_rounding(Step *step, const ModelNode *result, const Tensor *tensor)
+{
+    const ModelSpelling *spelling = &result->model.spelling;
+    return spelling->from_folder ? tensor->name : spelling_name(spelling, tensor->name, step->arena);
+}
+
 static bool round_results(Step *step, Error *error)
 {
     bool chooses = option_tables_include(step->settings.tables, rounding_options);
@@ -172,7 +179,7 @@ static bool round_results(Step *step, Error *error)
             Tensor *tensor = &result->model.file.tensors[k];
             tensor->value =
                 node_round(step->graph, tensor->value, tensor->dtype, chooses ? &step->rounding : NULL,
-                           spelling_name(&result->model.spelling, tensor->name, step->arena));
+                           name_for_rounding(step, result, tensor));
             if (step_stands_for_file(step))
                 tensor->value = node_like_file(step->graph, tensor->value);
         }
@@ -196,7 +203,9 @@ static bool build(Step *step, const StepRequest *request, Error *error)
     /* What it allocates meanwhile is its own, so that a plan whose steps come and go does not grow. */
     Arena shared = *step->arena;
     *step->arena = step->memory;
-    bool ok = step->operation->build(step, error) && (!step->rounds || round_results(step, error));
+    bool ok =
+        step->operation->build(step, error) && (!step->rounds || round_results(step, error)) &&
+        (step->is_output || model_node_adopt_names(*step->results, step->graph, step_allowed(step), error));
     step->memory = *step->arena;
     *step->arena = shared;
     if (!ok)
@@ -289,8 +298,11 @@ static bool has_sample(Step *step, const TensorFile *folder, bool *same, Error *
 {
     TensorFile file = step->results[0]->model.file;
     Fingerprint computed;
-    if (!(file.tensors =
-              model_node_stored_tensors(*step->results, folder, step->graph, &file.count, NULL, error)))
+    Lines warnings = {0};
+    file.tensors = model_node_stored_tensors(*step->results, folder, step->graph, &file.count,
+                                             (Allowed){ALLOW_ALL, &warnings}, error);
+    lines_free(&warnings);
+    if (!file.tensors)
         return false;
     if (folder)
         file.count = folder_keep_tensors(folder, file.tensors, file.count, NULL);

@@ -22,6 +22,7 @@ bool builder_take_models(MergeBuilder *builder, Error *error)
     Family family;
     if (!model_shared_family(builder->models, (size_t)builder->count, &family, error))
         return false;
+    builder->family = family;
     int *assigned = arena_alloc(step->arena, builder->models[0]->count, sizeof *assigned);
     builder->block_of[0] = assigned;
     step_choose_blocks(step, builder->models[0], family, assigned);
@@ -89,7 +90,8 @@ bool builder_build(MergeBuilder *builder, Error *error)
     /* LoRAs come last, since --clip would take back what they add. */
     return vae_choose(step, &builder->vae, error) && builder_choose_sampling(builder, error) &&
            builder_add_tensors(builder, error) && vae_add(step, builder->vae, error) &&
-           builder_check_coverage(builder, error) && bake_stack(step, 0, &(const bool *){0}, error) &&
+           builder_check_variants(builder, error) && builder_check_coverage(builder, error) &&
+           bake_stack(step, 0, &(const bool *){0}, error) &&
            rules_report(&builder->merge.rules, &builder->rule_uses, "tensor", step, error) &&
            (step_count(step, ACTION_MERGED) ||
             step_refuse(step, ALLOW_PARTIAL, error,

@@ -16,6 +16,7 @@ typedef struct MergeBuilder {
     Step *step;
     const Model *models[MAX_MERGE_INPUTS]; /* the operands, of which the first is A, and then a mix's base */
     int count;
+    Family family;
     const MixSettings *mix; /* NULL for a merge, which has `merge` instead */
     const Model *vae;       /* supplies the whole VAE; NULL to blend it */
     int sampled_like;       /* the input that supplies the markers and the noise schedule; -1 if all agree */
@@ -54,6 +55,9 @@ bool builder_choose_sampling(MergeBuilder *builder, Error *error);
 
 /* coverage.c: after the tensors are added. */
 bool builder_check_coverage(MergeBuilder *builder, Error *error);
+
+/* variants.c: likewise. */
+bool builder_check_variants(MergeBuilder *builder, Error *error);
 
 /* rebasin.c. builder_value() gives an input's tensor in A's order. A group of units is aligned only if the
  * reading of one of its tensors is noted. */

@@ -38,6 +38,8 @@ static Network network_of(const Model *model, const ModelTensor *entry)
     }
     if (model_is_in_denoiser(model, entry))
         return (Network){.part = PART_DENOISER};
+    if (starts_with(key, PIPELINE_PREFIX))
+        return (Network){key, length_of_words(key, 2), entry->part};
     if (entry->part == PART_VAE)
         return (Network){.part = PART_VAE};
     if (entry->part == PART_TEXT_ENCODER) {
@@ -133,6 +135,19 @@ static void describe(Missing missing, const Model *has, const Model *lacks, char
                missing.first->tensor->name);
 }
 
+static bool is_of_second_denoiser(Missing missing)
+{
+    return missing.count && starts_with(missing.first->key, SECOND_DENOISER_PREFIX);
+}
+
+static const char *advice(Missing first, Missing second)
+{
+    if (is_of_second_denoiser(first) || is_of_second_denoiser(second))
+        return "a pipeline has two denoisers, so name the subfolder of the one that you mean";
+    return first.count && second.count ? "use files in the same naming"
+                                       : "use whole models of one architecture";
+}
+
 static bool check_pair(MergeBuilder *builder, int first, int second, Error *error)
 {
     Missing from_second = find_missing(builder, first, second),
@@ -142,9 +157,7 @@ static bool check_pair(MergeBuilder *builder, int first, int second, Error *erro
     describe(from_first, builder->models[second], builder->models[first], cause, sizeof cause);
     return !*cause ||
            step_refuse(builder->step, ALLOW_PARTIAL, error, "part of a network cannot be merged: %s; %s",
-                       cause,
-                       from_second.count && from_first.count ? "use files in the same naming"
-                                                             : "use whole models of one architecture");
+                       cause, advice(from_first, from_second));
 }
 
 static bool check_denoiser(const MergeBuilder *builder, int input, Error *error)

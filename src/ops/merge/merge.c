@@ -98,9 +98,7 @@ static bool build_merge(Step *step, Error *error)
     if (!builder_take_models(&builder, error) || !weigh_blocks(&builder, method, error) ||
         !builder_plan_rebasin(&builder, error))
         return false;
-    const Model *a = builder.models[0];
-    for (size_t i = 0; i < a->count; i++)
-        rules_note_names(&builder.merge.rules, LIST(a->entries[i].key), &builder.rule_uses);
+    merge_settings_read_names(&builder.merge, builder.models[0], &builder.rule_uses);
     return builder_build(&builder, error);
 }
 

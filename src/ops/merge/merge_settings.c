@@ -38,9 +38,44 @@ bool merge_settings_init(MergeSettings *merge, const Settings *settings, const B
     return rules_from_settings(&merge->rules, settings, blocks, error) && check_weights(merge, blocks, error);
 }
 
+RuledNames merge_ruled_names(const MergeSettings *merge, const ModelTensor *entry)
+{
+    if (!entry->stored_name || merge->rule_names == RULES_SEE_KEYS)
+        return (RuledNames){{entry->key}};
+    return (RuledNames){{entry->stored_name, merge->rule_names == RULES_SEE_BOTH ? entry->key : NULL}};
+}
+
+static void note_names(const MergeSettings *merge, const Model *model, RuleUses *uses)
+{
+    for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
+        size_t count;
+        const Piece *pieces = spelling_pieces(&model->spelling, entry->key, &count);
+        for (size_t i = 0; i < MAX(count, 1); i++) {
+            ModelTensor part = {entry->key, .stored_name = pieces ? pieces[i].name : NULL};
+            rules_note_names(&merge->rules, merge_ruled_names(merge, &part).items, uses);
+        }
+    }
+}
+
+/* A text such as "proj" means other layers in each naming, so the second is asked only if the first lacks one
+ * of the texts. A folder's first is the native one, since it is also that of the file which it becomes. */
+void merge_settings_read_names(MergeSettings *merge, const Model *model, RuleUses *uses)
+{
+    if (!merge->rules.count)
+        return;
+    merge->rule_names = model->spelling.from_folder ? RULES_SEE_KEYS : RULES_SEE_STORED_NAMES;
+    note_names(merge, model, uses);
+    for (int i = 0; i < merge->rules.count && merge->rule_names != RULES_SEE_BOTH; i++) {
+        if (rule_unseen_word(&merge->rules, i, uses)) {
+            merge->rule_names = RULES_SEE_BOTH;
+            note_names(merge, model, uses);
+        }
+    }
+}
+
 MethodArgs merge_method_args(const MergeSettings *merge, const ModelTensor *entry, int block, uint64_t count)
 {
-    int rule = rules_find(&merge->rules, block, LIST(entry->key));
+    int rule = rules_find(&merge->rules, block, merge_ruled_names(merge, entry).items);
     MethodArgs args = {.alpha = rule == NO_RULE ? merge->alpha[block] : merge->rules.items[rule].value,
                        .beta = merge->beta[block],
                        .count = count,

@@ -62,7 +62,9 @@ static bool compare_markers(const Model *first, const Model *second, const char 
         if (entry->part != PART_MARKER)
             continue;
         const ModelTensor *twin = model_find(second, entry->key);
-        bool differ = !twin;
+        /* diffusers keeps a denoiser's markers in its config. */
+        bool differ =
+            !twin && !(starts_with(entry->key, DENOISER_PREFIX) && spelling_is_diffusers(&second->spelling));
         if (twin && !values_differ((const Model *const[]){first, second},
                                    (const ModelTensor *const[]){entry, twin}, &differ, error))
             return false;

@@ -14,14 +14,35 @@ static bool has_vae(const Model *model)
 }
 
 /* A stand-alone VAE has no prefix, and often carries its training losses and EMA too. */
-static const char *inner_name(const ModelTensor *entry, bool stand_alone)
+static const char *inner_name(const Model *model, const ModelTensor *entry, bool stand_alone)
 {
     static const char *const roots[] = {"encoder.", "decoder.", "quant_conv.", "post_quant_conv.", NULL};
     if (entry->part == PART_SCALE)
         return NULL;
     if (!stand_alone)
         return name_within_vae(entry->key);
-    return starts_with_any(entry->key, roots) ? entry->key : NULL;
+    const Component *known = model->spelling.count ? model->spelling.networks->component : NULL;
+    return starts_with_any(entry->key, roots) ||
+                   (known && known->part == PART_VAE && name_to_key(known, entry->key, 0, &(MappedName){0}))
+               ? entry->key
+               : NULL;
+}
+
+/* Also true for a family that does not describe its VAE. */
+static bool is_laid_out_for(const Model *vae, Family family)
+{
+    const FamilyTraits *traits = family_traits(family);
+    bool described = false;
+    for (const Component *own = traits->components; own < traits->components + traits->component_count;
+         own++) {
+        bool fits = own->part == PART_VAE;
+        described |= fits;
+        for (const ModelTensor *entry = vae->entries; fits && entry < vae->entries + vae->count; entry++)
+            fits = !inner_name(vae, entry, true) || name_to_key(own, entry->key, 0, &(MappedName){0});
+        if (fits)
+            return true;
+    }
+    return !described;
 }
 
 /* SD1's and SDXL's VAEs have the same tensors, as have SD3's and Flux's, so a stand-alone one is known only
@@ -38,11 +59,17 @@ static bool check_latents(Step *step, const Model *vae, Error *error)
             "the VAE of %s is for %s, and would decode %s's latents to noise; choose one for %s",
             path_name(vae->file.path), family_label(family_first(families)), family_label(family),
             family_label(family));
-    const ModelTensor *first = model_find(vae, "decoder.conv_in.weight");
-    uint64_t channels = family_traits(family)->latent_channels;
-    if (!first || first->tensor->rank != 4 || !channels || first->tensor->shape[1] == channels ||
-        has_vae(step->inputs->model))
+    if (has_vae(step->inputs->model))
         return true; /* a VAE that replaces another is held against that one's shapes */
+    if (!has_vae(vae) && vae->spelling.count && !is_laid_out_for(vae, family))
+        return step_refuse(step, ALLOW_MISMATCH, error,
+                           "%s has other layers than the VAE of %s; choose one for %s",
+                           path_name(vae->file.path), family_label(family), family_label(family));
+    const ModelTensor *first = model_find(vae, "decoder.conv_in.weight");
+    first = first ? first : model_find(vae, "decoder.conv1.weight");
+    uint64_t channels = family_traits(family)->latent_channels;
+    if (!first || first->tensor->rank < 4 || !channels || first->tensor->shape[1] == channels)
+        return true;
     return step_refuse(step, ALLOW_MISMATCH, error,
                        "%s decodes latents of %" PRIu64 " channels, but %s's have %" PRIu64
                        "; choose a VAE for %s",
@@ -54,10 +81,13 @@ static bool check_vae_file(Step *step, const Model *model, Error *error)
 {
     bool stand_alone = !has_vae(model), found = false;
     for (size_t i = 0; i < model->count; i++) {
-        const char *name = inner_name(&model->entries[i], stand_alone);
-        if (name && (starts_with(name, "decoder.up_blocks.") || starts_with(name, "encoder.down_blocks.")))
-            return fail(error, "%s has diffusers' tensor names; use the VAE's single-file version",
-                        model->file.path);
+        const char *name = inner_name(model, &model->entries[i], stand_alone);
+        if (name && !model->spelling.count &&
+            starts_with_any(name, LIST("decoder.up_blocks.", "encoder.down_blocks.")))
+            return fail(
+                error,
+                "%s has diffusers' names of a VAE that no family describes; use its single-file version",
+                model->file.path);
         found |= name != NULL;
     }
     return (found || fail(error, "%s holds no VAE", model->file.path)) && check_latents(step, model, error);
@@ -119,7 +149,7 @@ static bool take_from_other(Step *step, const Model *vae, bool *replaced, Error 
     bool stand_alone = !has_vae(vae);
     for (size_t i = 0; i < vae->count; i++) {
         const ModelTensor *entry = &vae->entries[i];
-        const char *name = inner_name(entry, stand_alone);
+        const char *name = inner_name(vae, entry, stand_alone);
         if (!name)
             continue;
         if (!take_tensor(step, vae, entry, arena_printf(arena, "%s%s", prefix, name), replaced, error))

@@ -1,4 +1,5 @@
 /* sparsify: zeroes the lowest-scoring values of a model's linear weights. */
+#include "model/rows.h"
 #include "ops/bake/bake.h"
 #include "ops/bake/stack.h"
 #include "ops/copy.h"
@@ -92,12 +93,40 @@ static bool is_linear(const ModelTensor *entry)
             ends_with(entry->key, "proj_weight") || ends_with(entry->key, "text_projection"));
 }
 
+static bool name_holds(const ModelTensor *entry, const char *text)
+{
+    return strstr(entry->key, text) || (entry->stored_name && strstr(entry->stored_name, text));
+}
+
+/* A layer that is stored in parts is masked in parts, each under its own name. False past the last. */
+static bool nth_part(const Model *model, const ModelTensor *entry, size_t nth, ModelTensor *part,
+                     RowShare *share)
+{
+    size_t count;
+    const Piece *pieces = spelling_pieces(&model->spelling, entry->key, &count);
+    if (nth >= MAX(count, 1))
+        return false;
+    *part = *entry;
+    part->stored_name = count > 1 ? pieces[nth].name : entry->stored_name;
+    *share = count > 1 ? pieces[nth].arrangement.of_native : SAME_ARRANGEMENT.of_native;
+    return true;
+}
+
+static bool has_part_with(const Model *model, const ModelTensor *entry, const char *text)
+{
+    ModelTensor part;
+    for (size_t nth = 0; nth_part(model, entry, nth, &part, &(RowShare){0}); nth++)
+        if (name_holds(&part, text))
+            return true;
+    return false;
+}
+
 static bool is_wanted(const Settings *settings, const ModelTensor *entry)
 {
     bool wanted = !settings_given(settings, "only");
     const char *text;
     for (size_t i = 0; !wanted && (text = settings_nth(settings, "only", i)); i++)
-        wanted = strstr(entry->key, text) != NULL;
+        wanted = name_holds(entry, text);
     return wanted;
 }
 
@@ -130,10 +159,36 @@ static bool add_folded(Step *step, const Model *model, const ModelTensor *entry,
     }
     Dtype kept = model_kept_dtype(model, entry->tensor);
     if (pst)
-        return model_node_add(*step->results, name, entry->tensor, output_dtype(&step->settings, kept),
+        return model_node_add(*step->results, name, entry->tensor,
+                              copy_dtype(step, name, entry->tensor, kept),
                               node_bake(step->graph, entry->tensor->value, &pst->tensor_delta), error);
     return name == entry->key ? copy_tensor(step, model, entry, error)
                               : copy_tensor_as(step, name, model, entry, kept, error);
+}
+
+/* `wanted` says whether --only names any of its parts. */
+static const Node *mask_parts(Sparsifier *sparsifier, const ModelTensor *entry, int block, const Pst *pst,
+                              bool *wanted, Error *error)
+{
+    Step *step = sparsifier->step;
+    SpliceRun runs[UINT8_MAX];
+    ModelTensor part;
+    RowShare share;
+    size_t count = 0;
+    for (; nth_part(sparsifier->input, entry, count, &part, &share); count++) {
+        Tensor rows =
+            row_share_is_whole(share) ? *entry->tensor : rows_shared(entry->tensor, share, step->graph);
+        part.tensor = &rows;
+        runs[count] = (SpliceRun){rows.value, 0, rows.elements};
+        if (!is_wanted(&step->settings, &part))
+            continue;
+        *wanted = true;
+        sparsifier->report->count++;
+        if (!(runs[count].source = node_mask(step->graph, rows.value,
+                                             choose_mask(sparsifier, &part, block, pst), entry->key, error)))
+            return NULL;
+    }
+    return count > 1 ? node_spliced(step->graph, runs, count) : runs->source;
 }
 
 static bool mask_weight(Sparsifier *sparsifier, const ModelTensor *entry, int block, bool patched,
@@ -144,20 +199,19 @@ static bool mask_weight(Sparsifier *sparsifier, const ModelTensor *entry, int bl
     Pst *pst = NULL;
     if (before && !pst_find(sparsifier->input, before, &step->settings, step->arena, &pst, error))
         return false;
-    bool wanted = (pst || is_linear(entry)) && is_wanted(&step->settings, entry);
+    Tensor *tensor = model_node_tensor(*step->results, entry);
+    bool wanted = false;
+    if ((pst || is_linear(entry)) &&
+        !(tensor->value = mask_parts(sparsifier, entry, block, pst, &wanted, error)))
+        return false;
     step->actions[wanted    ? ACTION_SPARSIFIED
                   : pst     ? ACTION_COMPUTED
                   : patched ? ACTION_PATCHED
                             : ACTION_COPIED][entry->part]++;
-    if (!wanted)
-        return true;
-    Tensor *tensor = model_node_tensor(*step->results, entry);
     size_t index = (size_t)(tensor - step->results[0]->model.file.tensors);
-    sparsifier->report->masked[index] = true;
+    sparsifier->report->masked[index] = wanted;
     sparsifier->report->block_of[index] = block;
-    sparsifier->report->count++;
-    return (tensor->value = node_mask(step->graph, tensor->value, choose_mask(sparsifier, entry, block, pst),
-                                      entry->key, error));
+    return true;
 }
 
 static bool add_tensors(Sparsifier *sparsifier, const int *block_of, Error *error)
@@ -191,7 +245,7 @@ static bool conclude(Analysis *analysis, const RunContext *context, cJSON *findi
         const Tensor *tensor = &sink->tensors[i];
         const ChangeStats *change = &sink->written[i].change;
         values += (double)tensor->elements;
-        if (!report->masked[tensor->order])
+        if (!report->masked[tensor->order] || tensor->value->stored)
             continue;
         prune_stats_add(prune_stats_of(&by_block, report->block_of[tensor->order]),
                         (PruneStats){tensor->elements, change->zeros, change->before, change->change});
@@ -234,7 +288,7 @@ static bool check_only(const Model *model, Step *step, Error *error)
     for (size_t nth = 0; (text = settings_nth(&step->settings, "only", nth)); nth++) {
         bool found = false;
         for (size_t i = 0; !found && i < model->count; i++)
-            found = is_linear(&model->entries[i]) && strstr(model->entries[i].key, text);
+            found = is_linear(&model->entries[i]) && has_part_with(model, &model->entries[i], text);
         if (!found &&
             !step_refuse(step, ALLOW_UNUSED, error,
                          "--only %.200s matches no linear weight of %s; `sdbench inspect --tensors` "
