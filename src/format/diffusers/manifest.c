@@ -123,22 +123,28 @@ static char *find_manifest(const char *path, Error *error)
     return text;
 }
 
+static bool check_entries(const char *path, const cJSON *files, const char *manifest, Error *error)
+{
+    FTS *tree = open_tree(path);
+    bool ok = true;
+    for (const FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));)
+        ok = entry_is_readable(entry, error) &&
+             (entry->fts_level == 0 ||
+              check_entry(entry, entry->fts_path + strlen(path) + 1, files, manifest, error));
+    ok = ok && (errno == 0 || fail_errno(error, "cannot read it"));
+    fts_close(tree);
+    return ok;
+}
+
 bool manifest_check(const char *path, Error *error)
 {
     char *text = find_manifest(path, error);
     cJSON *manifest = text ? json_parse_copy(text, MAX_FOLDER_CONFIG_VALUES, error) : NULL;
     const cJSON *files = json_get(manifest, "files");
-    bool ok =
-        manifest &&
-        ((cJSON_IsObject(files) && cJSON_GetNumberValue(json_get(manifest, "version")) == MANIFEST_VERSION) ||
-         fail(error, "a newer sdbench wrote it; choose another name"));
-    FTS *tree = open_tree(path);
-    for (const FTSENT *entry; ok && (errno = 0, entry = fts_read(tree));)
-        ok = entry_is_readable(entry, error) &&
-             (entry->fts_level == 0 ||
-              check_entry(entry, entry->fts_path + strlen(path) + 1, files, text, error));
-    ok = ok && (errno == 0 || fail_errno(error, "cannot read it"));
-    fts_close(tree);
+    bool known =
+        cJSON_IsObject(files) && cJSON_GetNumberValue(json_get(manifest, "version")) == MANIFEST_VERSION;
+    bool ok = manifest && (known || fail(error, "a newer sdbench wrote it; choose another name")) &&
+              check_entries(path, files, text, error);
     cJSON_Delete(manifest);
     free(text);
     return ok;
