@@ -123,6 +123,8 @@ def test_a_taken_name_is_numbered(window, abc):
 
 def test_flux_scrolls_and_sd3_presets_keep_their_blocks(sdbench, window):
     window.open(save(A, models.model("flux", 0)), A)
+    window.expect("CLIP", "S37", "Z widens")
+    window.press("Z")
     assert "S37" not in window.expect("CLIP", "more ›")
     window.press("End", "l")
     window.expect("S37", slider("OUT", "0.55"))

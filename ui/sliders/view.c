@@ -188,7 +188,7 @@ void curve_draw(Rect area, const Blocks *blocks, const double *values, double hi
     }
     Rect scale = rect_take_left(&area, AXIS_COLUMNS), axis = rect_take_bottom(&area, 1);
     Pen top = pen_at(scale, 0), bottom = pen_at(scale, area.height - 1);
-    pen_cell(&top, STYLE_DIM, -AXIS_COLUMNS, "%.2g ", high);
+    pen_cell(&top, STYLE_DIM, -AXIS_COLUMNS, fabs(high) < 99.5 ? "%.2g " : "%.3g ", high);
     pen_cell(&bottom, STYLE_DIM, -AXIS_COLUMNS, "%.2g ", low);
 
     int bars = CLAMP(area.width, 1, blocks->count), pitch = CLAMP(area.width / bars, 1, 6);
