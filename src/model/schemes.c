@@ -119,12 +119,11 @@ static bool passed_for_lenders(const Lora *lora, Arena *arena)
     return true;
 }
 
-void lora_block_choices(const Lora *lora, BlockChoices *choices)
+void lora_other_blocks(const Lora *lora, BlockChoices *choices)
 {
     Arena arena = {0};
     Family family = lora->family;
     bool known = family != FAMILY_UNKNOWN, is_newer = !known || !was_always_known(family);
-    choices->of[SCHEME_OWN] = lora->blocks;
     bool has[SCHEME_COUNT] = {[SCHEME_NUMBERED] = known && is_newer,
                               [SCHEME_BORROWED] = is_newer && ((known && may_borrow(&lora->blocks)) ||
                                                                passed_for_lenders(lora, &arena))};
@@ -137,13 +136,13 @@ void lora_block_choices(const Lora *lora, BlockChoices *choices)
     arena_free(&arena);
 }
 
-void model_block_choices(const Model *model, Family family, BlockChoices *choices)
+void model_other_blocks(const Model *model, BlockChoices *choices)
 {
+    Family family = choices->of[SCHEME_OWN].family;
     if (model->lora) {
-        lora_block_choices(model->lora, choices);
+        lora_other_blocks(model->lora, choices);
         return;
     }
-    model_blocks(model, family, &choices->of[SCHEME_OWN], NULL);
     for (BlockScheme scheme = SCHEME_OWN + 1; scheme < SCHEME_COUNT; scheme++) {
         choices->of[scheme].count = 0;
         if (scheme == SCHEME_NUMBERED ? has_numbered_layers(model, family) : may_borrow(choices->of))

@@ -7,8 +7,9 @@
 /* As model_blocks(), for a scheme that the model has. */
 void model_blocks_in(const Model *model, Family family, BlockScheme scheme, Blocks *blocks, int *assigned);
 
-void model_block_choices(const Model *model, Family family, BlockChoices *choices);
-void lora_block_choices(const Lora *lora, BlockChoices *choices);
+/* These complete choices that have the own blocks. */
+void model_other_blocks(const Model *model, BlockChoices *choices);
+void lora_other_blocks(const Lora *lora, BlockChoices *choices);
 
 /* The LoRA itself, or a copy whose modules follow the scheme's blocks. */
 const Lora *lora_in_scheme(const Lora *lora, BlockScheme scheme, Arena *arena);

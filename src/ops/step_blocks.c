@@ -64,11 +64,11 @@ static BlockScheme choose(Step *step, const Model *model, const Lora *lora)
     if (fit_of_first(&step->settings, step->settings.count, &step->blocks, presets) >= FIT_BY_NAME)
         return SCHEME_OWN;
     BlockChoices *choices = xcalloc(1, sizeof *choices);
-    if (lora)
-        lora_block_choices(lora, choices);
-    else
-        model_block_choices(model, step->blocks.family, choices);
     choices->of[SCHEME_OWN] = step->blocks;
+    if (lora)
+        lora_other_blocks(lora, choices);
+    else
+        model_other_blocks(model, choices);
     BlockScheme scheme = settings_choose_scheme(&step->settings, choices, presets);
     if (scheme != SCHEME_OWN) {
         char names[128] = "";

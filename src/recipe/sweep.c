@@ -217,10 +217,11 @@ static bool refuse_name(const Settings *settings, const char *name, const Blocks
 static bool has_block(const Step *step, const char *name)
 {
     bool found = blocks_find(&step->blocks, name) != NO_BLOCK;
-    if (found || !step->input_count)
+    if (found || !step->input_count || step->blocks.scheme != SCHEME_OWN)
         return found;
     BlockChoices *choices = xcalloc(1, sizeof *choices);
-    model_block_choices(step->inputs->model, step->blocks.family, choices);
+    choices->of[SCHEME_OWN] = step->blocks;
+    model_other_blocks(step->inputs->model, choices);
     for (BlockScheme scheme = 0; scheme < SCHEME_COUNT; scheme++)
         found |= blocks_find(&choices->of[scheme], name) != NO_BLOCK;
     free(choices);

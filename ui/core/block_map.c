@@ -31,7 +31,8 @@ static void add_to_group(BlockMap *map, BlockGroup tensor)
 void block_map_of(BlockMap *map, const Model *model, Family family)
 {
     map->group_count = 0;
-    model_block_choices(model, family, &map->choices);
+    model_blocks(model, family, &map->choices.of[SCHEME_OWN], NULL);
+    model_other_blocks(model, &map->choices);
     if (!block_map_has_others(map))
         return;
     int *assigned[SCHEME_COUNT];

@@ -148,8 +148,10 @@ static void ask_for_edit(Panel *panel, int edit)
     else
         append(label, sizeof label,
                "%s:", edit == EDIT_RAMP ? "all layers" : sliders->blocks.items[sliders->cursor].name);
-    prompt_open(panel,
-                &(Question){.label = label, .hint = hints[edit], .argument = edit, .accept = accept_edit});
+    bool is_unet = blocks_unet_depth(blocks_source(&sliders->blocks));
+    const char *hint =
+        edit == EDIT_SET && !is_unet ? "a number, a pasted list, or FIRST-LAST=1" : hints[edit];
+    prompt_open(panel, &(Question){.label = label, .hint = hint, .argument = edit, .accept = accept_edit});
 }
 
 typedef enum {

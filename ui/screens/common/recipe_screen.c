@@ -152,8 +152,9 @@ void recipe_screen_ask_for_rules(Panel *panel, int unused)
     for (size_t i = 0; (rule = settings_nth(&screen->settings, "rule", i)); i++)
         append(text, sizeof text, "%s%s", i ? ", " : "", rule);
     if (!*text)
-        append(text, sizeof text, "%s:attn2:%g",
+        append(text, sizeof text, "%s:%s:%g",
                sliders->cursor ? sliders->blocks.items[sliders->cursor].name : "",
+               blocks_unet_depth(blocks_source(&sliders->blocks)) ? "attn2" : "attn",
                sliders_curve(sliders, 0)->values[sliders->cursor]);
     prompt_open(
         panel, &(Question){.label = "rules:",
