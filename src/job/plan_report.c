@@ -177,7 +177,7 @@ static void report_settings(const Settings *settings, Lines *lines)
         if (option->type == OPTION_NUMBER && !(option->flags & OPTION_REPEATED) &&
             settings_text(settings, option->name))
             lines_add(lines, "%-8s %s", option->name, settings_text(settings, option->name));
-        else if (option->type == OPTION_CHOICE)
+        else if (option->type == OPTION_CHOICE && settings_text(settings, option->name))
             lines_add(lines, "%-8s %s: %s", option->name, settings_text(settings, option->name),
                       settings_choice(settings, option->name)->help);
         else
