@@ -19,9 +19,16 @@ void utf8_encode(uint32_t character, char out[5])
     out[length > 0 ? length : 0] = '\0';
 }
 
+/* Most text is ASCII, which is checked a word at a time. */
 bool utf8_is_valid(const char *text)
 {
-    return !u8_check((const uint8_t *)text, strlen(text));
+    size_t length = strlen(text), plain = 0;
+    for (uint64_t word; plain + sizeof word <= length; plain += sizeof word) {
+        memcpy(&word, text + plain, sizeof word);
+        if (word & 0x8080808080808080U)
+            break;
+    }
+    return u8_check((const uint8_t *)text + plain, length - plain) == NULL;
 }
 
 bool unicode_is_safe(uint32_t character)

@@ -66,7 +66,8 @@ static FamilySet leaders_of(const Ballot *ballot, FamilySet among)
     return among;
 }
 
-/* Until the denoiser has had its say, a text encoder that many families share would decide. */
+/* Until the denoiser has had its say, a text encoder that many families share would decide. A prefix or a
+ * depth drops nobody, since the true family may be behind in those. */
 static void drop_losers(Ballot *ballot)
 {
     Family leader = family_first(leaders_of(ballot, ballot->running));
@@ -74,8 +75,8 @@ static void drop_losers(Ballot *ballot)
         return;
     for (FamilySet rest = ballot->running; rest; rest &= rest - 1) {
         Family family = family_first(rest);
-        for (LoraEvidence kind = 0; kind < LORA_EVIDENCE_KINDS; kind++)
-            if (ballot->votes[kind][leader] >= ballot->votes[kind][family] + CLEAR_LEAD)
+        for (LoraEvidence kind = 0; kind < BY_DEPTH; kind++)
+            if (kind != BY_PREFIX && ballot->votes[kind][leader] >= ballot->votes[kind][family] + CLEAR_LEAD)
                 ballot->running &= ~FAMILY_BIT(family);
     }
 }

@@ -5,6 +5,7 @@
 #include "base/array.h"
 #include "base/text.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,8 +44,9 @@ static const struct {
 };
 
 static struct {
-    LoraPrefix *items; /* the longest first */
+    LoraPrefix *items; /* by their first byte, falling, and then the longest first */
     size_t count;
+    size_t first[UCHAR_MAX + 1]; /* for each byte, the first that does not start with a higher one */
 } all_prefixes;
 
 static LoraPrefix *add(const char *text, const char *tool, Part part, int encoder)
@@ -80,9 +82,11 @@ static void add_usual_meaning(LoraPrefix *prefix, Family family)
             prefix->components[family] |= 1U << i;
 }
 
-static int compare_lengths(const void *a, const void *b)
+static int compare_prefixes(const void *a, const void *b)
 {
-    return (int)((const LoraPrefix *)b)->length - (int)((const LoraPrefix *)a)->length;
+    const LoraPrefix *first = a, *second = b;
+    int order = (unsigned char)*second->text - (unsigned char)*first->text;
+    return order ? order : (int)second->length - (int)first->length;
 }
 
 static void gather(void)
@@ -104,7 +108,10 @@ static void gather(void)
             if (!all_prefixes.items[i].components[family])
                 add_usual_meaning(&all_prefixes.items[i], family);
     }
-    qsort(all_prefixes.items, all_prefixes.count, sizeof(LoraPrefix), compare_lengths);
+    qsort(all_prefixes.items, all_prefixes.count, sizeof(LoraPrefix), compare_prefixes);
+    for (size_t byte = 0; byte <= UCHAR_MAX; byte++)
+        while ((unsigned char)*all_prefixes.items[all_prefixes.first[byte]].text > byte)
+            all_prefixes.first[byte]++;
 }
 
 const LoraPrefix *lora_prefix_find(const char *name, const char **path)
@@ -114,11 +121,12 @@ const LoraPrefix *lora_prefix_find(const char *name, const char **path)
     const char *unwrapped = after_prefix(name, "base_model.model.");
     name = unwrapped ? unwrapped : name;
     size_t length = strlen(name);
-    const LoraPrefix *prefix = all_prefixes.items;
-    while (prefix->length &&
+    const LoraPrefix *prefix = &all_prefixes.items[all_prefixes.first[(unsigned char)*name]],
+                     *empty = &all_prefixes.items[all_prefixes.count - 1];
+    while (prefix != empty &&
            (prefix->length > length || name[prefix->length - 1] != prefix->text[prefix->length - 1] ||
             memcmp(name, prefix->text, prefix->length) != 0))
-        prefix++;
+        prefix = *prefix->text == *name ? prefix + 1 : empty;
     *path = name + prefix->length;
     /* Some tools join a prefix and a path that each have the underscore. */
     *path += prefix->length && (*path)[-1] == '_' && **path == '_';
