@@ -1,6 +1,7 @@
 /* Plans the job at one ratio to learn which tensors it masks, and sorts a sample of each by its score. */
 #include "analysis/prune_estimate.h"
 
+#include "graph/splice.h"
 #include "ops/bake/stack.h"
 #include "ops/plan.h"
 #include "ops/prune/mask.h"
@@ -69,6 +70,20 @@ static void add_loss(ErrorCurve *sum, const ErrorCurve *curve, int masks, bool r
     }
 }
 
+/* A layer that is stored in parts has a mask for each. */
+static bool add_parts(const Node *value, bool rescaled, ErrorCurve *sum, Error *error)
+{
+    for (size_t i = 0; splice_computed_runs(value) && i < value->input_count; i++) {
+        const Node *mask = mask_of(value->inputs[i]);
+        ErrorCurve curve;
+        if (mask && !sample_mask(mask, &curve, error))
+            return false;
+        if (mask)
+            add_loss(sum, &curve, 1, rescaled);
+    }
+    return true;
+}
+
 /* A module's factors follow each other, and are taken to be unrelated, so that their shares multiply. */
 static bool sum_curves(const Step *step, bool rescaled, Progress *progress, ErrorCurve *sum, Error *error)
 {
@@ -80,6 +95,8 @@ static bool sum_curves(const Step *step, bool rescaled, Progress *progress, Erro
     for (const Tensor *tensor = result->tensors; tensor < result->tensors + result->count; tensor++) {
         const Node *mask = mask_of(tensor->value);
         ErrorCurve curve;
+        if (!add_parts(tensor->value, rescaled, sum, error))
+            return false;
         if (!mask || !mask->count)
             continue;
         if (!progress_check(progress, error) || !sample_mask(mask, &curve, error))

@@ -171,7 +171,7 @@ static void report_settings(const Settings *settings, Lines *lines)
 {
     const Option *option;
     for (size_t i = 0; (option = option_at(settings->tables, i)); i++) {
-        if (!(option->flags & OPTION_STORED) || option->type == OPTION_WEIGHTS)
+        if (!settings_store(settings, option) || option->type == OPTION_WEIGHTS)
             continue;
         const char *text;
         if (option->type == OPTION_NUMBER && !(option->flags & OPTION_REPEATED) &&

@@ -25,6 +25,7 @@ enum {
     OPTION_METADATA = 1 << 4,     /* it shapes only the metadata, so ancestors do not carry it */
     OPTION_LIST_SWEEPS = 1 << 5,  /* a list or range of values means a sweep over them */
     OPTION_INLINED = 1 << 6,      /* it names a text file, whose lines a recipe holds in its place */
+    OPTION_RARE = 1 << 7,         /* recipes and plans hold it only where it is not the default */
 };
 
 typedef struct {

@@ -130,6 +130,13 @@ double settings_number(const Settings *settings, const char *name)
     return text && parse_number(text, &value) ? value : 0;
 }
 
+bool settings_store(const Settings *settings, const Option *option)
+{
+    return option->flags & OPTION_STORED &&
+           !(option->flags & OPTION_RARE &&
+             strcmp(settings_text(settings, option->name), option->default_value) == 0);
+}
+
 const Choice *settings_choice(const Settings *settings, const char *name)
 {
     return option_find_choice(option_find(settings->tables, name), settings_text(settings, name));

@@ -34,6 +34,9 @@ int64_t settings_integer(const Settings *settings, const char *name);
 double settings_number(const Settings *settings, const char *name);
 const Choice *settings_choice(const Settings *settings, const char *name);
 
+/* Whether recipes and plans state the option. */
+bool settings_store(const Settings *settings, const Option *option);
+
 /* The nth value of a repeated option; NULL past the last. */
 const char *settings_nth(const Settings *settings, const char *name, size_t index);
 const char *settings_nth_or_default(const Settings *settings, const char *name, size_t index);

@@ -265,7 +265,7 @@ static bool add_values(RecipeWriter *writer, StepPlace place, const Option *opti
 static bool is_written(const RecipeWriter *writer, StepPlace place, const Option *option)
 {
     Settings settings = recipe_step_at(place.source->recipe, place.index).settings;
-    if (!(option->flags & OPTION_STORED) || (place.generation && option->flags & OPTION_METADATA))
+    if (!settings_store(&settings, option) || (place.generation && option->flags & OPTION_METADATA))
         return false;
     /* A recipe file leaves it open, so that a stored default can apply to the model that is written from it.
      */

@@ -355,6 +355,16 @@ def test_a_variants_marker_follows_the_greater_share(sdbench):
     assert marker in sdbench.merge(B, A, "--alpha", 0.2)
 
 
+def test_plans_and_recipes_state_only_a_chosen_naming(sdbench):
+    save(A, denoiser("flux", 1))
+    for options in [], ["--naming", "keep"], ["--naming", "native"]:
+        assert ("naming" in sdbench.ok("convert", A, *options, "-o", OUT, "--force", "--dry-run")) == (
+            "native" in options
+        )
+        sdbench.convert(A, *options)
+        assert models.recipe(OUT)["options"].get("naming") == ("native" if "native" in options else None)
+
+
 def test_naming_needs_a_checkpoint_of_a_family(sdbench):
     save(A, {"layer.0.weight": np.ones((2, 2), np.float32)})
     sdbench.fails("convert", A, "--naming", "native", "-o", OUT, saying="no known family")

@@ -23,9 +23,10 @@ static const Choice naming_choices[] = {
 static const Option options[] = {
     {.name = "naming",
      .type = OPTION_CHOICE,
-     .flags = OPTION_STORED,
+     .flags = OPTION_STORED | OPTION_RARE,
      .value_name = "NAMES",
-     .help = "the names of a checkpoint's tensors (default keep)",
+     .default_value = "keep",
+     .help = "the names of a checkpoint's tensors",
      .choices = naming_choices},
     {.name = "vae",
      .type = OPTION_MODEL,
@@ -58,11 +59,8 @@ static bool finish_lora(Step *step, const Model *model, Error *error)
 
 static bool choose_names(Step *step, const Model *model, Error *error)
 {
-    const Settings *settings = &step->settings;
     const OutputFormat *format = format_of_output(step_output(step));
-    FileNames names = settings_given(settings, "naming")
-                          ? (FileNames)(settings_choice(settings, "naming") - naming_choices)
-                          : NAMES_AS_READ;
+    FileNames names = (FileNames)(settings_choice(&step->settings, "naming") - naming_choices);
     if (names == NAMES_AS_READ)
         return true;
     if (model->lora)

@@ -245,7 +245,9 @@ static bool conclude(Analysis *analysis, const RunContext *context, cJSON *findi
         const Tensor *tensor = &sink->tensors[i];
         const ChangeStats *change = &sink->written[i].change;
         values += (double)tensor->elements;
-        if (!report->masked[tensor->order] || tensor->value->stored)
+        bool is_part =
+            tensor->elements < context->step->results[0]->model.file.tensors[tensor->order].elements;
+        if (!report->masked[tensor->order] || (is_part && tensor->value->stored))
             continue;
         prune_stats_add(prune_stats_of(&by_block, report->block_of[tensor->order]),
                         (PruneStats){tensor->elements, change->zeros, change->before, change->change});
