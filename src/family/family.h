@@ -49,12 +49,20 @@ typedef struct {
     unsigned head_rows;    /* where there is no model to ask */
 } InterleavedLayer;
 
+/* A vector that native files must have, and that diffusers computes instead. */
+typedef struct {
+    const char *key; /* NULL ends a list */
+    const float *values;
+    size_t count;
+} ConstantTensor;
+
 typedef struct {
     const char *id, *label;
     const char *path;            /* of the user's file; NULL if it is built in */
     const Component *components; /* the first is the denoiser */
     size_t component_count;
-    const ListForm *lists; /* a family that has any has the same blocks in models of every size */
+    const ConstantTensor *constants; /* NULL for FAMILY_UNKNOWN */
+    const ListForm *lists;           /* a family that has any has the same blocks in models of every size */
     size_t list_count;
     Family also_blocks_of; /* whose blocks weights may be written for as well; usually FAMILY_UNKNOWN */
     bool is_unet;          /* laid out as Stable Diffusion's: sliders form a U, and re-basin applies */

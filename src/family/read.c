@@ -3,7 +3,9 @@
 #include "family/blocks.h"
 #include "family/internal.h"
 
+#include <float.h>
 #include <limits.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -376,6 +378,27 @@ static bool read_basis(const FamilyReader *reader, const cJSON *json, FamilyTrai
     return true;
 }
 
+static bool read_constants(const FamilyReader *reader, const cJSON *object, FamilyTraits *traits)
+{
+    if (object && !cJSON_IsObject(object))
+        return fail(reader->error, "\"constants\" must be an object in { }");
+    ConstantTensor *next = arena_alloc(reader->arena, (size_t)cJSON_GetArraySize(object) + 1, sizeof *next);
+    traits->constants = next;
+    for (const cJSON *list = object ? object->child : NULL; list; list = list->next, next++) {
+        float *values = start_items(reader, list, list->string, 1, 1024, sizeof *values);
+        if (!values)
+            return fail_within(reader->error, "\"constants\"");
+        *next = (ConstantTensor){arena_printf(reader->arena, DENOISER_PREFIX "%s", list->string), values, 0};
+        for (const cJSON *item = list->child; item; item = item->next) {
+            if (!cJSON_IsNumber(item) || fabs(item->valuedouble) > FLT_MAX)
+                return fail(reader->error, "\"constants\": \"%.80s\" must hold numbers that fit F32",
+                            list->string);
+            values[next->count++] = (float)item->valuedouble;
+        }
+    }
+    return true;
+}
+
 static bool read_latents(const cJSON *json, FamilyDescription *description, Error *error)
 {
     const cJSON *channels = json_get(json, "latent_channels");
@@ -414,8 +437,8 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
                              LIST("format", "version", "id", "label", "released", "extends", "signatures",
                                   "never", "shapes", "declared_as", "components", "tables", "blocks", "lists",
                                   "also_blocks_of", "unet", "first_layer", "optional", "precise", "f32",
-                                  "latents_of", "latent_channels", "kohya", "interleaved", "plain_inputs",
-                                  "basis", "metadata", "fp8_everywhere"),
+                                  "constants", "latents_of", "latent_channels", "kohya", "interleaved",
+                                  "plain_inputs", "basis", "metadata", "fp8_everywhere"),
                              error) &&
            read_text(json, "label", 24, &traits->label, error) &&
            read_text(json, "also_blocks_of", 80, &description->also_blocks_of, error) &&
@@ -428,8 +451,9 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
            read_patterns(reader, json, "first_layer", &description->first_layer) &&
            read_texts(reader, json, "optional", &description->optional) &&
            read_patterns(reader, json, "precise", &description->precise) &&
-           read_patterns(reader, json, "f32", &description->f32) && read_latents(json, description, error) &&
-           read_trainers(reader, json, traits) &&
+           read_patterns(reader, json, "f32", &description->f32) &&
+           read_constants(reader, json_get(json, "constants"), traits) &&
+           read_latents(json, description, error) && read_trainers(reader, json, traits) &&
            (read_rising(json_get(json, "plain_inputs"), INT_MAX, description->plain_inputs) ||
             fail(error, "\"plain_inputs\" lists at most %d rising numbers", MAX_USUAL_COUNTS)) &&
            read_basis(reader, json_get(json, "basis"), traits) &&

@@ -212,6 +212,27 @@ static void leave_out_folder(Speller *speller, const char *name)
     lines_free(&folder);
 }
 
+/* Unless the result has it already. It is stored beside the tensor `near`. */
+static void add_buffer(Speller *speller, Tensor buffer, const void *values, const Tensor *near)
+{
+    if (find_tensor(speller, buffer.name) || !tensor_measure(&buffer))
+        return;
+    buffer.value = node_of_memory(speller->how.graph, values, buffer.dtype, buffer.elements);
+    buffer.order = (size_t)(near - speller->tensors);
+    ARRAY_GROW(speller->rows, speller->row_count);
+    speller->rows[speller->row_count++] = (StoredRows){buffer, {0, 1, 1}};
+}
+
+static void add_constants(Speller *speller, const Tensor *first_layer)
+{
+    const ConstantTensor *constant = family_traits(speller->how.family)->constants;
+    for (; constant && constant->key && family_is_first_layer(speller->how.family, first_layer->name);
+         constant++)
+        add_buffer(speller,
+                   (Tensor){.name = constant->key, .dtype = DTYPE_F32, .rank = 1, .shape = {constant->count}},
+                   constant->values, first_layer);
+}
+
 /* Older loaders insist on CLIP's position_ids, which diffusers no longer stores. */
 static void add_position_ids(Speller *speller, const Tensor *embedding)
 {
@@ -219,17 +240,11 @@ static void add_position_ids(Speller *speller, const Tensor *embedding)
     if (!family_traits(speller->how.spelling->family)->is_unet || embedding->shape[0] != CLIP_POSITIONS ||
         !ends_with(embedding->name, "text_model.embeddings.position_embedding.weight"))
         return;
-    Tensor ids = {arena_printf(&graph->arena, "%.*sids",
-                               (int)(strlen(embedding->name) - strlen("embedding.weight")), embedding->name),
-                  DTYPE_I64,
-                  2,
-                  {1, CLIP_POSITIONS},
-                  .value = node_of_memory(graph, clip_position_ids, DTYPE_I64, CLIP_POSITIONS),
-                  .order = (size_t)(embedding - speller->tensors)};
-    if (find_tensor(speller, ids.name) || !tensor_measure(&ids))
-        return;
-    ARRAY_GROW(speller->rows, speller->row_count);
-    speller->rows[speller->row_count++] = (StoredRows){ids, {0, 1, 1}};
+    const char *name =
+        arena_printf(&graph->arena, "%.*sids", (int)(strlen(embedding->name) - strlen("embedding.weight")),
+                     embedding->name);
+    add_buffer(speller, (Tensor){.name = name, .dtype = DTYPE_I64, .rank = 2, .shape = {1, CLIP_POSITIONS}},
+               clip_position_ids, embedding);
 }
 
 static void add_native(Speller *speller, const Tensor *tensor)
@@ -252,6 +267,8 @@ static void add_native(Speller *speller, const Tensor *tensor)
     add_whole(speller, tensor, tensor->name);
     if (piece && strcmp(network->prefix, network->component->folder) == 0)
         add_position_ids(speller, tensor);
+    if (piece && network->in_diffusers)
+        add_constants(speller, tensor);
 }
 
 static const Component *component_of(const Speller *speller, const char *key)

@@ -46,7 +46,9 @@ def layout(table, depth=None):
 
 
 def narrow_shape(shape, shrink=128):
-    """Keeps the ratios between long axes, by which fused layers are split."""
+    """Keeps the ratios between long axes, by which fused layers are split. With None, no axis is longer than 2."""
+    if shrink is None:
+        return [min(size, 2) for size in shape]
     return [size // shrink if size % shrink == 0 else size for size in shape]
 
 

@@ -5,6 +5,7 @@ import re
 
 import layouts
 import models
+import numpy as np
 import pytest
 from layouts import DENOISER, component, in_diffusers, narrow, save_pipeline
 from models import A, B, assert_same, save
@@ -178,20 +179,42 @@ def test_near_misses_stay_unknown(sdbench, name):
     assert sdbench.json("inspect", models.save_holes(A, NEAR_MISSES[name]()))["family"] == "unknown"
 
 
-def assert_maps_both_ways(sdbench, native, others, theirs, their_others):
-    """Each pair is two models with the same tensors, the first in native names and the second in diffusers'."""
-    assert_same(sdbench.convert(save_pipeline("folder", theirs)), native)
-    sdbench.ok("merge", "folder", save(B, others), "--alpha", 1, "--vae", "b", "-o", "mix/", "--no-sync")
-    assert_same(layouts.load_pipeline("mix"), their_others)
+# What a single file gains over a folder.
+BUFFERS = {
+    "sd1": {models.POSITION_IDS: np.arange(77)[None]},
+    "sdxl": {"conditioner.embedders.0.transformer.text_model.embeddings.position_ids": np.arange(77)[None]},
+    "minimax_h3": {DENOISER + "rope.inv_freq": np.float32(10000 ** -(np.arange(16) / 16))},
+}
+# The tables of text encoders and VAEs that a family's pipelines have, where its own table has none. They leave out
+# the biases, and repeated layers after the first.
+COMPONENTS = {
+    "anima": ["qwen3", "wan_vae"],
+    "flux2": ["mistral"],
+    "krea2": ["qwen3_vl"],
+    "ltx2": ["ltx2_vae", "ltx2_audio_vae", "ltx2_vocoder"],
+    "qwen_image": ["qwen25_vl"],
+    "wan": ["wan_5b_vae"],
+    "wan21_i2v": ["wan_vae"],
+}
+
+
+def in_both_namings(table, seed):
+    native, theirs = {}, {}
+    for part in [table, *(f"components/{name}" for name in COMPONENTS.get(table, []))]:
+        model = narrow(part, seed, depth=None if table == "sd3" else 2, shrink=128 if part == table else None)
+        native |= {name: model[name] for name, _, aliases in layouts.layout(part) if aliases and name in model}
+        theirs |= in_diffusers(part, model)
+    return native, theirs
 
 
 @pytest.mark.parametrize("table", [*layouts.FAMILIES, "wan21_i2v"])
 def test_every_tensor_maps_both_ways(sdbench, table):
-    is_unet = table in ("sd1", "sd2", "sdxl")
-    named = {name for name, _, aliases in layouts.layout(table) if aliases}
-    pair = [narrow(table, seed, depth=None if table == "sd3" else 2, shrink=64 if is_unet else 128) for seed in (0, 1)]
-    pair = [{name: tensor for name, tensor in model.items() if name in named} for model in pair]
-    assert_maps_both_ways(sdbench, *pair, *(in_diffusers(table, model) for model in pair))
+    (native, theirs), (other, their_other) = in_both_namings(table, 0), in_both_namings(table, 1)
+    assert_same(sdbench.convert(save_pipeline("folder", theirs)), native | BUFFERS.get(table, {}))
+    assert sdbench.said == ""
+    vae = ["--vae", "b"] if table == "flux" else []  # which has no block for it
+    sdbench.ok("merge", "folder", save(B, other), "--alpha", 1, *vae, "-o", "mix/", "--no-sync")
+    assert_same(layouts.load_pipeline("mix"), their_other)
 
 
 @pytest.mark.parametrize("family", [family for family in layouts.FAMILIES if family not in ("sd1", "sdxl")])
@@ -202,8 +225,8 @@ def test_each_family_has_a_small_demo(sdbench, family):
     assert outputs[0]["tensor_count"] == len(layouts.layout(family))
 
 
-@pytest.mark.parametrize("family", ["flux2", "minimax_h3"])
-def test_the_demos_loras_bake_into_its_checkpoints(sdbench, family):
+def test_the_demos_loras_bake_into_its_checkpoints(sdbench):
+    family = "z_image"
     paths = [output["path"] for output in sdbench.json("demo", ".", "--family", family, "--no-sync")["outputs"]]
     assert {json.loads(line)["family"] for line in sdbench.ok("inspect", *paths, "--json").splitlines()} == {family}
     sdbench.ok("lora", "apply", paths[1], *paths[3:], "-o", "out.safetensors", "--dry-run")

@@ -3,8 +3,8 @@
 The UNets are in test_loras_in_diffusers.py.
 """
 
-import copy
 import json
+import re
 from pathlib import Path
 
 import diffusers
@@ -75,6 +75,9 @@ MODELS = {
         "ZImage",
     ),
 }
+# Whose native names diffusers reads in a LoRA. It reads none for SD3, nor the fused layer of Qwen-Image 2.1.
+KOHYA = ("chroma", "flux", "flux2", "minimax_h3", "qwen_image", "wan", "z_image")
+AI_TOOLKIT = ("anima", "flux3", "krea2", "ltx2")
 X, Y, NATIVE = (f"{name}.safetensors" for name in ("x", "y", "native"))
 every_family = pytest.mark.parametrize("family", MODELS)
 
@@ -100,19 +103,19 @@ def save_pipeline(family):
     return components["transformer"]
 
 
-def save_lora(model):
-    """On every linear layer in the numbered blocks."""
+def save_lora(model, without="$^"):
+    """On the linear layers in the numbered blocks."""
     tensors = {}
     for name, layer in model.named_modules():
-        in_block = name.split(".")[0].endswith(("blocks", "layers", "_refiner")) and name[-1] != "."
-        if in_block and isinstance(layer, torch.nn.Linear):
+        in_block = name.split(".")[0].endswith(("blocks", "layers", "_refiner"))
+        if in_block and isinstance(layer, torch.nn.Linear) and not re.search(without, name):
             tensors[f"transformer.{name}.lora_A.weight"] = torch.randn(2, layer.in_features) / 4
             tensors[f"transformer.{name}.lora_B.weight"] = torch.randn(layer.out_features, 2) / 4
     files.save_file(tensors, X)
 
 
 def fused_by_diffusers(family, model, path):
-    model = copy.deepcopy(model)
+    """Changes the model."""
     tensors = getattr(loaders, MODELS[family][2] + "LoraLoaderMixin").lora_state_dict(files.load_file(path))
     model.load_lora_adapter(tensors, prefix="transformer")
     model.fuse_lora()
@@ -121,7 +124,8 @@ def fused_by_diffusers(family, model, path):
 
 
 def assert_same_weights(got, wanted, tolerance=0.0):
-    torch.testing.assert_close(dict(got), dict(wanted), rtol=0, atol=tolerance)
+    assert {name: tensor.shape for name, tensor in got.items()} == {name: t.shape for name, t in wanted.items()}
+    assert [name for name in got if not (got[name] - wanted[name]).abs().max() <= tolerance] == []
 
 
 def test_no_family_is_left_out():
@@ -132,24 +136,40 @@ def test_no_family_is_left_out():
 def test_a_lora_bakes_as_diffusers_fuses_it(sdbench, family):
     model = save_pipeline(family)
     save_lora(model)
+    before = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     wanted = fused_by_diffusers(family, model, X)
-    assert sum(not torch.equal(tensor, wanted[name]) for name, tensor in model.state_dict().items()) > 10
-    sdbench("lora", "apply", "pipeline", X, "-o", "baked/")
+    assert sum(not torch.equal(tensor, wanted[name]) for name, tensor in before.items()) > 10
+    sdbench("lora", "apply", "pipeline", X, "-o", "baked/", "--no-sync")
     assert_same_weights(type(model).from_pretrained("baked/transformer").state_dict(), wanted, 1e-6)
 
 
-@every_family
-def test_diffusers_reads_the_single_file_of_a_folder(sdbench, family):
+@pytest.mark.parametrize("family", KOHYA + AI_TOOLKIT)
+def test_so_does_a_lora_in_native_names(sdbench, family):
     model = save_pipeline(family)
-    sdbench("convert", "pipeline", "-o", NATIVE)
-    loaded = type(model).from_single_file(NATIVE, config="pipeline", subfolder="transformer", local_files_only=True)
+    # diffusers cuts a LoRA for the single blocks' first layer at Flux's real width.
+    save_lora(model, r"^single.*(to_[qkv]|proj_mlp)$" if family in ("flux", "chroma") else "$^")
+    sdbench("lora", "convert", X, "--naming", "kohya" if family in KOHYA else "comfy", "--family", family, "-o", Y)
+    if family in AI_TOOLKIT:
+        ours, theirs = files.load_file(Y), {}
+        for module in (name.removesuffix(".alpha") for name in ours if name.endswith(".alpha")):
+            up, down = ours[module + ".lora_up.weight"], ours[module + ".lora_down.weight"]
+            theirs[module + ".lora_B.weight"] = up * ours[module + ".alpha"] / len(down)
+            theirs[module + ".lora_A.weight"] = down
+        files.save_file(theirs, NATIVE)
+    lora = Y if family in KOHYA else NATIVE
+    wanted = fused_by_diffusers(family, model, lora)
+    for path in (X, lora):
+        sdbench("lora", "apply", "pipeline", path, "-o", "baked/", "--force", "--no-sync")
+        assert_same_weights(files.load_file("baked/transformer/diffusion_pytorch_model.safetensors"), wanted, 1e-6)
+
+
+@every_family
+def test_diffusers_reads_the_single_file_of_a_folder(sdbench, family, monkeypatch):
+    model, split = save_pipeline(family), torch.split
+    sdbench("convert", "pipeline" if family == "anima" else "pipeline/transformer", "-o", NATIVE, "--no-sync")
+    if family in ("flux", "chroma"):  # whose converters also assume the real width
+        monkeypatch.setattr(torch, "split", lambda rows, sizes, dim: split(rows, [n * 32 // 3072 for n in sizes], dim))
+    tensors = {name.removeprefix(layouts.DENOISER): tensor for name, tensor in files.load_file(NATIVE).items()}
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.startswith("llm_adapter.")}
+    loaded = type(model).from_single_file(tensors, config="pipeline", subfolder="transformer", local_files_only=True)
     assert_same_weights(loaded.state_dict(), model.state_dict())
-
-
-@every_family
-@pytest.mark.parametrize("naming", ["kohya", "comfy"])
-def test_diffusers_reads_a_lora_in_native_names(sdbench, family, naming):
-    model = save_pipeline(family)
-    save_lora(model)
-    sdbench("lora", "convert", X, "--naming", naming, "--family", family, "-o", Y)
-    assert_same_weights(fused_by_diffusers(family, model, Y), fused_by_diffusers(family, model, X), 1e-6)
