@@ -66,7 +66,7 @@ MODELS = {
     ),
     "wan": (
         "WanTransformer3DModel",
-        HEADS | {"text_dim": 24, "ffn_dim": 40, "image_dim": 20, "added_kv_proj_dim": 32, "pos_embed_seq_len": 4},
+        HEADS | {"text_dim": 24, "ffn_dim": 40, "image_dim": 20, "added_kv_proj_dim": 32},
         "Wan",
     ),
     "z_image": (
