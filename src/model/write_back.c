@@ -223,14 +223,16 @@ static void add_buffer(Speller *speller, Tensor buffer, const void *values, cons
     speller->rows[speller->row_count++] = (StoredRows){buffer, {0, 1, 1}};
 }
 
-static void add_constants(Speller *speller, const Tensor *first_layer)
+/* Once, with the first layer. */
+static void add_constants(Speller *speller, const Tensor *tensor)
 {
-    const ConstantTensor *constant = family_traits(speller->how.family)->constants;
-    for (; constant && constant->key && family_is_first_layer(speller->how.family, first_layer->name);
-         constant++)
+    Family family = speller->how.spelling->family;
+    if (!family_is_first_layer(family, tensor->name))
+        return;
+    for (const ConstantTensor *constant = family_traits(family)->constants; constant->key; constant++)
         add_buffer(speller,
                    (Tensor){.name = constant->key, .dtype = DTYPE_F32, .rank = 1, .shape = {constant->count}},
-                   constant->values, first_layer);
+                   constant->values, tensor);
 }
 
 /* Older loaders insist on CLIP's position_ids, which diffusers no longer stores. */

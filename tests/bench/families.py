@@ -8,7 +8,7 @@ from race import OUT, layouts, race
 from safetensors.numpy import save_file
 from scale import save_holes
 
-# Most of its bytes are in layers that diffusers splits or swaps. At this depth a file has 2.8 GB.
+# Half of its bytes are in layers that diffusers splits or swaps. At this depth a file has 2.2 GB.
 FAMILY, DEPTH = "minimax_h3", 1
 
 
