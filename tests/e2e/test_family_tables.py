@@ -211,7 +211,7 @@ def in_both_namings(table, seed):
 def test_every_tensor_maps_both_ways(sdbench, table):
     (native, theirs), (other, their_other) = in_both_namings(table, 0), in_both_namings(table, 1)
     assert_same(sdbench.convert(save_pipeline("folder", theirs)), native | BUFFERS.get(table, {}))
-    assert sdbench.said == ""
+    assert 'metadata "config"' in sdbench.said if table == "ltx2" else sdbench.said == ""
     vae = ["--vae", "b"] if table == "flux" else []  # which has no block for it
     sdbench.ok("merge", "folder", save(B, other), "--alpha", 1, *vae, "-o", "mix/", "--no-sync")
     assert_same(layouts.load_pipeline("mix"), their_other)
