@@ -50,7 +50,7 @@ BLOCKS = {
         "OUT": "final_layer",
     },
     "qwen_image": {
-        "IN": "img_in|txt_|time_text_embed|__index",
+        "IN": "img_in|txt_|time_text_embed",
         "BLK#": "transformer_blocks",
         "OUT": "norm_out|proj_out",
     },
@@ -72,6 +72,8 @@ BLOCKS = {
 
 
 def block_of(family, name):
+    if name.startswith("__"):
+        return None  # a marker, which is never blended
     (block,) = [
         block.replace("#", found["number"].zfill(2)) if "#" in block else block
         for block, start in BLOCKS[family].items()
