@@ -73,7 +73,6 @@ libengine_a_SOURCES = \
 	src/family/name_map.c src/family/name_map.h \
 	src/family/name_rules.c \
 	src/family/names.c src/family/names.h \
-	src/family/shims.h \
 	src/family/pattern.c \
 	src/family/read.c \
 	src/family/training_metadata.c src/family/training_metadata.h \

@@ -127,5 +127,3 @@ bool family_uses_basis(Family family, const char *key);
 
 /* Whether one of the families has a block for this name of a denoiser's tensor, given without its prefix. */
 bool family_has_denoiser_name(FamilySet families, const char *name);
-
-#include "family/shims.h"
