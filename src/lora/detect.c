@@ -5,8 +5,9 @@
 #include "lora/internal.h"
 
 enum {
-    CLEAR_LEAD = 8,   /* votes, after which a family is no longer tried */
-    REAL_WIDTH = 1024 /* a narrower layer may be a toy model's, whose sizes no family lists */
+    CLEAR_LEAD = 8,    /* votes, after which a family is no longer tried */
+    LEAD_BY_SHAPE = 3, /* few layers have a listed size, and hardly any has it by chance */
+    REAL_WIDTH = 1024  /* a narrower layer may be a toy model's, whose sizes no family lists */
 };
 
 typedef enum {
@@ -76,7 +77,9 @@ static void drop_losers(Ballot *ballot)
     for (FamilySet rest = ballot->running; rest; rest &= rest - 1) {
         Family family = family_first(rest);
         for (LoraEvidence kind = 0; kind < BY_DEPTH; kind++)
-            if (kind != BY_PREFIX && ballot->votes[kind][leader] >= ballot->votes[kind][family] + CLEAR_LEAD)
+            if (kind != BY_PREFIX &&
+                ballot->votes[kind][leader] >=
+                    ballot->votes[kind][family] + (kind == BY_SHAPE ? LEAD_BY_SHAPE : CLEAR_LEAD))
                 ballot->running &= ~FAMILY_BIT(family);
     }
 }

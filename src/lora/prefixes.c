@@ -68,7 +68,7 @@ static void add_listed(Family family, size_t index, const char *const *texts, co
         LoraPrefix *prefix =
             add(*texts, tool, family_traits(family)->components[index].part, NO_USUAL_ENCODER);
         prefix->families |= FAMILY_BIT(family);
-        prefix->components[family] |= 1U << index;
+        prefix->components[family] |= (uint8_t)(1U << index);
     }
 }
 
@@ -79,7 +79,7 @@ static void add_usual_meaning(LoraPrefix *prefix, Family family)
     for (size_t i = 0; i < traits->component_count; i++)
         if (prefix->part == PART_OTHER ||
             (traits->components[i].part == prefix->part && earlier++ >= prefix->encoder))
-            prefix->components[family] |= 1U << i;
+            prefix->components[family] |= (uint8_t)(1U << i);
 }
 
 static int compare_prefixes(const void *a, const void *b)

@@ -180,9 +180,12 @@ static bool digest_result(const Stack *stack, Family family, OutputNames names, 
     bool ok = true, weighted = is_given(step, "blocks") || is_given(step, "rule");
     for (size_t i = 0; ok && i < own.count; i++) {
         const Lora *lora = own.items[i].lora;
-        for (size_t module = 0; names.regroups && module < lora->count; module++)
-            for (const ModuleLayer *layer = &lora->modules[module].layer; layer; layer = layer->next)
+        for (size_t module = 0; names.regroups && module < lora->count; module++) {
+            const ModuleLayer *layer = &lora->modules[module].layer;
+            do
                 *digest = add_names(*digest, &naming, layer);
+            while ((layer = layer->next));
+        }
         ok = !weighted || add_weights(digest, lora, i, &trial);
     }
     free(trial.weights);
