@@ -157,7 +157,11 @@ static bool spell(const NameSearch *search, const Component *component, NameSide
     const NameRule *rule = search->rule;
     const char *prefix = side == SIDE_NATIVE ? component->prefix : rule->own_folder ? "" : component->folder;
     assert(strlen(ending) <= MAX_ENDING_BYTES);
-    stpcpy(spell_path(search, rule, side, stpcpy(mapped->name, prefix)), ending);
+    char *path = stpcpy(mapped->name, prefix);
+    bool as_given = search->side == side && !search->flat;
+    stpcpy(as_given ? mempcpy(path, search->path.text, search->path.length)
+                    : spell_path(search, rule, side, path),
+           ending);
     mapped->native = search->side == SIDE_NATIVE;
     mapped->arrangement = search->side == side ? SAME_ARRANGEMENT : rule->arrangement;
     mapped->component = component;

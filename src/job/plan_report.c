@@ -84,8 +84,8 @@ static uint32_t count_reads(const Step *step)
 {
     const TensorFile *file = step->result_count ? &step->results[0]->model.file : NULL;
     uint32_t passes = 0;
+    Arena arena = {0};
     for (size_t i = 0; file && i < file->count; i++) {
-        Arena arena = {0};
         if (file->tensors[i].value && file->tensors[i].value->graph && file->tensors[i].elements) {
             Program program = program_compile(&file->tensors[i].value, 1, &arena);
             uint32_t own = program.passes;
@@ -93,8 +93,8 @@ static uint32_t count_reads(const Step *step)
                 own += program.instructions[k].node->type->repeats;
             passes = MAX(passes, own);
         }
-        arena_free(&arena);
     }
+    arena_free(&arena);
     return passes + 1;
 }
 

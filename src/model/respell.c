@@ -1,6 +1,7 @@
 /* From a file's tensors to canonical ones. Nothing is ever dropped here: a tensor that cannot take its
  * canonical place gets a key beside it, which still tells its block. */
 #include "base/array.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "family/detect.h"
 #include "format/diffusers/diffusers.h"
@@ -14,6 +15,7 @@
 #define LOOSE_MARK " (in "
 
 enum {
+    REMEMBERED_NAMES = 1024,
     FEWEST_OF_A_VAE = 32 /* tensors; fewer do not tell its architecture */
 };
 
@@ -21,9 +23,8 @@ typedef struct {
     ModelSpelling *spelling;
     TensorFile *file;
     Family family;
-    Piece *pieces;
-    size_t count;
-    bool *taken; /* for each of the file's tensors */
+    Piece *pieces; /* one for each of the file's tensors, empty until it is read; and then any further ones */
+    size_t count, capacity;
 } Respeller;
 
 size_t spelling_original_length(const char *key)
@@ -37,11 +38,21 @@ bool spelling_is_loose(const char *key)
     return strstr(key, LOOSE_MARK) && ends_with(key, ")");
 }
 
+static bool is_taken(const Respeller *respeller, size_t tensor)
+{
+    return respeller->pieces[tensor].stored != NULL;
+}
+
 static void add_piece(Respeller *respeller, Piece piece)
 {
-    respeller->taken[piece.stored - respeller->file->tensors] = true;
-    ARRAY_GROW(respeller->pieces, respeller->count);
-    respeller->pieces[respeller->count++] = piece;
+    size_t index = (size_t)(piece.stored - respeller->file->tensors);
+    if (is_taken(respeller, index)) {
+        index = respeller->count++;
+        if (index == respeller->capacity)
+            respeller->pieces =
+                must_have(reallocarray(respeller->pieces, respeller->capacity *= 2, sizeof piece));
+    }
+    respeller->pieces[index] = piece;
 }
 
 static const char *keep_key(Respeller *respeller, const char *key, const Tensor *tensor)
@@ -120,7 +131,7 @@ static bool has_untaken(const Respeller *respeller, const char *prefix)
 {
     const TensorFile *file = respeller->file;
     size_t first = tensor_file_first_from(file, prefix);
-    while (first < file->count && respeller->taken[first])
+    while (first < file->count && is_taken(respeller, first))
         first++;
     return first < file->count && starts_with(file->tensors[first].name, prefix);
 }
@@ -132,20 +143,46 @@ static NetworkSpelling *add_network(Respeller *respeller, const Component *compo
     return &spelling->networks[spelling->count++];
 }
 
-/* Without a prefix, only its known names tell that a tensor is the network's. */
+/* Equal for names that differ only in the numbers of their layers. */
+static uint64_t hash_without_numbers(const char *name)
+{
+    uint64_t hash = 1;
+    for (; *name; name++) {
+        hash = (hash ^ (unsigned char)*name) * 0x100000001B3U;
+        if (*name == '.')
+            while (name[1] >= '0' && name[1] <= '9')
+                name++;
+    }
+    return hash;
+}
+
+/* Without a prefix, only its known names tell that a tensor is the network's. Most files are canonical
+ * already, so a name that is its own key is looked up for its first layer only. */
 static void read_network(Respeller *respeller, NetworkSpelling *network)
 {
     const TensorFile *file = respeller->file;
+    const Component *component = network->component;
+    bool may_be_canonical = strcmp(network->prefix, component->prefix) == 0 && *network->prefix &&
+                            strcmp(network->prefix, component->folder) != 0;
+    uint64_t canonical[REMEMBERED_NAMES] = {0};
     const char *name;
     for (size_t i = tensor_file_first_from(file, network->prefix);
          i < file->count && (name = after_prefix(file->tensors[i].name, network->prefix)); i++) {
         const Tensor *tensor = &file->tensors[i];
-        if (respeller->taken[i] ||
-            (network->component->names && add_listed(respeller, network, tensor, name)))
+        if (is_taken(respeller, i))
             continue;
-        if (*network->prefix || (*network->component->prefix && name_is_denoiser_marker(name)) ||
-            family_has_denoiser_name(FAMILY_BIT(respeller->family), name))
-            add_unlisted(respeller, tensor, network->component->prefix, name);
+        uint64_t hash = may_be_canonical ? hash_without_numbers(name) : 0,
+                 *known = &canonical[(hash ^ hash >> 32) % REMEMBERED_NAMES];
+        if (hash && *known == hash) {
+            add_piece(respeller, (Piece){tensor->name, tensor->name, tensor, SAME_ARRANGEMENT, .native = true,
+                                         .listed = true});
+        } else if (add_listed(respeller, network, tensor, name)) {
+            if (respeller->pieces[i].key == tensor->name && piece_is_as_stored(&respeller->pieces[i]))
+                *known = hash;
+        } else if (*network->prefix || (*component->prefix && name_is_denoiser_marker(name)) ||
+                   family_has_denoiser_name(FAMILY_BIT(respeller->family), name)) {
+            add_unlisted(respeller, tensor, component->prefix, name);
+        }
     }
 }
 
@@ -155,7 +192,7 @@ static void read_own_folders(Respeller *respeller, NetworkSpelling *denoiser)
     const TensorFile *file = respeller->file;
     MappedName mapped;
     for (const Tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
-        if (!respeller->taken[tensor - file->tensors] &&
+        if (!is_taken(respeller, (size_t)(tensor - file->tensors)) &&
             name_to_key(denoiser->component, tensor->name, 0, &mapped) && !mapped.native)
             add_listed(respeller, denoiser, tensor, tensor->name);
 }
@@ -238,7 +275,7 @@ static void read_rest_of_pipeline(Respeller *respeller, const Component *denoise
     add_network(respeller, &unknown, "");
     const TensorFile *file = respeller->file;
     for (size_t i = 0; i < file->count; i++)
-        if (!respeller->taken[i] && name_part(file->tensors[i].name) != PART_MARKER)
+        if (!is_taken(respeller, i) && name_part(file->tensors[i].name) != PART_MARKER)
             add_unlisted(respeller, &file->tensors[i], PIPELINE_PREFIX, file->tensors[i].name);
 }
 
@@ -417,8 +454,8 @@ static void settle_keys(Respeller *respeller)
 
 Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, size_t *count)
 {
-    Arena scratch = {0};
-    Respeller respeller = {spelling, file, family, .taken = arena_alloc(&scratch, file->count, sizeof(bool))};
+    Respeller respeller = {spelling,    file,           family, xcalloc(file->count + 1, sizeof(Piece)),
+                           file->count, file->count + 1};
     *spelling = (ModelSpelling){family, .from_folder = file->folder != NULL};
     repair_text_model(&respeller);
     if (family != FAMILY_UNKNOWN)
@@ -426,7 +463,7 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
     else
         read_lone_vae(&respeller);
     for (size_t i = 0; i < file->count; i++)
-        if (!respeller.taken[i])
+        if (!is_taken(&respeller, i))
             add_unlisted(&respeller, &file->tensors[i], "", file->tensors[i].name);
     settle_keys(&respeller);
     bool interleaved = find_interleaved(&respeller);
@@ -443,7 +480,6 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
     }
     spelling->names = (file->folder && spelling->count) || interleaved ? NAMES_NATIVE : NAMES_AS_READ;
     free(respeller.pieces);
-    arena_free(&scratch);
     return pieces;
 }
 
