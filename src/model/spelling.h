@@ -45,12 +45,14 @@ enum {
 };
 
 /* A value that points into the models that it comes from. A zeroed one writes each tensor under its key. */
-typedef struct {
+typedef struct ModelSpelling {
     Family family;
     NetworkSpelling networks[MAX_NETWORKS];
     size_t count;
     FileNames names;
     bool from_folder;
+    bool names_chosen;                     /* by the user */
+    const struct ModelSpelling *of_folder; /* for an output that is a folder, if this one no longer tells */
 } ModelSpelling;
 
 /* respell.c. Finds each stored tensor's key, and returns the pieces in the order of the keys. */
@@ -82,6 +84,10 @@ const char *spelling_name(const ModelSpelling *spelling, const char *key, Arena 
  */
 bool spelling_diffusers_name(const ModelSpelling *spelling, const ModelTensor *entry, int nth,
                              MappedName *mapped);
+
+/* Whether a single file of these tensors leaves out the denoiser's prefix. A folder's denoiser on its own
+ * does, like the published ones, since diffusers' loader of single files does not always strip it. */
+bool spelling_drops_prefix(const ModelSpelling *spelling, const Tensor *tensors, size_t count);
 
 typedef struct {
     const ModelSpelling *spelling;

@@ -398,9 +398,21 @@ static bool check_second_denoiser(const Speller *speller, Error *error)
                         length, name, length, name);
 }
 
+bool spelling_drops_prefix(const ModelSpelling *spelling, const Tensor *tensors, size_t count)
+{
+    const FamilyTraits *traits = family_traits(spelling->family);
+    bool alone = spelling->from_folder && !spelling->names_chosen && denoiser_of(spelling) &&
+                 !traits->is_unet && !*traits->metadata;
+    for (size_t i = 0; alone && i < count; i++)
+        alone = starts_with_any(tensors[i].name, LIST(DENOISER_PREFIX, PIPELINE_PREFIX));
+    return alone;
+}
+
 Tensor *spelling_write_back(const WriteBack *how, const Tensor *tensors, size_t *count, Error *error)
 {
     Speller speller = {*how, tensors, .count = *count};
+    if (how->as_folder && how->spelling->of_folder)
+        speller.how.spelling = how->spelling->of_folder;
     FileNames names = how->as_folder ? NAMES_AS_READ : how->spelling->names;
     if (names == NAMES_DIFFUSERS)
         speller.denoiser_prefix = choose_denoiser_prefix(&speller);
@@ -411,6 +423,9 @@ Tensor *spelling_write_back(const WriteBack *how, const Tensor *tensors, size_t 
         else
             ok = add_renamed(&speller, tensor, names, error);
     }
+    if (!how->as_folder && spelling_drops_prefix(how->spelling, tensors, speller.count))
+        for (size_t i = 0; i < speller.row_count; i++)
+            speller.rows[i].tensor.name += strlen(DENOISER_PREFIX);
     Tensor *stored = ok && check_second_denoiser(&speller, error) ? join_all(&speller, count, error) : NULL;
     if (stored)
         warn(&speller, names);

@@ -95,8 +95,11 @@ bool model_node_adopt_names(ModelNode *node, Graph *graph, Allowed allowed, Erro
     TensorFile written = {0};
     if (!(written.tensors = model_node_stored_tensors(node, false, graph, &written.count, allowed, error)))
         return false;
+    const ModelSpelling *of_folder =
+        spelling->from_folder ? arena_copy(&written.arena, spelling, sizeof *spelling) : spelling->of_folder;
     spelling_read(spelling, &written, spelling->family, &(size_t){0});
     spelling->names = names;
+    spelling->of_folder = of_folder;
     arena_adopt(&node->model.file.arena, &written.arena);
     node->like = NULL;
     node->indexed = false;

@@ -160,11 +160,12 @@ static bool find_seed(Step *step, Error *error)
     return true;
 }
 
-/* A folder may be written as one or as a single file, and both get the same values. */
-static const char *name_for_rounding(Step *step, const ModelNode *result, const Tensor *tensor)
+/* A folder's tensors go by their names in a single file, so that they get the same values in either form. */
+static const char *name_for_rounding(Step *step, const ModelSpelling *spelling, bool bare, const char *key)
 {
-    const ModelSpelling *spelling = &result->model.spelling;
-    return spelling->from_folder ? tensor->name : spelling_name(spelling, tensor->name, step->arena);
+    if (!spelling->from_folder)
+        return spelling_name(spelling, key, step->arena);
+    return bare && starts_with(key, DENOISER_PREFIX) ? key + strlen(DENOISER_PREFIX) : key;
 }
 
 static bool round_results(Step *step, Error *error)
@@ -175,11 +176,13 @@ static bool round_results(Step *step, Error *error)
     step->rounding.mode = chooses ? output_rounding(&step->settings) : ROUNDING_NEAREST;
     for (size_t i = 0; i < step->result_count; i++) {
         ModelNode *result = step->results[i];
+        const ModelSpelling *spelling = &result->model.spelling;
+        bool bare = spelling_drops_prefix(spelling, result->model.file.tensors, result->model.file.count);
         for (size_t k = 0; k < result->model.file.count; k++) {
             Tensor *tensor = &result->model.file.tensors[k];
             tensor->value =
                 node_round(step->graph, tensor->value, tensor->dtype, chooses ? &step->rounding : NULL,
-                           name_for_rounding(step, result, tensor));
+                           name_for_rounding(step, spelling, bare, tensor->name));
             if (step_stands_for_file(step))
                 tensor->value = node_like_file(step->graph, tensor->value);
         }

@@ -212,7 +212,9 @@ def in_both_namings(table, seed):
 @pytest.mark.parametrize("table", [*layouts.FAMILIES, "wan21_i2v"])
 def test_every_tensor_maps_both_ways(sdbench, table):
     (native, theirs), (other, their_other) = in_both_namings(table, 0), in_both_namings(table, 1)
-    assert_same(sdbench.convert(save_pipeline("folder", theirs)), native | BUFFERS.get(table, {}))
+    single = native | BUFFERS.get(table, {})
+    alone = all(name.startswith(layouts.DENOISER) for name in single)
+    assert_same(sdbench.convert(save_pipeline("folder", theirs)), layouts.bare(single) if alone else single)
     assert 'metadata "config"' in sdbench.said if table == "ltx2" else sdbench.said == ""
     vae = ["--vae", "b"] if table == "flux" else []  # which has no block for it
     sdbench.ok("merge", "folder", save(B, other), "--alpha", 1, *vae, "-o", "mix/", "--no-sync")

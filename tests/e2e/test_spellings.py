@@ -85,7 +85,9 @@ def test_renaming_there_and_back(sdbench, family):
     assert_near(sdbench.convert(save(A, model), "--naming", "diffusers"), wanted, 0)
     os.rename(OUT, B)
     back = sdbench.convert(B, "--naming", "native")
-    assert_near({name: tensor for name, tensor in back.items() if "position_ids" not in name}, model, 0)
+    assert_near(
+        {name: tensor for name, tensor in back.items() if not name.endswith(("position_ids", "inv_freq"))}, model, 0
+    )
 
 
 @pytest.mark.parametrize("method", ["slerp", "ties_add_difference", "dare", "top_k_tensor_sum"])
@@ -242,7 +244,7 @@ def test_two_denoisers_make_no_single_file(sdbench):
     sdbench.refuses(save(A, a), "b", saying="two denoisers, so name the subfolder")
     sdbench.ok("merge", "a", "b", "--alpha", "0,BLK01=1", "-o", "mix/")
     wanted = b | {name: tensor for name, tensor in a.items() if ".blocks.1." in name}
-    assert_near(sdbench.convert("mix/transformer_2"), wanted, 0)
+    assert_near(sdbench.convert("mix/transformer_2"), bare(wanted), 0)
 
 
 @pytest.mark.parametrize("naming", ["native", "diffusers"])
@@ -253,6 +255,21 @@ def test_a_renamed_file_that_is_gone_is_computed_again(sdbench, naming):
     os.remove(C)
     sdbench.ok("run", OUT, "-o", "again.safetensors")
     assert_same(load("again.safetensors"), first)
+
+
+def test_a_folders_denoiser_alone_has_no_prefix(sdbench):
+    a, b = denoiser("flux2", 1), denoiser("flux2", 2)
+    save_pipeline("a", in_diffusers("flux2", a))
+    assert_near(sdbench.convert("a", "--naming", "native"), a, 0)
+    assert_near(sdbench.convert("a"), bare(a), 0)
+    sdbench.ok("convert", "a", "--dtype", "f16", "-o", C)
+    first = sdbench.merge(C, save(B, b), "--rounding", "stochastic")
+    os.remove(C)
+    sdbench.ok("run", OUT, "-o", "again.safetensors")
+    assert_same(load("again.safetensors"), first)
+    sdbench.ok("convert", "a", "--naming", "diffusers", "-o", "renamed.json")
+    sdbench.ok("merge", "renamed.json", B, "-o", "mix/")
+    assert_near(layouts.load_pipeline("mix"), in_diffusers("flux2", blend(a, b, 0.5)))
 
 
 def test_a_vae_in_either_naming(sdbench):

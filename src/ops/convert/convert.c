@@ -68,6 +68,7 @@ static bool choose_names(Step *step, const Model *model, Error *error)
     if (names == NAMES_NATIVE && format && format->id == FORMAT_FOLDER)
         return fail_usage(error, "--naming native is for a single file; a folder has diffusers' names");
     step->results[0]->model.spelling.names = names;
+    step->results[0]->model.spelling.names_chosen = true;
     return !(model->families & ONLY_UNKNOWN) || model->spelling.count ||
            fail(error, "--naming: %s is of no known family, so its other names are not known either",
                 model->file.path);
