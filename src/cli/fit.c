@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/internal.h"
 #include "cli/print.h"
+#include "weights/weight_list.h"
 
 #include <math.h>
 #include <string.h>
@@ -46,12 +47,14 @@ static Label weight_label(double weight)
     return isnan(weight) ? (Label){"-"} : format_exact(fit_round(weight));
 }
 
-/* Ready to paste. */
-static void print_list(const char *option, const double *weights, int count)
+/* Ready to paste, and so with names where a length would not tell the blocks. */
+static void print_list(const char *option, const double *weights, const Blocks *blocks)
 {
+    bool named = !blocks_go_by_length(blocks);
     printf("%-8s ", option);
-    for (int i = 0; i < count; i++)
-        printf("%s%s", format_exact(fit_round(weights[i])).text, i + 1 < count ? "," : "\n");
+    for (int i = 0; i < blocks->count; i++)
+        printf("%s%s%s%s", named ? blocks->items[i].name : "", named ? "=" : "",
+               format_exact(fit_round(weights[i])).text, i + 1 < blocks->count ? "," : "\n");
 }
 
 static void print_table(const ModelComparison *comparison, const Fit *fit)
@@ -62,9 +65,9 @@ static void print_table(const ModelComparison *comparison, const Fit *fit)
         printf("%-6s %8s%*s %8.2f%%\n", comparison->blocks.items[i].name, weight_label(fit->alpha[i]).text,
                beta ? 9 : 0, beta ? weight_label(fit->beta[i]).text : "", 100 * fit->residuals[i]);
     printf("\n%-8s %s\n", "method", fit->method->choice.name);
-    print_list("alpha", fit->alpha, comparison->blocks.count);
+    print_list("alpha", fit->alpha, &comparison->blocks);
     if (beta)
-        print_list("beta", fit->beta, comparison->blocks.count);
+        print_list("beta", fit->beta, &comparison->blocks);
     if (strcmp(fit->vae, "blend") != 0)
         printf("%-8s %s\n", "vae", fit->vae);
     printf("%-8s %.2f%% of its distance from A: %s\n", "residual", 100 * fit->residual,

@@ -55,9 +55,11 @@ void model_blocks_in(const Model *model, Family family, BlockScheme scheme, Bloc
 /* The families with lists, and those with a BASE, have had their blocks all along. */
 static bool was_always_known(Family family)
 {
+    if (family_traits(family)->path || blocks_are_fixed(family))
+        return !family_traits(family)->path;
     Blocks blocks;
     blocks_of_family(&blocks, family);
-    return !family_traits(family)->path && (blocks_are_fixed(family) || blocks_find(&blocks, "BASE") == 0);
+    return blocks_find(&blocks, "BASE") == 0;
 }
 
 /* Whether the file names its numbered layers as their keys do, with or without the prefix. Only such files
@@ -95,15 +97,11 @@ static void drop_unless_of_use(BlockChoices *choices, BlockScheme scheme)
         blocks->count = 0;
 }
 
-/* A family that lends its blocks has them in a model of the usual size. */
+/* A model that takes a list of all its blocks has the usual ones already. */
 static bool may_borrow(const Blocks *own)
 {
     Family lender = family_traits(own->family)->also_blocks_of;
-    if (lender == FAMILY_UNKNOWN)
-        return false;
-    Blocks lent;
-    blocks_of_family(&lent, lender);
-    return !blocks_same_names(&lent, own);
+    return lender != FAMILY_UNKNOWN && !family_list(own->family, own->count);
 }
 
 /* Whatever its family, a LoRA was taken for the lender's unless it reached deeper than that. */

@@ -53,11 +53,10 @@ bool weight_list_name_lengths(Error *error)
 }
 
 /* For each block, its place in the list or -1. Returns the place of "*", or -1. */
-static int find_places(const ListForm *form, const Blocks *blocks, int *places, Blocks *lacking)
+static int find_places(const ListForm *form, const Blocks *blocks, int places[MAX_BLOCKS], Blocks *lacking)
 {
     int others = -1;
-    for (int i = 0; i < blocks->count; i++)
-        places[i] = -1;
+    memset(places, -1, MAX_BLOCKS * sizeof *places);
     lacking->count = 0;
     for (int place = 0, block = NO_BLOCK; place < form->length; place++) {
         bool is_next =

@@ -187,7 +187,10 @@ def test_the_earlier_reading_of_a_length_wins(sdbench, window):
     window.open(A, B)
     window.press("g", "Enter", "r")
     written(MIX)
-    assert models.recipe(MIX)["options"]["alpha"] == dict(zip(own, [0.5, 0, 0.25, 0.5, 0.75, 1], strict=True))
+    ramp = dict(zip(own, [0.5, 0, 0.25, 0.5, 0.75, 1], strict=True))
+    assert models.recipe(MIX)["options"]["alpha"] == ramp
+    fitted = re.search(r"(?m)^alpha +(.*)", sdbench.ok("fit", A, B, MIX))[1]
+    assert sdbench.plan(A, B, "--alpha", fitted)["alpha"] | {"REST": 0.5} == ramp
 
 
 def test_a_lora_that_was_mistaken_by_one_layer(sdbench):
