@@ -1,6 +1,6 @@
 """Weights that were stored while a model was "unknown", or was taken for Flux, keep their meaning.
 
-earlier-weights-v1.json holds what the release before the newer families stored for the models below, less the
+earlier-weights.json holds what the release before the newer families stored for the models below, less the
 inputs' folders and fingerprints. What each name meant is worked out here, from the tensors' names.
 """
 
@@ -17,7 +17,7 @@ from conftest import wait_for
 from models import OUT, A, B, save
 
 X, MIX = "x.safetensors", "mix.safetensors"
-EXAMPLES = Path(__file__).parent / "earlier-weights-v1.json"
+EXAMPLES = Path(__file__).parent / "earlier-weights.json"
 STORED = json.loads(EXAMPLES.read_text())
 
 

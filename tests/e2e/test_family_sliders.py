@@ -96,9 +96,9 @@ def test_a_users_family(sdbench, window):
     assert sdbench.plan(A, B, "--alpha", "0.1,0.2,0.3,0.4")["alpha"] == stages
     sdbench.refuses(A, B, "--alpha", "0,1,0", saying="take 6 .*, 4 for the stages or 1")
     window.open(A, B)
-    window.expect("bad.json")
+    window.expect("the family in ")
     window.press("p", "smoothstep", "Enter")
-    window.expect("Tiny Transformer 1.5", r"STGE03 \S+ +1\.00 +100%", without="bad.json")
+    window.expect("Tiny Transformer 1.5", r"STGE03 \S+ +1\.00 +100%", without="the family in ")
     sdbench.ok("presets", "save", "stages", "0.1,0.2,0.3,0.4")
     path.unlink()
     assert sdbench.json("presets", "show", "stages")["weights"] == stages

@@ -287,7 +287,7 @@ static void draw_block_facts(const SliderPanel *self, Rect row, const char *fact
                 sliders_curve(sliders, curve)->values[sliders->cursor]);
     if (facts && *facts)
         pen_put(&pen, STYLE_PLAIN, "· %s ", facts);
-    if (text_columns(block->about) + 3 <= pen.end - pen.x || !facts || !*facts)
+    if (*block->about && (text_columns(block->about) + 3 <= pen.end - pen.x || !facts || !*facts))
         pen_put(&pen, STYLE_DIM, "· %s ", block->about);
     if (block->tensors && pen.end - pen.x > 30)
         pen_put(&pen, STYLE_DIM, "· %" PRIu64 " tensor%s · %s values ", block->tensors,
