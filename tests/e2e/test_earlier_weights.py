@@ -189,7 +189,7 @@ def test_the_earlier_reading_of_a_length_wins(sdbench, window):
     written(MIX)
     ramp = dict(zip(own, [0.5, 0, 0.25, 0.5, 0.75, 1], strict=True))
     assert models.recipe(MIX)["options"]["alpha"] == ramp
-    fitted = re.search(r"(?m)^alpha +(.*)", sdbench.ok("fit", A, B, MIX))[1]
+    fitted = re.search(r"(?m)^alpha +(.*)", sdbench.ok("fit", MIX, A, B))[1]
     assert sdbench.plan(A, B, "--alpha", fitted)["alpha"] | {"REST": 0.5} == ramp
 
 

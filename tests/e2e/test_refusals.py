@@ -248,8 +248,10 @@ def test_weights_outside_the_known_blocks_are_merged(sdbench, prefix):
         for seed in range(2)
     )
     assert_same(sdbench.merge(save(A, a), save(B, b), "--alpha", 1), b)
-    got = sdbench.merge(A, B, "--alpha", "0,S37=1")
-    assert [np.array_equal(got[prefix + name], b[prefix + name]) for name in names] == [True, False]
+    # The layer has a block of its own, and in Flux's list it follows the last of its series.
+    for weights in "0,S40=1", "0," * 59 + "1,0":
+        got = sdbench.merge(A, B, "--alpha", weights)
+        assert [np.array_equal(got[prefix + name], b[prefix + name]) for name in names] == [True, False]
 
 
 def test_a_vae_of_another_family_is_refused(sdbench, abc):
