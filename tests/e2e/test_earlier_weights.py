@@ -210,16 +210,16 @@ def test_a_session_keeps_sliders_that_the_blocks_cannot_hold(window):
     store("STATE", "session.json", session)
     window.open()
     window.press("2")
-    window.expect("L07", "B leaves the numbered layers", r"L01 .* 0\.\d\d +1\d\d%")
+    window.expect("L07", "the numbered layers; press B", r"L01 .* 0\.\d\d +1\d\d%")
     window.press("r", "3")
     assert_merged(written(MIX), a, b, session["merge"]["steps"][0]["curves"][0]["weights"])
-    window.expect("L04", "B leaves the numbered layers", r"L01 .* 0\.\d\d +\d")
+    window.expect("L04", "the numbered layers; press B", r"L01 .* 0\.\d\d +\d")
     window.press("r")
     assert_rescaled(written("x-rescaled.safetensors"), lora, session["lora"]["curves"][0]["weights"])
     window.press("B")
     window.expect("BLK02", "several weights in TXT")
     window.press("u")
-    window.expect("L04", "B leaves the numbered layers")
+    window.expect("L04", "the numbered layers; press B")
 
 
 def test_a_session_moves_to_the_familys_blocks_if_that_changes_nothing(window):
@@ -251,7 +251,7 @@ def test_the_picker_offers_earlier_presets(sdbench, window):
     window.press("p")
     window.expect("layers", "GRAD_V", without="flux ramp")
     window.press("Enter", "r")
-    window.expect("α layers", "B leaves the numbered layers")
+    window.expect("α layers", "the numbered layers; press B")
     assert_merged(written(MIX), a, b, sdbench.json("presets", "show", "layers")["weights"])
     window.press("u")
     window.expect(r"BLK01 +\S+ +0\.50", without="numbered")

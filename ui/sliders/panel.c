@@ -314,7 +314,7 @@ static void draw_state(const SliderPanel *self, Rect row, const char *legend)
 
     char right[160] = "";
     if (sliders->blocks.scheme != SCHEME_OWN)
-        append(right, sizeof right, " B leaves %s ", blocks_owner(&sliders->blocks).text);
+        append(right, sizeof right, " %s; press B to leave ", blocks_owner(&sliders->blocks).text);
     if (sliders_count_marked(sliders))
         append(right, sizeof right, " %d marked ", sliders_count_marked(sliders));
     if (sliders->low != 0 || sliders->high != 1 + sliders->up_to_two)
