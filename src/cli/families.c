@@ -14,10 +14,8 @@ static void list(bool as_json)
         print_line(stdout, "%-13s %-15s %s", "id", "family", "blocks of its largest model");
     for (Family family = 0; family < family_count(); family++) {
         const FamilyTraits *traits = family_traits(family);
-        Blocks blocks;
         char names[400] = "";
-        blocks_of_family(&blocks, family);
-        blocks_describe(&blocks, names, sizeof names);
+        blocks_describe_family(family, names, sizeof names);
         cJSON *entry = cJSON_CreateObject();
         cJSON_AddItemToArray(families, entry);
         cJSON_AddStringToObject(entry, "id", traits->id);
@@ -67,7 +65,8 @@ static bool run(const Settings *settings, Error *error)
         print_line(stdout, "To add a family, put its file in %s.", folder);
     }
     free(folder);
-    return true;
+    return as_json || !family_problems()->count ||
+           fail(error, "not every family file can be used; see the warnings");
 }
 
 const Command families_command = {

@@ -355,6 +355,17 @@ void blocks_describe_used(const Blocks *blocks, char *text, size_t size)
     describe(blocks, false, text, size);
 }
 
+void blocks_describe_family(Family family, char *text, size_t size)
+{
+    const FamilyDescription *description = family_description(family);
+    Blocks blocks;
+    blocks_of_family(&blocks, family);
+    blocks_describe(&blocks, text, size);
+    for (size_t i = 0; i < description->block_count; i++)
+        if (description->blocks[i].is_series && !*description->blocks[i].counts)
+            append(text, size, ", and any number of %s", description->blocks[i].name);
+}
+
 bool blocks_require(const Blocks *blocks, const char *name, int *index, Error *error)
 {
     *index = blocks_find(blocks, name);

@@ -87,6 +87,9 @@ bool blocks_require(const Blocks *blocks, const char *name, int *index, Error *e
 /* Appends "BASE, IN00-IN11, M00, OUT00-OUT11". */
 void blocks_describe(const Blocks *blocks, char *text, size_t size);
 
+/* The same for a family's largest usual model, with the series that have no usual length. */
+void blocks_describe_family(Family family, char *text, size_t size);
+
 /* The same for those that have tensors. */
 void blocks_describe_used(const Blocks *blocks, char *text, size_t size);
 

@@ -313,11 +313,42 @@ static void fill_buckets(NameTable *table, const TableBuilder *builder)
     }
 }
 
+/* NULL where a step makes the path stand for only some numbers.
+ * NOLINTNEXTLINE(misc-no-recursion): at most MAX_RULE_DEPTH deep */
+static const char *whole_path(Arena *arena, const NameRule *rule)
+{
+    const char *start = rule->parent ? whole_path(arena, rule->parent) : "";
+    return start && !rule->step ? arena_printf(arena, "%s%s", start, rule->patterns[SIDE_OTHER]) : NULL;
+}
+
+static int compare_paths(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Two layers under one name of diffusers' could not both be read or written. */
+static bool check_distinct(const TableBuilder *builder, Error *error)
+{
+    Arena arena = {0};
+    const char **paths = arena_alloc(&arena, builder->layer_count + 1, sizeof *paths);
+    size_t count = 0;
+    for (size_t i = 0; i < builder->layer_count; i++)
+        count += !builder->layers[i]->is_alias && (paths[count] = whole_path(&arena, builder->layers[i]));
+    qsort((void *)paths, count, sizeof *paths, compare_paths);
+    bool ok = true;
+    for (size_t i = 1; ok && i < count; i++)
+        ok = strcmp(paths[i - 1], paths[i]) != 0 ||
+             fail(error, "two layers have diffusers' name \"%s\"", paths[i]);
+    arena_free(&arena);
+    return ok;
+}
+
 static bool fill(NameTable *table, Error *error)
 {
     FamilyReader reader = {table->reader.arena, table->reader.files, error};
     TableBuilder builder = {.reader = &reader};
     bool ok = !table->layers || add_layers(&builder, table->file, NULL, table->layers);
+    ok = ok && (!table->file->path || check_distinct(&builder, error));
     if (ok) {
         fill_buckets(table, &builder);
         table->groups = arena_alloc(reader.arena, builder.group_count, sizeof(NameRule *));

@@ -98,7 +98,7 @@ def test_a_relative_extends_its_parent_in_any_order_of_files(sdbench):
 
 def test_as_windows_saves_it(sdbench):
     install(EXAMPLE.replace("\n", "\r\n").encode("utf-8-sig"), "SKETCH.JSON")
-    assert sdbench.json("families")["families"][-1]["id"] == "sketch"
+    assert re.search(r"sketch +Sketch +REST, IN, OUT, and any number of BLK", sdbench.ok("families"))
 
 
 MISTAKES = [
@@ -113,6 +113,7 @@ MISTAKES = [
     ('"match": "stages.#."', '"match": "stages."', 'entry 3 of "blocks": "match" needs a #'),
     ('"match": "stages.#."', '"match": "stages.{3}."', "bad range"),
     ('"diffusers": "blocks.#."', '"diffusers": "blocks."', 'rule 2 of "layers": both names need as many #'),
+    ('["mlp", "ff"]', '["mlp", "ff"], ["mlp2", "ff"]', 'name "blocks.#.ff"'),
     ('["mlp", "ff"]', '{"layers": "mlp"}', 'no table is named "mlp"'),
     ('"tensor": true', '"transform": "flipped"', 'rule 3 of "layers": "transform"'),
     (
@@ -131,6 +132,7 @@ def test_a_mistake_is_named_and_stops_nothing_else(sdbench):
         (problem,) = report["problems"]
         assert "sketch.json" in problem and saying in problem, problem
         assert "sketch" not in [family["id"] for family in report["families"]]
+    sdbench.fails("families", saying="sketch.json")
     models.save(A, sketch(1)), models.save(B, sketch(2))
     sdbench.ok("merge", A, B, "--alpha", 1, "-o", OUT)
     assert "sketch.json" in sdbench.said
