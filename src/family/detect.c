@@ -193,20 +193,23 @@ static bool vote_on_denoiser(Family family, TensorRange all, const char *prefix,
     const Component *denoiser = description->traits.components;
     TensorRange range = with_prefix(all, prefix);
     size_t strays = 0, skip = strlen(prefix);
+    /* UNets all vote on thousands of tensors, and differ in their matrices. Native names are keys already. */
+    bool unet = description->traits.is_unet,
+         as_keys = unet && has_pattern(range, skip, *description->blocks[1].patterns);
     for (const Tensor *tensor = range.first; tensor < range.end; tensor++) {
-        if (tensor->rank < 2 && ends_with(tensor->name, ".bias"))
+        if (tensor->rank < 2 && (unet || ends_with(tensor->name, ".bias")))
             continue;
         MappedName mapped;
-        bool listed = name_to_key(denoiser, tensor->name + skip, 0, &mapped);
+        bool listed = !as_keys && name_to_key(denoiser, tensor->name + skip, 0, &mapped);
         const char *key = listed ? mapped.name : tensor->name + skip;
         ShapeFit fit = family_shape_fit(family, key, tensor->shape, tensor->rank);
         votes[BY_NAME][family] += listed;
         votes[BY_STRUCTURE][family] += !family_excludes(family, key);
         votes[BY_SHAPE][family] += fit == SHAPE_LISTED;
         votes[BY_SIMILAR_SHAPE][family] += fit == SHAPE_SIMILAR;
-        strays += !listed && layer_to_key_start(denoiser, key, &mapped);
+        strays += !unet && !listed && layer_to_key_start(denoiser, key, &mapped);
     }
-    return description->traits.is_unet || strays <= MOST_STRAYS || 3 * strays <= votes[BY_NAME][family];
+    return strays <= MOST_STRAYS || 3 * strays <= votes[BY_NAME][family];
 }
 
 static size_t count_prefixed(TensorRange all, const char *prefix)

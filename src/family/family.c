@@ -133,7 +133,7 @@ static void add_missing(cJSON *object, const cJSON *from, const char *const *exc
 {
     for (cJSON *item = from->child; item; item = item->next)
         if (!equals_any(item->string, except) && !json_get(object, item->string))
-            cJSON_AddItemToObject(object, item->string, cJSON_Duplicate(item, true));
+            cJSON_AddItemReferenceToObject(object, item->string, item);
 }
 
 /* Gives a file the keys and tables that it lacks. Trainers' names are not passed on, since they would make a

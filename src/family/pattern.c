@@ -7,7 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define WILDCARDS "#{*"
+static bool is_wildcard(char character)
+{
+    return character == '#' || character == '{' || character == '*';
+}
 
 /* Returns what follows the range, or NULL if it is not one. */
 static const char *read_range(const char *pattern, long *least, long *most)
@@ -53,6 +56,8 @@ const char *pattern_match(const char *pattern, const char *name, int *number)
         /* The earliest match leaves the most for the rest, so there is no need to go back. */
         const char *rest = NULL;
         for (int before = first; !rest && (name = strchr(name, *pattern)); name++) {
+            if (pattern[1] && name[1] != pattern[1] && !is_wildcard(pattern[1]))
+                continue; /* the usual case, since many patterns start with a dot */
             first = before;
             rest = match_piece(&pattern, name, &first);
         }
@@ -87,7 +92,7 @@ bool pattern_check(const char *pattern, Error *error)
     for (const char *next = pattern; *next; next++) {
         if (*next == '{' && !read_range(next, &least, &most))
             return fail(error, "\"%.80s\" has a bad range; write it as {3-5} or {3-}", pattern);
-        if (*next == '*' && next[1] && strchr(WILDCARDS, next[1]))
+        if (*next == '*' && is_wildcard(next[1]))
             return fail(error, "in \"%.80s\", plain text must follow the *", pattern);
     }
     return true;
