@@ -1,4 +1,5 @@
 /* The CUDA back end: finding a device, and filling the table. */
+#include "codecs.cuh"
 #include "cublas.cuh"
 #include "cufft.cuh"
 #include "kernels.cuh"
@@ -211,6 +212,8 @@ extern "C" __attribute__((visibility("default"))) const Backend sdbench_backend 
     .formula = formula,
     .sum_changes = sum_changes,
     .mask = mask,
+    .decode = decode,
+    .encode = encode,
     .sort_bytes = sort_bytes,
     .sort = sort,
     .move = move,

@@ -12,6 +12,7 @@ libengine_a_SOURCES = \
 	src/analysis/internal.h \
 	src/analysis/merge_estimate.c src/analysis/merge_estimate.h \
 	src/analysis/prune_estimate.c src/analysis/prune_estimate.h \
+	src/analysis/quant_estimate.c src/analysis/quant_estimate.h \
 	src/analysis/recipe_preview.c src/analysis/recipe_preview.h \
 	src/analysis/resize_estimate.c src/analysis/resize_estimate.h \
 	src/analysis/sampler.c src/analysis/sampler.h \
@@ -43,11 +44,19 @@ libengine_a_SOURCES = \
 	src/compute/algebra.c src/compute/algebra.h \
 	src/compute/assignment.c src/compute/assignment.h \
 	src/compute/avx2/avx2.c src/compute/avx2/avx2.h \
+	src/compute/avx2/codecs.c \
 	src/compute/avx2/formula.c \
 	src/compute/avx2/mask.c \
 	src/compute/avx2/reduce.c \
 	src/compute/backend.h \
 	src/compute/blas.c src/compute/blas.h \
+	src/compute/codec/blocks.h \
+	src/compute/codec/codec.c src/compute/codec/codec.h \
+	src/compute/codec/levels.h \
+	src/compute/codec/loops.h \
+	src/compute/codec/scaled.h \
+	src/compute/codec/search.h \
+	src/compute/codec/simd.h \
 	src/compute/cpu.c src/compute/cpu.h \
 	src/compute/crossover.h \
 	src/compute/cuda_loader.c src/compute/cuda_loader.h \
@@ -56,6 +65,7 @@ libengine_a_SOURCES = \
 	src/compute/fft.c src/compute/fft.h \
 	src/compute/formula.h \
 	src/compute/keys.h \
+	src/compute/portable/codecs.c \
 	src/compute/portable/kernels.c \
 	src/compute/portable/sort.c \
 	src/compute/product.c \
@@ -85,6 +95,10 @@ libengine_a_SOURCES = \
 	src/format/diffusers/read.c \
 	src/format/diffusers/write.c \
 	src/format/fingerprint.c src/format/fingerprint.h \
+	src/format/gguf/gguf.h \
+	src/format/gguf/read.c \
+	src/format/gguf/types.c \
+	src/format/gguf/write.c \
 	src/format/hashes.c src/format/hashes.h \
 	src/format/header.c \
 	src/format/internal.h \
@@ -113,6 +127,8 @@ libengine_a_SOURCES = \
 	src/format/torch/zip_records.h \
 	src/format/torch/zip_write.c \
 	src/graph/budget.c src/graph/budget.h \
+	src/graph/decode.c src/graph/decode.h \
+	src/graph/encode.c src/graph/encode.h \
 	src/graph/evaluator.c src/graph/evaluator.h \
 	src/graph/header_hasher.c src/graph/header_hasher.h \
 	src/graph/leaves.c src/graph/leaves.h \
@@ -135,6 +151,7 @@ libengine_a_SOURCES = \
 	src/job/placement.c src/job/placement.h \
 	src/job/plan_report.c src/job/plan_report.h \
 	src/job/prepare.c src/job/prepare.h \
+	src/job/quant_report.c \
 	src/job/queue.c src/job/queue.h \
 	src/job/record.c src/job/record.h \
 	src/job/state_folder.c src/job/state_folder.h \
@@ -151,7 +168,10 @@ libengine_a_SOURCES = \
 	src/lora/tag.c src/lora/tag.h \
 	src/lora/targets.c \
 	src/lora/triggers.c src/lora/triggers.h \
+	src/model/lost_axes.c src/model/lost_axes.h \
 	src/model/model.c src/model/model.h \
+	src/model/quantised.c src/model/quantised.h \
+	src/model/type_mix.c \
 	src/model/respell.c src/model/spelling.h src/model/write_back.c \
 	src/model/rows.c src/model/rows.h \
 	src/model/schemes.c src/model/schemes.h \
@@ -218,6 +238,8 @@ libengine_a_SOURCES = \
 	src/ops/prune/pst.c \
 	src/ops/prune/sparsify.c \
 	src/ops/prune/sparsity_schedule.c src/ops/prune/sparsity_schedule.h \
+	src/ops/quantise/choice.c \
+	src/ops/quantise/quantise.c src/ops/quantise/quantise.h \
 	src/ops/rule_option.c src/ops/rule_option.h \
 	src/ops/settings.c src/ops/settings.h \
 	src/ops/shell_line.c src/ops/shell_line.h \
@@ -239,6 +261,7 @@ libengine_a_SOURCES = \
 	src/recipe/web_ui.c \
 	src/recipe/write.c src/recipe/write.h \
 	src/tensor/dtype.c src/tensor/dtype.h \
+	src/tensor/encoding.c src/tensor/encoding.h \
 	src/tensor/tensor.c src/tensor/tensor.h \
 	src/weights/internal.h \
 	src/weights/preset.c src/weights/preset.h \

@@ -1,7 +1,8 @@
 # Included by the top Makefile.am.
 
 if HAVE_CMOCKA
-check_PROGRAMS = tests/unit/test_kernels tests/unit/test_preview tests/unit/test_ranks tests/unit/test_sliders \
+check_PROGRAMS = tests/unit/test_codecs \
+	tests/unit/test_kernels tests/unit/test_preview tests/unit/test_ranks tests/unit/test_sliders \
 	tests/unit/test_step_editor tests/unit/test_steps tests/unit/test_stream tests/unit/test_text
 LDADD += $(CMOCKA_LIBS)
 endif
@@ -22,7 +23,7 @@ TEST_LIBRARY = $(MKDIR_P) tests && $(CC) $(AM_CPPFLAGS) $(AM_CFLAGS) -O2 -shared
 if !HAVE_CUDA
 tests/simulated-cuda.so: tests/fake_cuda/module.c src/compute/blas.c src/compute/cpu.c src/compute/fft.c \
 		src/compute/portable/kernels.c src/compute/product.c src/compute/portable/sort.c src/base/error.c src/tensor/dtype.c \
-		$(MODULE_SOURCE_FILES)
+		src/compute/portable/codecs.c src/compute/codec/loops.h $(MODULE_SOURCE_FILES)
 	$(AM_V_GEN)$(TEST_LIBRARY) -Wl,-Bsymbolic $(filter %.c,$^) $(LIBS)
 endif
 

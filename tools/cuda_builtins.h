@@ -7,6 +7,7 @@
 
 unsigned atomicAdd(unsigned *sum, unsigned more);
 unsigned long long atomicAdd(unsigned long long *sum, unsigned long long more);
+unsigned atomicMax(unsigned *most, unsigned value);
 unsigned atomicOr(unsigned *bits, unsigned more);
 void sincospif(float half_turns, float *sine, float *cosine);
 unsigned __float_as_uint(float value);

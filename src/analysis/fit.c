@@ -3,6 +3,7 @@
 
 #include "analysis/merge_estimate.h"
 #include "compute/reduce.h"
+#include "tensor/encoding.h"
 
 #include <assert.h>
 #include <string.h>
@@ -162,10 +163,11 @@ static bool is_rounding(const Fit *fit, const ModelComparison *comparison)
     for (size_t i = 0; i < comparison->count; i++)
         distances_add(&all, comparison_sums(comparison, i));
     Dtype dtype = model_main_dtype(comparison->models[merged]);
-    double rounding = (dtype == DTYPE_BF16  ? 0x1p-8
-                       : dtype == DTYPE_F16 ? 0x1p-11
-                                            : 0x1p-20) *
-                      distances_norm(&all, merged);
+    double share = dtype == DTYPE_BF16 ? 0x1p-8 : dtype == DTYPE_F16 ? 0x1p-11 : 0x1p-20;
+    const TensorFile *file = &comparison->models[merged]->file;
+    for (const Tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        share = fmax(share, tensor->packing ? 2 * tensor->packing->encoding->typical_error : 0);
+    double rounding = share * distances_norm(&all, merged);
     return fit->residual * distances_between(&all, 0, merged) <= rounding || fit->residual < 1e-4;
 }
 

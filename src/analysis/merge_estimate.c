@@ -245,7 +245,7 @@ static void classify(TensorGraph *tensor)
                !computes(instruction, tensor->compared[term->compared]))
             term->compared++;
         term->rounded = term->compared == tensor->compared_count && instruction->counted &&
-                        dtype_size(instruction->dtype) < sizeof(float);
+                        (dtype_size(instruction->dtype) < sizeof(float) || node->quantised);
         if (term->compared < tensor->compared_count)
             term->kind = TERM_COMPARED;
         else if (node->type->read)
@@ -307,7 +307,7 @@ static bool estimate_graph(const EstimatedMerge *merge, const char *key, TensorG
     bool whole = family_is_first_layer(family_first(merge->models[0]->families), key) &&
                  count <= LARGEST_WHOLE_SAMPLE,
          sampled = false;
-    SampleShape shape = whole ? (SampleShape){1, count} : sample_shape(count, merge->models[0]->count);
+    SampleShape shape = whole ? (SampleShape){1, count, false} : sample_shape(count, merge->models[0]->count);
     Distances found = {0};
     for (int k = 0; k <= result; k++) {
         for (int j = 0; j <= k && j < result; j++) {

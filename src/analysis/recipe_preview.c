@@ -47,7 +47,7 @@ static void leave_out_rebasin(Settings *settings, bool *unaligned)
 }
 
 /* The output's own rounding is left out, so that a linear merge stays exact whatever its dtype. A conversion
- * has nothing else to show. */
+ * has nothing else to show. Its --quant has figures of its own. */
 static Step *build_up_to(RecipePreview *preview, const Recipe *recipe, size_t step, Error *error)
 {
     Recipe shared = recipe_up_to(recipe, step), own;
@@ -58,6 +58,8 @@ static Step *build_up_to(RecipePreview *preview, const Recipe *recipe, size_t st
         leave_out_rebasin(&own.steps[i].settings, &preview->figures.unaligned);
     }
     leave_out_rebasin(&own.settings, &preview->figures.unaligned);
+    if (step == recipe->step_count)
+        settings_unset(&own.settings, "quant");
     if (step == recipe->step_count && own.operation != &convert_operation)
         settings_unset(&own.settings, "dtype");
     Step *built = ok ? recipe_build(&own, &preview->plan, false, error) : NULL;
@@ -183,14 +185,15 @@ static bool choose_inputs(RecipePreview *preview, Step *step, size_t in_focus, S
 static bool note_changes(RecipePreview *preview, const Step *step, uint64_t digest, Error *error)
 {
     PreviewFigures *figures = &preview->figures;
-    Blocks blocks;
     Rules rules = {0};
     if (!model_shared_family(preview->merge.models, (size_t)figures->inputs, &figures->family, error))
         return false;
-    if (!step->weights_count)
-        model_blocks(preview->merge.models[0], figures->family, &blocks, NULL);
+    if (step->weights_count)
+        preview->blocks = step->blocks;
+    else
+        model_blocks(preview->merge.models[0], figures->family, &preview->blocks, NULL);
+    figures->block_count = preview->blocks.count;
     figures->scheme = step->blocks.scheme;
-    figures->block_count = step->weights_count ? step->blocks.count : blocks.count;
     if (step->operation == &merge_operation &&
         !rules_from_settings(&rules, &step->settings, &step->blocks, error))
         return false;
@@ -251,14 +254,40 @@ bool recipe_preview_build(RecipePreview *preview, const Recipe *recipe, PreviewF
                              built != step);
     }
     preview->sampler.generation = digest;
+    preview->last = last;
+    const char *quant = settings_text(&recipe->settings, "quant");
+    Label *chosen = &preview->figures.quant;
+    *chosen = (Label){""};
+    append(chosen->text, sizeof chosen->text, "%s", strcmp(quant, "none") == 0 ? "" : quant);
+    digest = random_key(digest, quant);
     return note_changes(preview, step, random_bits(random_bits(digest, preview->kept_steps), focus.model),
                         error);
+}
+
+static bool estimate_costs(RecipePreview *preview, const Progress *progress, Error *error)
+{
+    PreviewFigures *figures = &preview->figures;
+    bool wanted[MAX_BLOCKS] = {0}, any = false;
+    for (int block = 0; block < figures->block_count; block++)
+        any |= wanted[block] = !preview->fresh[block];
+    if (!any || !*figures->quant.text)
+        return true;
+    QuantQuestion question = {preview->last, figures->quant.text, &preview->last->settings, &preview->blocks,
+                              wanted,        &preview->sampler};
+    if (!quant_estimate(&question, figures->costs, &(QuantCost){0}, progress, error))
+        return false;
+    figures->total_cost = (QuantCost){0};
+    for (int block = 0; block < figures->block_count; block++)
+        quant_cost_add(&figures->total_cost, &figures->costs[block]);
+    return true;
 }
 
 bool recipe_preview_estimate(RecipePreview *preview, const Progress *progress, Error *error)
 {
     PreviewFigures *figures = &preview->figures;
     bool waiting[MAX_BLOCKS] = {0}, wanted[MAX_BLOCKS] = {0};
+    if (!estimate_costs(preview, progress, error))
+        return false;
     figures->awaits_pass = false;
     for (size_t k = 0; k < preview->comparison_count; k++) {
         const ModelComparison *comparison = &preview->comparisons[k];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "analysis/merge_estimate.h"
+#include "analysis/quant_estimate.h"
 #include "recipe/recipe.h"
 
 /* The step that is being edited. */
@@ -25,12 +26,16 @@ typedef struct {
     bool ruled[MAX_BLOCKS]; /* a rule covers some of the block */
     bool unaligned;         /* some step would reorder units first, which the figures leave out */
     bool awaits_pass;       /* they will improve with recipe_preview_measure() */
+    Label quant;            /* the last step's choice, which the distances leave out; empty for none */
+    QuantCost costs[MAX_BLOCKS], total_cost; /* of that */
 } PreviewFigures;
 
 /* A zeroed RecipePreview is ready. It must not be moved once it is used. */
 typedef struct {
     PreviewFigures figures;
     EstimatedMerge merge; /* its models last until the next build */
+    Step *last;           /* and so does this */
+    Blocks blocks;        /* that the figures are for */
     bool outdated;        /* a build has failed since this cannot serve for its files; a new one will */
 
     Plan plan;

@@ -29,7 +29,8 @@ SampleShape sample_shape(uint64_t count, size_t tensors)
 
 static uint64_t run_start(SampleShape shape, uint64_t count, size_t run)
 {
-    return run * (count / shape.runs) + (count / shape.runs - shape.length) / 2;
+    uint64_t start = run * (count / shape.runs) + (count / shape.runs - shape.length) / 2;
+    return shape.whole_rows ? start - start % shape.length : start;
 }
 
 typedef struct KeptSample {
@@ -39,7 +40,7 @@ typedef struct KeptSample {
 
 static uint64_t key_of(const void *address, SampleShape shape)
 {
-    return random_bits(random_bits((uintptr_t)address, shape.runs), shape.length);
+    return random_bits(random_bits((uintptr_t)address, shape.runs), 2 * shape.length + shape.whole_rows);
 }
 
 /* The key's slot, or the free one that it would take. */

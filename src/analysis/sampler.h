@@ -8,6 +8,7 @@
 /* Runs of values that are spread evenly over a tensor. They fit in it without overlap. */
 typedef struct {
     size_t runs, length;
+    bool whole_rows; /* the runs are rows of that length */
 } SampleShape;
 
 /* A few thousandths of a tensor that has `count` values, in a model that has that many tensors. */

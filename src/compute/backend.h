@@ -3,14 +3,14 @@
 #pragma once
 
 #include "base/error.h"
-#include "tensor/dtype.h"
+#include "tensor/encoding.h"
 
 #include <stddef.h>
 #include <stdint.h>
 
 /* Raise it with any change to this file's types, so that a stale module is refused. */
 enum {
-    BACKEND_ABI = 9,
+    BACKEND_ABI = 10,
     MAX_TERMS = 3,
     MAX_MIXED = 32,
     MAX_COMPARED = 4,
@@ -181,6 +181,67 @@ typedef struct {
     double middle, width;
 } Filter;
 
+/* Where a block keeps some bits of each code. The bytes from `offset` on come in groups of `run`. A group's
+ * lowest `bits` are of `run` codes, its next bits of the next `run`, and so on. */
+typedef struct {
+    uint8_t offset, bits, run;
+} BitField;
+
+/* An encoding as the kernels need it; see codec/codec.h. A code stands for a level, which is then scaled. */
+typedef struct {
+    EncodingKind kind;
+    Dtype codes;
+    uint32_t block_values, block_bytes;
+    float least, most;       /* of the levels */
+    bool tabled, high_first; /* codes are nibbles that stand for `table`; the first is a byte's high one */
+    float table[16], levels[16]; /* by code, and sorted */
+    uint8_t code_of_level[16];
+
+    /* Only in GGUF. Each pair of fields has the low bits and then the high ones. */
+    uint32_t run; /* values for each scale */
+    BitField fields[2], scale_fields[2];
+    uint8_t scale_at, offset_at; /* the bytes of the F16 numbers; the offset's is 0 if it has none */
+    int scale_levels;            /* the largest of the runs' integers, or the least if they are signed */
+    int first_trial,
+        last_trial; /* the search moves a grid's end inwards by each of these times `trial_step` */
+    float trial_step;
+} Codec;
+
+enum {
+    CODEC_PIECE = 256 /* values that are worked on together, unless a rotated group has more */
+};
+
+#define codec_piece(rotation) ((size_t)MAX(rotation, (uint32_t)CODEC_PIECE))
+
+/* Packed codes to F32, in whole blocks and whole rotated groups. */
+typedef struct {
+    size_t count;
+    Codec codec;
+    const uint8_t *codes;
+    float *out;
+    /* Not in GGUF: value i has the scale at (phase + i) / run. W4A8 has as many `row_scales`. */
+    const float *scales, *row_scales;
+    size_t run, phase;
+    uint32_t rotation;
+} Decode;
+
+/* The reverse. It counts the values that no code can stand for: NaN and Inf become 0, and overflows the
+ * largest that it takes. */
+typedef struct {
+    size_t count;
+    Codec codec;
+    View in;
+    uint8_t *codes; /* if NULL, `scales` gets each run's largest magnitude */
+    bool stochastic;
+    uint64_t key, first; /* of the random numbers */
+    /* Not in GGUF. */
+    float *scales, *scratch; /* one for each run, of which the last may be short; one for each value */
+    size_t run;
+    uint32_t rotation;
+    float peak; /* if not 0, the whole tensor's largest magnitude, which gives every scale or NVFP4's outer
+                   one */
+} Encode;
+
 /* Sums over the elements of one input, or of several side by side. */
 typedef struct {
     size_t count;
@@ -283,6 +344,8 @@ typedef struct {
     void (*formula)(Lane *lane, const Formula *step);
     void (*sum_changes)(Lane *lane, const ChangeSum *step);
     void (*mask)(Lane *lane, const Mask *step);
+    void (*decode)(Lane *lane, const Decode *step);
+    void (*encode)(Lane *lane, const Encode *step);
     size_t (*sort_bytes)(size_t count, Dtype dtype);
     void (*sort)(Lane *lane, const Sort *step);
     void (*move)(Lane *lane, const Move *step);

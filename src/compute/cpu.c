@@ -121,6 +121,16 @@ static void mask(Lane *lane, const Mask *step)
     lane->kernels->mask(step, 0, step->counted ? &lane->found : &(NonFiniteCounts){0});
 }
 
+static void decode(Lane *lane, const Decode *step)
+{
+    lane->kernels->decode(step);
+}
+
+static void encode(Lane *lane, const Encode *step)
+{
+    lane->kernels->encode(step, step->codes ? &lane->found : &(NonFiniteCounts){0});
+}
+
 static bool filter(Lane *lane, const Filter *step, Error *error)
 {
     return fft_filter(&lane->fft, step, error);
@@ -164,6 +174,7 @@ static bool finish(Lane *lane, NonFiniteCounts *found, Error *error)
         .compare = compare, .describe = describe, .multiply = (products), .scratch_alloc = buffer_alloc,     \
         .formula = formula, .mask = mask, .sort_bytes = cpu_sort_bytes, .sort = cpu_sort, .move = cpu_move,  \
         .filter = filter, .histogram = histogram, .sum_changes = sum_changes, .finish = finish,              \
+        .decode = decode, .encode = encode,                                                                  \
     }
 
 const Backend portable_backend = CPU_BACKEND(portable, portable_multiply);

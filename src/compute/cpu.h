@@ -15,6 +15,8 @@ typedef struct {
     void (*histogram)(const Histogram *step, size_t first, Counts *counts);
     void (*mask)(const Mask *step, size_t first, NonFiniteCounts *found);
     void (*sum_changes)(const ChangeSum *step, size_t first, NonFiniteCounts *found);
+    void (*decode)(const Decode *step); /* these two take the whole step */
+    void (*encode)(const Encode *step, NonFiniteCounts *found);
 } CpuKernels;
 
 extern const CpuKernels portable_kernels;
@@ -26,6 +28,10 @@ const CpuKernels *cpu_fastest_kernels(void);
 
 extern const Backend portable_backend;
 extern const Backend cpu_backend; /* with the fastest kernels */
+
+/* portable/codecs.c */
+void portable_decode(const Decode *step);
+void portable_encode(const Encode *step, NonFiniteCounts *found);
 
 /* product.c */
 double operand_at(Operand operand, Dtype dtype, size_t row, size_t column);

@@ -1,6 +1,7 @@
 #include "compute/self_test.h"
 
 #include "base/random.h"
+#include "compute/codec/codec.h"
 #include "compute/cpu.h"
 #include "compute/reduce.h"
 #include "compute/select.h"
@@ -140,6 +141,73 @@ static bool compare(const Device *device, Lane *lane, Lane *reference, const Buf
     return true;
 }
 
+size_t codec_form_queue(const Backend *backend, Lane *lane, const Encoding *encoding, unsigned form,
+                        CodecArrays arrays)
+{
+    static const float codebook[16] = {0,    .01F,  .7F,  1,  .3F,  .5F,  .2F,  .25F,
+                                       -0.F, -.01F, -.6F, -1, -.3F, -.5F, -.1F, -.2F};
+    EncodingKind kind = encoding->kind;
+    bool gguf = ENCODING_IS_GGUF(kind), wide = form & CODEC_LONG_RUNS, w4a8 = kind == ENCODING_W4A8;
+    bool rotates = kind == ENCODING_INT8 || kind == ENCODING_W4A4 || w4a8;
+    size_t count = arrays.count, run = encoding->scale_run ? encoding->scale_run
+                                       : wide              ? 2 * CODEC_PIECE
+                                                           : 48;
+    Decode decode = {count,
+                     codec_of(encoding, w4a8 || kind == ENCODING_NF4 ? codebook : NULL),
+                     arrays.bits,
+                     arrays.out,
+                     .scales = arrays.bits,
+                     .row_scales = w4a8 ? (const float *)arrays.bits + count : NULL,
+                     .run = run,
+                     .phase = 8,
+                     .rotation = !rotates || !form ? 0
+                                 : wide            ? CODEC_PIECE
+                                                   : 16};
+    backend->decode(lane, &decode);
+    if (w4a8 || kind >= ENCODING_SCALED_F16)
+        return count * sizeof(float);
+    float *scales = arrays.out + 2 * count;
+    uint8_t *codes = (uint8_t *)(scales + (gguf ? 0 : (count + run - 1) / run));
+    bool has_peak =
+        ENCODING_IS_NVFP4(kind) || (wide && DTYPE_IS_FP8(encoding->codes) && !encoding->scale_run);
+    backend->encode(lane, &(Encode){count, decode.codec, arrays.in, codes, form & CODEC_STOCHASTIC,
+                                    .key = 0x9E3779B900000007, .first = 9, scales, arrays.scratch, run,
+                                    decode.rotation, has_peak ? 0.25F : 0});
+    backend->decode(lane, &(Decode){count, decode.codec, codes, arrays.out + count, scales, .run = run,
+                                    .rotation = decode.rotation});
+    return (size_t)(codes - (uint8_t *)arrays.out) + encoding_bytes(encoding, count);
+}
+
+/* One piece of each, by turns in each form. The first slot's random bits are the input, as E4M3, whose range
+ * leaves the searches something to decide. */
+static bool compare_codecs(const Device *device, Lane *lane, Lane *reference, const Buffer *buffer,
+                           Error *error)
+{
+    const Backend *backend = device->backend;
+    for (const Encoding *encoding = ENCODINGS; encoding < ENCODINGS + ENCODING_COUNT; encoding++) {
+        size_t size = 0;
+        for (int out = GOT; out <= WANTED; out++) {
+            char *memory = out == GOT ? buffer->device : buffer->host;
+            float *results = slot(memory, out, DTYPE_F32).data;
+            size = codec_form_queue(
+                out == GOT ? backend : &portable_backend, out == GOT ? lane : reference, encoding,
+                (encoding->kind + 3) % CODEC_FORMS,
+                (CodecArrays){CODEC_PIECE, {memory, DTYPE_F8_E4M3}, memory, results, results + COUNT});
+        }
+        NonFiniteCounts got = {0}, wanted = {0};
+        backend->download(lane, buffer, (size_t)GOT * SLOT, size);
+        if (!backend->finish(lane, &got, error) || !portable_backend.finish(reference, &wanted, error))
+            return false;
+        if (memcmp(buffer->host + (size_t)GOT * SLOT, buffer->host + (size_t)WANTED * SLOT, size) != 0 ||
+            memcmp(&got, &wanted, sizeof got) != 0) {
+            error_set(error, ERROR_DEVICE, "%s computes other results than the portable code (%s)",
+                      device->info.name, encoding->name);
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool is_near(double got, double wanted)
 {
     return fabs(got - wanted) <= 1e-9 * fabs(wanted);
@@ -217,6 +285,7 @@ bool self_test(const Device *device, Error *error)
     Lane *reference = portable_backend.lane_open(0, error);
     bool ok = reference && backend->buffer_alloc(lane, (size_t)SLOTS * SLOT, &buffer, error) &&
               compare(device, lane, reference, &buffer, error) &&
+              compare_codecs(device, lane, reference, &buffer, error) &&
               compare_sums(device, lane, &buffer, error) &&
               compare_ranks(device, lane, reference, &buffer, DTYPE_F16, error) &&
               compare_ranks(device, lane, reference, &buffer, DTYPE_F32, error);

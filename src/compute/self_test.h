@@ -30,6 +30,26 @@ const char *step_form_name(StepForm form);
 void step_form_queue(const Backend *backend, Lane *lane, StepForm form, size_t count,
                      const View in[MAX_TERMS], View out);
 
+/* The ways in which each encoding is tried, as bits. */
+enum {
+    CODEC_STOCHASTIC = 1,
+    CODEC_LONG_RUNS = 2, /* with a wide rotation or one scale, where it can have those */
+    CODEC_FORMS = 4
+};
+
+/* `bits` has 8 bytes for each value, and `out` room for 12 and one more. */
+typedef struct {
+    size_t count; /* a multiple of CODEC_PIECE */
+    View in;
+    const void *bits;
+    float *out, *scratch;
+} CodecArrays;
+
+/* Decodes the bits. Where the encoding can be written it also encodes the input, and decodes that. Returns
+ * how many bytes of `out` the values, the scales and the codes fill. */
+size_t codec_form_queue(const Backend *backend, Lane *lane, const Encoding *encoding, unsigned form,
+                        CodecArrays arrays);
+
 /* Runs every kernel on random bits of every dtype, and compares the bytes with the portable code's. */
 bool self_test(const Device *device, Error *error);
 

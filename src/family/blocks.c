@@ -159,7 +159,7 @@ static void add_blocks(Blocks *blocks, BlockSizing sizing, const int *found, Blo
 
 static bool is_never_blended(const ModelTensor *entry)
 {
-    return entry->part == PART_SCHEDULE || entry->part == PART_MARKER || entry->part == PART_SCALE;
+    return entry->part == PART_SCHEDULE || entry->part == PART_MARKER;
 }
 
 /* A layer past the end of its series follows the last of that series, unless there is a block for the rest.

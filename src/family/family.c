@@ -350,6 +350,16 @@ NeededPrecision family_precision(Family family, const char *key)
     return numbered && !patterns_match(description->precise, key) ? PRECISION_ANY : PRECISION_HIGH;
 }
 
+bool family_has_leading_one(Family family, const char *key)
+{
+    return family != FAMILY_UNKNOWN && patterns_match(family_description(family)->leading_one, key);
+}
+
+bool family_is_linear(Family family, const char *key)
+{
+    return family != FAMILY_UNKNOWN && patterns_match(family_description(family)->linear, key);
+}
+
 bool family_is_first_layer(Family family, const char *key)
 {
     return patterns_match(family_description(family)->first_layer, key);

@@ -70,6 +70,7 @@ typedef struct {
     FamilySet latents;        /* the families whose VAEs can stand in for its own */
     unsigned latent_channels; /* 0 if they vary */
     const char *vae_prefix;
+    const char *gguf_architecture; /* by which ComfyUI-GGUF knows it; NULL if there is none */
 
     const char *const *declared_as; /* how trainers' names for it start */
     const char *kohya_version;      /* ss_base_model_version; NULL if there is none */
@@ -119,6 +120,10 @@ NeededPrecision family_precision(Family family, const char *key);
 
 /* Whether this is the weight that reads the latents, which variants widen for a mask or a picture. */
 bool family_is_first_layer(Family family, const char *key);
+
+/* For shapes that GGUF's writers change: whether the first axis is 1, and whether the weight is a matrix. */
+bool family_has_leading_one(Family family, const char *key);
+bool family_is_linear(Family family, const char *key);
 
 /* Whether a first layer with `wide` inputs starts with those of one that has `plain`. */
 bool family_widens(Family family, uint64_t plain, uint64_t wide);

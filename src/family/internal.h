@@ -50,6 +50,7 @@ typedef struct {
     const cJSON *json;
     const char *const *const *signatures; /* ends with NULL */
     const char *const *never, *const *optional, *const *precise, *const *f32, *const *first_layer;
+    const char *const *leading_one, *const *linear;
     int plain_inputs[MAX_USUAL_COUNTS + 1]; /* of the first layer; ends with 0 */
     const ShapeRule *shapes;                /* ends with one that has no pattern; NULL for FAMILY_UNKNOWN */
     const BlockRule *blocks; /* none for FAMILY_UNKNOWN, whose blocks are its numbered layers */

@@ -56,7 +56,6 @@ static const struct {
     [PART_OPTIMIZER] = {"optimizer", "optimizer state"},
     [PART_SCHEDULE] = {"schedule", "noise schedule"},
     [PART_MARKER] = {"marker", "marker"},
-    [PART_SCALE] = {"scale", "FP8 scale"},
     [PART_OTHER] = {"other", "other"},
 };
 

@@ -6,6 +6,9 @@
 
 #define DENOISER_PREFIX "model.diffusion_model."
 
+/* What stands before a denoiser's names, in files of any family. The last is empty. */
+#define ANY_DENOISER_PREFIX LIST(DENOISER_PREFIX, "net.", "diffusion_model.", "transformer.", "unet.", "")
+
 /* Stands before the folder's name in the keys of a pipeline's networks that a single file has no names for.
  */
 #define PIPELINE_PREFIX "pipeline."
@@ -19,7 +22,6 @@ typedef enum {
     PART_OPTIMIZER,
     PART_SCHEDULE,
     PART_MARKER, /* its presence tells samplers how the model was trained */
-    PART_SCALE,  /* of quantised weights, or a mark that there are such */
     PART_OTHER,
     PART_COUNT,
 } Part;

@@ -434,20 +434,24 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
     description->json = json;
     FamilyTraits *traits = &description->traits;
     return family_check_keys(json,
-                             LIST("format", "version", "id", "label", "released", "extends", "signatures",
-                                  "never", "shapes", "declared_as", "components", "tables", "blocks", "lists",
-                                  "also_blocks_of", "unet", "first_layer", "optional", "precise", "f32",
-                                  "constants", "latents_of", "latent_channels", "kohya", "interleaved",
-                                  "plain_inputs", "basis", "metadata", "fp8_everywhere"),
+                             LIST("format", "version", "id", "label", "gguf_architecture", "leading_one",
+                                  "linear", "released", "extends", "signatures", "never", "shapes",
+                                  "declared_as", "components", "tables", "blocks", "lists", "also_blocks_of",
+                                  "unet", "first_layer", "optional", "precise", "f32", "constants",
+                                  "latents_of", "latent_channels", "kohya", "interleaved", "plain_inputs",
+                                  "basis", "metadata", "fp8_everywhere"),
                              error) &&
            read_text(json, "label", 24, &traits->label, error) &&
            read_text(json, "also_blocks_of", 80, &description->also_blocks_of, error) &&
+           read_text(json, "gguf_architecture", 80, &traits->gguf_architecture, error) &&
            family_read_flag(json, "unet", &traits->is_unet, error) &&
            read_signatures(reader, json_get(json, "signatures"), description) &&
            read_patterns(reader, json, "never", &description->never) &&
            read_shapes(reader, json, "shapes", &description->shapes) &&
            read_components(reader, file, traits) && read_lists(reader, json_get(json, "lists"), traits) &&
            read_blocks(reader, json_get(json, "blocks"), description) &&
+           read_patterns(reader, json, "leading_one", &description->leading_one) &&
+           read_patterns(reader, json, "linear", &description->linear) &&
            read_patterns(reader, json, "first_layer", &description->first_layer) &&
            read_texts(reader, json, "optional", &description->optional) &&
            read_patterns(reader, json, "precise", &description->precise) &&

@@ -83,5 +83,6 @@ bool fingerprint_file(const TensorFile *file, Fingerprint *fingerprint, Error *e
             fingerprint_folder(part, fingerprint);
         else if (!fingerprint_part(part, fingerprint, error))
             return false;
-    return fingerprint_sample(file, fingerprint, error);
+    TensorFile stored = tensor_file_as_stored(file);
+    return fingerprint_sample(&stored, fingerprint, error);
 }

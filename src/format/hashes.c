@@ -146,7 +146,8 @@ bool hash_file(const TensorFile *file, FileHashes *hashes, Error *error)
     }
     hashes->sample.text[AUTO_V1_DIGITS] = '\0';
     hashes->legacy = hashes->sample;
-    if (plain && !hash_legacy(file->fd, file->path, file->tensors, file->count, file->metadata,
+    TensorFile stored = tensor_file_as_stored(file);
+    if (plain && !hash_legacy(file->fd, file->path, stored.tensors, stored.count, file->metadata,
                               &hashes->legacy, error))
         return false;
     find_stale(file, hashes);

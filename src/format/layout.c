@@ -2,6 +2,7 @@
 #include "format/layout.h"
 
 #include "base/text.h"
+#include "format/gguf/gguf.h"
 #include "format/safetensors/safetensors.h"
 #include "format/torch/torch.h"
 
@@ -40,6 +41,7 @@ static bool lay_out_pt(OutputContents contents, Arena *arena, Layout *layout, Li
 
 static const OutputFormat formats[] = {
     {SAFETENSORS_EXTENSION, FORMAT_SAFETENSORS, .lay_out = lay_out_safetensors},
+    {GGUF_EXTENSION, FORMAT_GGUF, .lay_out = gguf_lay_out},
     {CHECKPOINT_EXTENSION, FORMAT_TORCH, lay_out_ckpt, torch_forget_ranges, torch_note_range, torch_finish},
     {".pt", FORMAT_TORCH, lay_out_pt, torch_forget_ranges, torch_note_range, torch_finish},
     {"/", FORMAT_FOLDER, .lay_out = NULL}, /* folder_lay_out() needs the folder that it is to be like */

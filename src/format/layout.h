@@ -6,6 +6,7 @@
 
 #define SAFETENSORS_EXTENSION ".safetensors"
 #define CHECKPOINT_EXTENSION ".ckpt"
+#define GGUF_EXTENSION ".gguf"
 #define CONFIG_EXTENSION ".yaml" /* of the config beside a model */
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     size_t count;
     const cJSON *metadata;
     bool is_lora;
+    const struct TypedKey *typed_keys; /* of the GGUF file that the metadata comes from; may be NULL */
 } OutputContents;
 
 /* The writer of a format. Its last three functions are optional. */

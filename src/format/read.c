@@ -206,6 +206,8 @@ bool tensor_read(const TensorFile *file, const Tensor *tensor, uint64_t offset, 
 {
     if (file->compute)
         return file->compute(tensor, offset, data, size, error);
+    if (tensor->packing)
+        return file->decode(tensor, offset, data, size, error);
     file = holder_of(file, tensor);
     if (!tensor->strides)
         return tensor_file_read(file, tensor->offset + offset, data, size, error);

@@ -6,6 +6,7 @@
 #include "base/path.h"
 #include "base/text.h"
 #include "format/diffusers/diffusers.h"
+#include "format/gguf/gguf.h"
 #include "format/internal.h"
 #include "format/metadata.h"
 #include "format/safetensors/safetensors.h"
@@ -28,7 +29,6 @@ static const struct {
     const char *magic, *message;
 } magics[] = {
     {LFS_POINTER_START, "a Git LFS pointer, not the model itself; run `git lfs pull`"},
-    {"GGUF", "a GGUF file, which sdbench does not read; use the model's safetensors version"},
     {"\x89PNG", "a PNG image, not a model"},
 };
 
@@ -67,7 +67,7 @@ static const char *sniff_impostor(const TensorFile *file, const char *start)
     if (*start == '\x80' && start[1] >= 2 && start[1] <= 5)
         return "a Python pickle, but not one that torch.save wrote";
     const char *text = strlen(start) == length ? sniff_text(start) : NULL;
-    return text ? text : "not a safetensors or PyTorch file";
+    return text ? text : "not a safetensors or PyTorch file, nor GGUF";
 }
 
 /* safetensors has no magic number, so it gets whatever is not plainly something else. */
@@ -87,6 +87,7 @@ typedef struct {
 static const Format formats[] = {
     {FORMAT_TORCH, torch_recognise_zip, torch_read_zip, .is_index = false},
     {FORMAT_TORCH, torch_recognise_legacy, torch_read_legacy, .is_index = false},
+    {FORMAT_GGUF, gguf_recognise, gguf_read_header, .is_index = false},
     {FORMAT_SHARDS, shards_recognise, shards_read_index, .is_index = true},
     {FORMAT_SAFETENSORS, may_be_safetensors, safetensors_read_header, .is_index = false},
 };

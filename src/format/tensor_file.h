@@ -16,6 +16,7 @@ typedef enum {
     FORMAT_FOLDER,
     FORMAT_SAFETENSORS,
     FORMAT_TORCH,
+    FORMAT_GGUF,
     FORMAT_SHARDS
 } FileFormat;
 
@@ -45,8 +46,23 @@ typedef struct TensorFile {
     struct Checksums *checksums; /* NULL unless it is an archive */
     bool nested;                 /* its names are keys from several levels of a pickle, joined */
     const struct Optimizer *optimizer; /* NULL unless it holds the state of one */
+    const struct TypedKey *typed_keys; /* of GGUF: the metadata's values that are no strings */
     Lines warnings;
+
+    /* Once a model has found its quantised weights, `tensors` has those decoded, and no scales. */
+    Tensor *stored; /* the header's own list; NULL while that is `tensors` */
+    size_t stored_count;
+    bool (*decode)(const Tensor *tensor, uint64_t offset, void *data, size_t size, Error *error);
 } TensorFile;
+
+/* A copy whose tensors are as its header lists them. */
+static inline TensorFile tensor_file_as_stored(const TensorFile *file)
+{
+    TensorFile copy = *file;
+    copy.tensors = file->stored ? file->stored : file->tensors;
+    copy.count = file->stored ? file->stored_count : file->count;
+    return copy;
+}
 
 /* Reads the header only. A message starts with "PATH: ". After a failure there is nothing to close. A
  * folder's `path` is the one form of those that name it: "DIR" or "DIR@VARIANT". */
@@ -67,7 +83,7 @@ size_t tensor_file_first_from(const TensorFile *file, const char *name);
 
 bool tensor_file_read(const TensorFile *file, uint64_t offset, void *data, size_t size, Error *error);
 
-/* Whole elements, by bytes from the tensor's start, wherever they are stored. No scale is applied. */
+/* Whole elements, by bytes from the tensor's start, wherever they are stored. */
 bool tensor_read(const TensorFile *file, const Tensor *tensor, uint64_t offset, void *data, size_t size,
                  Error *error);
 

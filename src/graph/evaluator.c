@@ -74,6 +74,29 @@ static View slot_of(const Evaluator *evaluator, char *memory, size_t index)
     return (View){memory + evaluator->states[index].offset, evaluator->program->instructions[index].dtype};
 }
 
+/* Its packed bytes go to the back end, if it has any for this range. */
+static bool decode_leaf(Evaluator *evaluator, size_t index, Error *error)
+{
+    const Node *leaf = evaluator->program->instructions[index].node;
+    InstructionState *state = &evaluator->states[index];
+    const Buffer *buffer = evaluator->buffer;
+    size_t offset = state->offset + buffer_aligned(evaluator->count * sizeof(float)), size = 0;
+    Decode step;
+    if (!leaf->type->read_packed || evaluator->read_leaf || state->read)
+        return true;
+    if (!leaf->type->read_packed(leaf, evaluator->first, evaluator->count, buffer->host + offset,
+                                 buffer->device + offset, &step, &size, error))
+        return false;
+    if (!size)
+        return true;
+    step.out = slot_of(evaluator, buffer->device, index).data;
+    evaluator->backend->upload(evaluator->lane, buffer, offset, size);
+    evaluator->backend->decode(evaluator->lane, &step);
+    state->uploaded = true;
+    state->read = buffer->host == buffer->device;
+    return true;
+}
+
 bool chunk_input(const Chunk *chunk, size_t index, View *view, Error *error)
 {
     Evaluator *evaluator = chunk->evaluator;
@@ -82,6 +105,10 @@ bool chunk_input(const Chunk *chunk, size_t index, View *view, Error *error)
     InstructionState *state = &evaluator->states[input];
     *view = slot_of(evaluator, evaluator->buffer->device, input);
     if (evaluator->program->instructions[input].node->type->run || state->uploaded)
+        return true;
+    if (!decode_leaf(evaluator, input, error))
+        return false;
+    if (state->uploaded)
         return true;
     if (!read_leaf(evaluator, input, error))
         return false;
@@ -204,13 +231,19 @@ bool evaluator_output(Evaluator *evaluator, size_t index, View *values, NonFinit
         if (!run_instruction(evaluator, evaluator->next, error))
             return false;
     *values = slot_of(evaluator, evaluator->buffer->host, output->instruction);
-    if (evaluator->program->instructions[output->instruction].node->type->read)
+    const Node *node = evaluator->program->instructions[output->instruction].node;
+    if (node->type->read)
         return read_leaf(evaluator, output->instruction, error);
     evaluator->backend->download(evaluator->lane, evaluator->buffer,
                                  evaluator->states[output->instruction].offset,
-                                 evaluator->count * dtype_size(values->dtype));
+                                 node_result_bytes(node, evaluator->count, values->dtype));
     non_finite_add(found, &evaluator->algebra->non_finite);
     return evaluator->backend->finish(evaluator->lane, found, error);
+}
+
+void *evaluator_state(const Evaluator *evaluator, size_t index)
+{
+    return evaluator->states[evaluator->program->outputs[index].instruction].measured;
 }
 
 View evaluator_values(const Evaluator *evaluator, size_t instruction)

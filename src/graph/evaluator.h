@@ -47,6 +47,9 @@ void evaluator_load(Evaluator *evaluator, uint64_t first, size_t count);
  * visits the device, and is not counted in `found`. */
 bool evaluator_output(Evaluator *evaluator, size_t index, View *values, NonFiniteCounts *found, Error *error);
 
+/* What the node of an output has measured. */
+void *evaluator_state(const Evaluator *evaluator, size_t index);
+
 /* On the CPU, after the first output: a leaf's values, without data if no node asked for them; or those of
  * a rounded node, or of an input of the output's own node. */
 View evaluator_values(const Evaluator *evaluator, size_t instruction);

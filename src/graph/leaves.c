@@ -2,6 +2,7 @@
 
 #include "compute/cpu.h"
 #include "compute/element.h"
+#include "graph/decode.h"
 #include "graph/splice.h"
 
 #include <stdlib.h>
@@ -9,7 +10,6 @@
 
 enum {
     PIECE = 8192,
-    SCALES_AT_ONCE = 256,
     TRANSPOSED_RUN = 512
 };
 
@@ -39,38 +39,15 @@ static bool read_file(const Node *node, uint64_t first, size_t count, void *out,
     return tensor_read(own->file, own->tensor, first * size, out, count * size, error);
 }
 
-static bool read_with_scale(const Node *node, uint64_t first, size_t count, void *out, Error *error)
-{
-    const FileNode *own = (const FileNode *)node;
-    const Tensor *tensor = own->tensor, *scale = tensor->scale;
-    double stored[PIECE], raw[SCALES_AT_ONCE], scales[SCALES_AT_ONCE];
-    uint64_t run = tensor->elements / scale->elements;
-    size_t size = dtype_size(tensor->dtype), scale_size = dtype_size(scale->dtype);
-    for (size_t done = 0, piece; done < count; done += piece) {
-        piece = MIN(count - done, MIN(PIECE, run * (SCALES_AT_ONCE - 1)));
-        uint64_t start = first + done, lowest = start / run, used = (start + piece - 1) / run + 1 - lowest;
-        if (!tensor_read(own->file, tensor, start * size, stored, piece * size, error) ||
-            !tensor_read(own->file, scale, lowest * scale_size, raw, used * scale_size, error))
-            return false;
-        for (size_t i = 0; i < used; i++)
-            scales[i] = load_double((View){raw, scale->dtype}, i);
-        multiply_runs((View){stored, tensor->dtype}, (View){(float *)out + done, DTYPE_F32}, start % run,
-                      piece, run, scales, SCALES_AT_ONCE);
-    }
-    return true;
-}
-
-static const NodeType file_type = {.read = read_file}, scaled_file_type = {.read = read_with_scale};
+static const NodeType file_type = {.read = read_file};
 
 const Node *node_of_file(Arena *arena, const TensorFile *file, const Tensor *tensor)
 {
     bool computable = dtype_is_computable(tensor->dtype);
-    FileNode own = {{.type = tensor->scale ? &scaled_file_type : &file_type,
+    FileNode own = {{.type = &file_type,
                      .count = computable ? tensor->elements : tensor->bytes,
-                     .dtype = tensor->scale ? DTYPE_F32
-                              : computable  ? tensor->dtype
-                                            : DTYPE_U8,
-                     .stored = !tensor->scale},
+                     .dtype = computable ? tensor->dtype : DTYPE_U8,
+                     .stored = true},
                     file,
                     tensor};
     return arena_copy(arena, &own, sizeof own);
@@ -78,16 +55,20 @@ const Node *node_of_file(Arena *arena, const TensorFile *file, const Tensor *ten
 
 static const FileNode *as_file_node(const Node *node)
 {
-    return node->type == &file_type || node->type == &scaled_file_type ? (const FileNode *)node : NULL;
+    return node->type == &file_type ? (const FileNode *)node : NULL;
 }
 
 const TensorFile *node_file(const Node *node)
 {
+    if (node_decoded_file(node))
+        return node_decoded_file(node);
     return as_file_node(node) ? as_file_node(node)->file : node->graph ? node->graph->file : NULL;
 }
 
 size_t leaf_stagger(const Node *leaf, uint64_t first, size_t slot)
 {
+    if (leaf->type->read_packed)
+        return slot;
     const SpliceRun *run = splice_runs(leaf);
     for (; run && first >= run->count; run++)
         first -= run->count;

@@ -4,8 +4,7 @@
 #include "format/tensor_file.h"
 #include "graph/node.h"
 
-/* A stored tensor. A dtype that is not computed on is delivered as bytes, and a tensor with a scale as F32.
- */
+/* A stored tensor. A dtype that is not computed on is delivered as bytes. */
 const Node *node_of_file(Arena *arena, const TensorFile *file, const Tensor *tensor);
 
 /* The file of such a node, also after it is respelt; NULL for any other. */

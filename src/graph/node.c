@@ -43,6 +43,8 @@ void *node_new(Graph *graph, const NodeType *type, size_t size, const Node *cons
     }
     if (type->read)
         node->dtype = inputs[0]->dtype;
+    for (size_t i = 0; type->read && !node->quantised && i < input_count; i++)
+        node->quantised = inputs[i]->quantised;
     return node;
 }
 

@@ -17,6 +17,7 @@ typedef enum {
 typedef struct {
     double before, change, rounding;
     uint64_t zeros;
+    double encoded, encoding_error; /* of the values that were quantised, and of what that changed */
 } ChangeStats;
 
 static inline void change_stats_add(ChangeStats *sum, const ChangeStats *more)
@@ -25,6 +26,8 @@ static inline void change_stats_add(ChangeStats *sum, const ChangeStats *more)
     sum->change += more->change;
     sum->rounding += more->rounding;
     sum->zeros += more->zeros;
+    sum->encoded += more->encoded;
+    sum->encoding_error += more->encoding_error;
 }
 
 /* The range of a tensor that one worker has in hand. An estimate may give any node a sample as its one chunk,
@@ -77,12 +80,22 @@ typedef struct {
     bool (*read)(const Node *node, uint64_t first, size_t count, void *out,
                  Error *error); /* by many threads */
     bool (*run)(const Node *node, const Chunk *chunk, Error *error);
+    /* Optional, for a leaf that is stored packed: reads a range's bytes into the node's spare memory at
+     * `host`, and says how to decode them from `device`. `size` stays 0 for a range that only read() can
+     * give. */
+    bool (*read_packed)(const Node *node, uint64_t first, size_t count, char *host, const char *device,
+                        Decode *step, size_t *size, Error *error);
+    size_t (*result_bytes)(const Node *node,
+                           size_t count); /* optional, where its result is not plain values */
     Access access;
     bool (*measure)(const Node *node, const Chunk *chunk, Error *error);
     uint32_t repeats; /* for the report: how often measure() usually asks for one more pass */
     size_t state_size;
     size_t (*scratch)(const Node *node, const Backend *backend); /* optional, for ACCESS_WHOLE: its bytes */
     ChangeKind change;
+    /* Optional: whether a range of its values is that of its first input. */
+    bool (*leaves_alone)(const Node *node, uint64_t first, uint64_t count);
+    bool rounds;          /* to a form in which values are stored */
     unsigned needs;       /* libraries */
     size_t memory_budget; /* that a job with such a node may use; 0 for the default */
     double nanoseconds;   /* for choosing a device: what a value costs one core beyond a weighted sum */
@@ -99,11 +112,18 @@ struct Node {
     uint64_t tile;     /* if not 0, a multiple of `row` that it should be given at once */
     size_t state_size; /* this and the next start as the type's */
     double nanoseconds;
+    const Packing *quantised; /* how the values that it delivers were quantised, or NULL */
+    uint32_t spare;           /* bytes for each value that its slot has after them, for its own use */
     Dtype dtype;  /* a computed node's is F32, or F64 if an input's is. U8 stands for any that kernels lack */
     bool stored;  /* its values are a file's own, so a NaN in them is not the job's doing */
     bool changed; /* it holds a change to stored weights that has not been rounded yet */
     bool coarse;  /* it depends on a node that is computed a tile or a whole tensor at a time */
 };
+
+static inline size_t node_result_bytes(const Node *node, size_t count, Dtype dtype)
+{
+    return node->type->result_bytes ? node->type->result_bytes(node, count) : count * dtype_size(dtype);
+}
 
 enum {
     WHOLE_TENSORS_BUDGET = 1340 << 20

@@ -66,14 +66,19 @@ static void find_last_readers(Compiled *items, const Program *program)
     }
 }
 
+static size_t width_of(const Instruction *instruction)
+{
+    return dtype_size(instruction->dtype) + instruction->node->spare;
+}
+
 static void assign_slots(Compiled *items, Program *program)
 {
     for (uint32_t index = 0; index < program->instruction_count; index++) {
         Instruction *instruction = &items[index].instruction;
-        size_t size = dtype_size(instruction->dtype);
+        size_t size = width_of(instruction);
         Compiled *before = items;
-        while (before < items + index && (before->successor || before->free_from > index ||
-                                          dtype_size(before->instruction.dtype) != size))
+        while (before < items + index &&
+               (before->successor || before->free_from > index || width_of(&before->instruction) != size))
             before++;
         bool reused = before < items + index;
         instruction->slot = reused ? before->instruction.slot : program->width;

@@ -8,11 +8,13 @@
 #include "compute/worker_pool.h"
 #include "graph/evaluator.h"
 #include "graph/splice.h"
+#include "tensor/encoding.h"
 
 #include <stdlib.h>
 
 /* Stored recipes say "auto", so a change to these changes what they give. */
 #define TOLERATED_LOSS 0.1
+#define SAFE_STEPS 0.7       /* of a quantised type; 0.4 would do if steps and changes were even */
 #define FLOAT_NOISE 0x1p-21F /* of a value: less than this is float32's own error, and no change */
 enum {
     RUNS = 8,
@@ -23,14 +25,6 @@ enum {
 enum {
     MEASURED_VALUES = 1 << 15
 };
-
-typedef struct RoundingNode {
-    Node node;
-    bool stochastic;
-    uint64_t key;
-    RoundingLoss loss; /* by rounding to nearest */
-    struct RoundingNode *next;
-} RoundingNode;
 
 static Formula formula_for(Dtype dtype)
 {
@@ -79,16 +73,23 @@ static bool run_rounding(const Node *node, const Chunk *chunk, Error *error)
     return chunk->stats->change == 0 || measure_noise(chunk, exact, error);
 }
 
-static const NodeType rounding_type = {.run = run_rounding};
+static const NodeType rounding_type = {.run = run_rounding, .rounds = true};
 
 bool node_is_rounding(const Node *node)
 {
-    return node->type == &rounding_type;
+    return node->type->rounds;
 }
 
 static bool is_exact_result(const Node *node)
 {
     return node->type->run && !node_is_rounding(node);
+}
+
+void rounding_defer(Rounding *rounding, RoundingNode *node, const char *name, size_t part)
+{
+    node->key = random_key(rounding->seed + part, name);
+    node->next = rounding->undecided;
+    rounding->undecided = node;
 }
 
 static const Node *round_whole(Graph *graph, const Node *input, Dtype dtype, Rounding *rounding,
@@ -100,11 +101,8 @@ static const Node *round_whole(Graph *graph, const Node *input, Dtype dtype, Rou
     own->node.dtype = dtype;
     own->node.stored = input->stored && dtype_size(dtype) > dtype_size(input->dtype);
     own->node.changed = false;
-    if (rounding && input->changed && dtype_size(dtype) <= sizeof(uint16_t)) {
-        own->key = random_key(rounding->seed + part, name);
-        own->next = rounding->undecided;
-        rounding->undecided = own;
-    }
+    if (rounding && input->changed && dtype_size(dtype) <= sizeof(uint16_t))
+        rounding_defer(rounding, own, name, part);
     return &own->node;
 }
 
@@ -123,7 +121,7 @@ const Node *node_round(Graph *graph, const Node *input, Dtype dtype, Rounding *r
 
 const Node *rounding_nearest_of(const Node *node)
 {
-    return node_is_rounding(node) && !((const RoundingNode *)node)->stochastic &&
+    return node->type == &rounding_type && !((const RoundingNode *)node)->stochastic &&
                    is_exact_result(node->inputs[0])
                ? node->inputs[0]
                : node;
@@ -146,6 +144,7 @@ typedef struct {
     View rounded[2];
     Distances *sums; /* for each instruction; empty for one that is no origin */
     uint64_t sampled;
+    bool quantised; /* so the rounded values are not used */
 } RoundingSample;
 
 static double change_of(const Distances *sums)
@@ -189,10 +188,48 @@ static RoundingLoss judge(const RoundingSample *sample)
     return (RoundingLoss){0};
 }
 
+/* Whether the origin's values may lie on the output's steps. Those of another encoding may, since a search
+ * finds any coarser grid that its own contains. Without a search, GGUF's many scales spread values evenly
+ * between the steps, as another rotation does. */
+static bool may_share_steps(const Instruction *origin, const Packing *output)
+{
+    Packing plain = {.encoding = DTYPE_IS_FP8(origin->dtype) ? encoding_of_scaled(origin->dtype) : NULL};
+    const Packing *packing = origin->node->quantised ? origin->node->quantised : &plain;
+    const Encoding *from = packing->encoding, *to = output->encoding;
+    if (!from || packing->rotation != output->rotation || from->typical_error < to->typical_error / 2)
+        return false;
+    return from == to ||
+           (ENCODING_IS_GGUF(to->kind) ? to->kind != ENCODING_Q8_0 : !ENCODING_IS_GGUF(from->kind));
+}
+
+/* How much of a change is lost follows from its size, if it is spread normally. Trying it out would tell
+ * less, since a small change moves only a few of a sample's codes. */
+static RoundingLoss judge_quantised(const RoundingSample *sample, const Packing *output)
+{
+    double step_error = output->encoding->typical_error;
+    const Distances *nearest = NULL;
+    for (size_t i = 0; i < sample->program->instruction_count; i++) {
+        const Distances *sums = &sample->sums[i];
+        if (sums->squares[BEFORE] > 0 && may_share_steps(&sample->program->instructions[i], output) &&
+            (!nearest || change_of(sums) < change_of(nearest)))
+            nearest = sums;
+    }
+    if (!nearest || !is_changed(nearest))
+        return (RoundingLoss){0};
+    double steps =
+        change_of(nearest) / (12 * step_error * step_error * nearest->squares[BEFORE]); /* squared */
+    double change = change_of(nearest) * (double)sample->program->count / (double)sample->sampled;
+    return steps < SAFE_STEPS * SAFE_STEPS
+               ? (RoundingLoss){1, change, change * fmin(2 * exp(-2 * M_PI * M_PI * steps), 1)}
+               : (RoundingLoss){0};
+}
+
 /* In most merges the first run shows that rounding is far smaller than any change. */
 static bool is_clearly_safe(const RoundingSample *sample)
 {
     bool safe = false;
+    if (sample->quantised)
+        return false;
     for (const Distances *sums = sample->sums; sums < sample->sums + sample->program->instruction_count;
          sums++) {
         if (sums->squares[EXACT] == 0)
@@ -285,16 +322,17 @@ static bool try_nearest(RoundingNode *own, HostEvaluator *host, const Progress *
                              .sums = arena_alloc(arena, program.instruction_count, sizeof(Distances))};
     size_t length = MAX(RUN_VALUES / program.row, 1) * program.row;
     length = program.count <= (uint64_t)RUNS * length ? program.count : length;
+    sample.quantised = own->node.quantised != NULL;
+    Dtype dtype = sample.quantised ? DTYPE_F16 : own->node.dtype;
     for (int i = 0; i < 2; i++)
-        if (!(sample.rounded[i] = (View){arena_try_alloc(arena, length, sizeof(uint16_t)), own->node.dtype})
-                 .data)
+        if (!(sample.rounded[i] = (View){arena_try_alloc(arena, length, sizeof(uint16_t)), dtype}).data)
             return fail_memory(error);
     bool measures = length < program.count && sums_over_rows(&program);
     if (!host_evaluator_begin(host, &program, measures ? MAX(length, program.tile) : length, error) ||
         (measures && !evaluator_measure(&host->evaluator, program.tile, progress, error)) ||
         !add_runs(&sample, length, error))
         return false;
-    own->loss = judge(&sample);
+    own->loss = sample.quantised ? judge_quantised(&sample, own->node.quantised) : judge(&sample);
     return true;
 }
 

@@ -29,10 +29,23 @@ typedef struct {
     size_t stochastic;              /* tensors */
 } Rounding;
 
+/* The first member of a node that rounds or quantises. */
+typedef struct RoundingNode {
+    Node node;
+    bool stochastic;
+    uint64_t key;
+    RoundingLoss loss; /* by rounding to nearest */
+    struct RoundingNode *next;
+} RoundingNode;
+
+/* Leaves it to rounding_choose() whether the node is stochastic. */
+void rounding_defer(Rounding *rounding, RoundingNode *node, const char *name, size_t part);
+
 /* The input in a stored dtype, which is the input itself if it is a leaf of that dtype. It rounds to nearest
  * unless `rounding`, which may be NULL, chooses otherwise; the name then keys its random numbers. */
 const Node *node_round(Graph *graph, const Node *input, Dtype dtype, Rounding *rounding, const char *name);
 
+/* Or quantising. */
 bool node_is_rounding(const Node *node);
 
 /* If a node only rounds a computed one to nearest, that one; and else itself. */

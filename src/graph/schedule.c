@@ -1,5 +1,7 @@
 #include "graph/schedule.h"
 
+#include "graph/encode.h"
+
 #include <assert.h>
 #include <stdlib.h>
 
@@ -25,14 +27,20 @@ static ScheduledGroup schedule_group(const TensorGroup *group, size_t chunk_byte
     const Program *program = &group->program;
     const Sink *sink = group->destinations->sink;
     const Tensor *tensor = &sink->tensors[group->destinations->tensor];
-    size_t size = dtype_size(tensor->value->dtype), limit = chunk_bytes / size;
+    /* A quantised value takes about a byte, but what it is made from takes more. */
+    size_t size = dtype_size(tensor->value->dtype),
+           limit = chunk_bytes / (group->destinations->parts ? sizeof(uint16_t) : size);
     limit = MAX(limit - limit % program->tile, program->tile);
     /* Whole tensors go first, and by size: the workers then end together, and keep their memory and FFT
      * plans. An output that holds its own hashes gains more from its own order, in which hashing can follow
      * the write. */
     bool whole = program->access == ACCESS_WHOLE;
-    return (ScheduledGroup){group, tensor->offset, size, whole ? program->count : MIN(limit, program->count),
-                            whole && !sink->self_hashed ? program->count : 0};
+    return (ScheduledGroup){group,
+                            tensor->offset,
+                            size,
+                            whole ? program->count : MIN(limit, program->count),
+                            whole && !sink->self_hashed ? program->count : 0,
+                            node_encoded_packing(tensor->value)};
 }
 
 void schedule_init(Schedule *schedule, const Stream *stream, size_t chunk_bytes, unsigned workers,
@@ -66,7 +74,9 @@ unsigned schedule_join(Schedule *schedule)
 static uint64_t next_offset(const Schedule *schedule)
 {
     const ScheduledGroup *item = &schedule->items[schedule->next_item];
-    return item->offset + schedule->next_value * item->size;
+    const Packing *packing = item->packing;
+    return item->offset + (packing ? encoding_bytes(packing->encoding, schedule->next_value)
+                                   : schedule->next_value * item->size);
 }
 
 bool schedule_take(Schedule *schedule, unsigned worker, WorkUnit *unit)

@@ -7,10 +7,11 @@
 
 typedef struct {
     const TensorGroup *group;
-    uint64_t offset;  /* in its first sink */
-    size_t size;      /* of a value there */
-    size_t chunk;     /* the most values at once */
-    uint64_t urgency; /* higher goes first */
+    uint64_t offset;        /* in its first sink */
+    size_t size;            /* of a value there */
+    size_t chunk;           /* the most values at once */
+    uint64_t urgency;       /* higher goes first */
+    const Packing *packing; /* if it is quantised there */
 } ScheduledGroup;
 
 /* A chunk, or all of a tensor that one worker must see. */

@@ -106,3 +106,12 @@ const Node *node_spliced(Graph *graph, const SpliceRun *runs, size_t count)
     free(flat.items);
     return node;
 }
+
+const Node *splice_before_changes(Graph *graph, const Node *node)
+{
+    for (const SpliceRun *run; (run = splice_runs(node)) && node->input_count == 1 &&
+                               run->source->type->leaves_alone &&
+                               run->source->type->leaves_alone(run->source, run->first, run->count);)
+        node = node_spliced(graph, &(SpliceRun){run->source->inputs[0], run->first, run->count}, 1);
+    return node;
+}

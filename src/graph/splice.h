@@ -21,3 +21,7 @@ const SpliceRun *splice_computed_runs(const Node *node);
 
 /* The first source of a splice in one dtype, or else the node itself. */
 const Node *splice_source(const Node *node);
+
+/* For a splice of one run: the same values from before the nodes that leave them alone, as a LoRA on the
+ * queries does the keys. Any other node is returned as it is. */
+const Node *splice_before_changes(Graph *graph, const Node *node);

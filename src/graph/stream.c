@@ -2,6 +2,8 @@
 
 #include "base/array.h"
 #include "base/memory.h"
+#include "graph/decode.h"
+#include "graph/encode.h"
 #include "graph/leaves.h"
 
 #include <stdlib.h>
@@ -86,7 +88,37 @@ static size_t add_spliced_tensors(Sink *sink, NamedDestination *all)
     return count;
 }
 
-static NamedDestination *list_destinations(const Stream *stream, size_t *count)
+static int compare_values(const void *a, const void *b)
+{
+    return compare_numbers((uintptr_t)((const Destination *)a)->run.source,
+                           (uintptr_t)((const Destination *)b)->run.source);
+}
+
+/* Gives each of a sink's quantised tensors the others that are written along with it. */
+static void find_parts(const Sink *sink, NamedDestination *own, size_t count, Arena *arena)
+{
+    bool any = false;
+    for (size_t i = 0; i < count; i++) {
+        Destination *to = &own[i].destination;
+        if (node_encoded_packing(to->run.source)) {
+            to->parts = arena_alloc(arena, PACKED_PART_COUNT, sizeof(Tensor *));
+            to->parts[PACKED_CODES] = &sink->tensors[to->tensor];
+            any = true;
+        }
+    }
+    if (any)
+        qsort(own, count, sizeof *own, compare_values);
+    for (size_t i = 0; any && i < sink->count; i++) {
+        PackedPart part;
+        Destination codes = {.run.source = node_part_of(sink->tensors[i].value, &part)};
+        const Destination *to =
+            codes.run.source ? bsearch(&codes, own, count, sizeof *own, compare_values) : NULL;
+        if (to)
+            to->parts[part] = &sink->tensors[i];
+    }
+}
+
+static NamedDestination *list_destinations(const Stream *stream, Arena *arena, size_t *count)
 {
     size_t most = 1;
     for (const Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++)
@@ -95,7 +127,9 @@ static NamedDestination *list_destinations(const Stream *stream, size_t *count)
     NamedDestination *all = xcalloc(most, sizeof *all);
     *count = 0;
     for (Sink *sink = stream->sinks; sink < stream->sinks + stream->sink_count; sink++) {
-        *count += add_whole_tensors(sink, all + *count);
+        size_t whole = add_whole_tensors(sink, all + *count);
+        find_parts(sink, all + *count, whole, arena);
+        *count += whole;
         *count += add_spliced_tensors(sink, all + *count);
     }
     sort_unless_sorted(all, *count, sizeof *all, compare_destinations);
@@ -120,7 +154,7 @@ static TensorGroup make_group(const NamedDestination *named, size_t count, Arena
 TensorGroup *stream_groups(const Stream *stream, Arena *arena, size_t *count)
 {
     size_t total, capacity = 0;
-    NamedDestination *all = list_destinations(stream, &total);
+    NamedDestination *all = list_destinations(stream, arena, &total);
     for (size_t i = 0; i < total; i++)
         capacity += i == 0 || compare_groups(&all[i - 1], &all[i]) != 0;
     TensorGroup *groups = arena_alloc(arena, capacity, sizeof *groups);
@@ -151,14 +185,18 @@ void stream_estimate_group(const Stream *stream, const TensorGroup *group, Work 
     double count = (double)program->count, read = 0, written = 0, before = work->seconds;
     for (size_t i = 0; i < program->output_count; i++) {
         const Instruction *output = &program->instructions[program->outputs[i].instruction];
-        written += output->node->type->run ? count * (double)dtype_size(output->dtype) : 0;
+        written += output->node->type->run
+                       ? (double)node_result_bytes(output->node, program->count, output->dtype)
+                       : 0;
     }
     for (size_t i = 0; written > 0 && i < program->instruction_count; i++) {
         const Node *node = program->instructions[i].node;
+        const Packing *packing = node->spare ? node_decoded_packing(node) : NULL;
         if (node->type->run)
             estimate_node(node, work);
         else
-            read += count * (double)dtype_size(node->dtype);
+            read += packing ? (double)packing_bytes(packing) : count * (double)dtype_size(node->dtype);
+        work->seconds += packing ? count * node->nanoseconds * 1e-9 : 0;
     }
     work->transferred += written + (program->passes + 1) * read;
     if (program->one_worker)

@@ -43,7 +43,8 @@ typedef struct {
     size_t tensor;
     uint64_t at; /* in that tensor, in values */
     SpliceRun run;
-    size_t output; /* of the group's program */
+    size_t output;        /* of the group's program */
+    const Tensor **parts; /* if it is quantised: the sink's tensor for each PackedPart */
 } Destination;
 
 /* The tensors of one name and size in all the sinks. They are computed together, so the outputs of a sweep

@@ -3,10 +3,12 @@
 #include "base/parallel.h"
 #include "compute/cpu.h"
 #include "compute/worker_pool.h"
+#include "graph/encode.h"
 #include "graph/header_hasher.h"
 #include "graph/schedule.h"
 #include "graph/tensor_buffer.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 enum {
@@ -43,11 +45,35 @@ static bool write_bytes(Writer *writer, size_t sink, uint64_t offset, const void
     return true;
 }
 
+typedef struct {
+    PartWriter parts;
+    Writer *writer;
+    const Destination *to;
+} TensorWriter;
+
+static bool write_in_tensor(Writer *writer, Sink *sink, const Tensor *tensor, uint64_t offset,
+                            const void *bytes, size_t size, Error *error)
+{
+    assert(offset + size <= tensor->bytes);
+    if (sink->format->wrote)
+        sink->format->wrote(&sink->layout, (size_t)(tensor - sink->tensors), tensor->offset + offset, bytes,
+                            size);
+    return write_bytes(writer, (size_t)(sink - writer->stream->sinks), tensor->offset + offset, bytes, size,
+                       error);
+}
+
+static bool write_part(PartWriter *parts, PackedPart part, uint64_t offset, const void *bytes, size_t size,
+                       Error *error)
+{
+    const TensorWriter *own = (const TensorWriter *)parts;
+    return write_in_tensor(own->writer, own->to->sink, own->to->parts[part], offset, bytes, size, error);
+}
+
 static void count_findings(Writer *writer, const Destination *to, const NonFiniteCounts *found,
                            const ChangeStats *stats)
 {
     if (!found->nan && !found->inf && !found->overflow && stats->before == 0 && stats->change == 0 &&
-        !stats->zeros)
+        !stats->zeros && stats->encoded == 0)
         return;
     pthread_mutex_lock(&writer->counting);
     non_finite_add(&to->sink->written[to->tensor].non_finite, found);
@@ -73,13 +99,9 @@ static ChunkShare share_of(const Evaluator *evaluator, View values, const Destin
 
 static bool write_share(Writer *writer, const Destination *to, ChunkShare share, Error *error)
 {
-    Sink *sink = to->sink;
     size_t size = dtype_size(share.values.dtype);
-    uint64_t offset = sink->tensors[to->tensor].offset + share.at * size;
-    if (sink->format->wrote)
-        sink->format->wrote(&sink->layout, to->tensor, offset, share.values.data, share.count * size);
-    return write_bytes(writer, (size_t)(sink - writer->stream->sinks), offset, share.values.data,
-                       share.count * size, error);
+    return write_in_tensor(writer, to->sink, &to->sink->tensors[to->tensor], share.at * size,
+                           share.values.data, share.count * size, error);
 }
 
 /* A kernel counts for its whole chunk. Where that lies in several stored tensors, the counts go to one that
@@ -91,6 +113,12 @@ static bool write_output(Writer *writer, Evaluator *evaluator, const Destination
     NonFiniteCounts found = {0};
     if (!evaluator_output(evaluator, destinations->output, &values, &found, error))
         return false;
+    if (destinations->parts) {
+        count_findings(writer, destinations, &found, &evaluator->stats);
+        return encoded_store(destinations->run.source, evaluator_state(evaluator, destinations->output),
+                             evaluator->first, evaluator->count, values.data,
+                             &(TensorWriter){{write_part}, writer, destinations}.parts, error);
+    }
     bool is_leaf = destinations->run.source->type->read, any = found.nan || found.inf || found.overflow;
     const Destination *credited = NULL;
     for (const Destination *to = destinations; to < destinations + count; to++) {

@@ -3,6 +3,7 @@
 
 #include "base/path.h"
 #include "base/text.h"
+#include "model/quantised.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -113,6 +114,13 @@ static void report_heading(const StepChain *chain, size_t place, Lines *lines)
                   named ? step->name : "", named ? ")" : "");
 }
 
+/* A step that quantises passes on what its file would hold. */
+static Label type_of_input(const Input *input)
+{
+    const TensorFile *form = input->step ? input->step->results[0]->stored_form : NULL;
+    return form ? type_mix_main(form->tensors, form->count) : model_type_label(input->model);
+}
+
 static void report_inputs(const StepChain *chain, const Step *step, Lines *lines)
 {
     for (size_t i = 0; i < step->input_count; i++) {
@@ -130,8 +138,7 @@ static void report_inputs(const StepChain *chain, const Step *step, Lines *lines
                    format_size(tensor_file_total_size(&model->file)).text);
         Label number = step_reference(place_in(chain, input->step));
         lines_add(lines, "%-8s %s (%s %s%s)", label.text, input->step ? number.text : model->file.path,
-                  family_label(family_first(model->families)), dtype_name(model_main_dtype(model)),
-                  size.text);
+                  family_label(family_first(model->families)), type_of_input(input).text, size.text);
     }
 }
 
@@ -158,6 +165,7 @@ static void report_outputs(const Plan *plan, Lines *lines)
         const Sink *sink = &plan->stream.sinks[i];
         lines_add(lines, "%-8s %s (%s, %zu tensor%s)", "output", sink->path,
                   format_size(sink->layout.file_size).text, sink->count, PLURAL(sink->count));
+        plan_report_types(sink, lines);
     }
     for (size_t i = 0; i < plan->sidecar_count; i++)
         if (plan->sidecars[i].data)
@@ -308,6 +316,7 @@ cJSON *plan_report_json(const Plan *plan)
     for (size_t i = 0; i < plan->stream.sink_count; i++) {
         const Sink *sink = &plan->stream.sinks[i];
         add_output(outputs, sink->path, sink->label, sink->layout.file_size, sink->count);
+        plan_report_types_json(sink, cJSON_GetArrayItem(outputs, (int)i));
     }
     for (size_t i = 0; i < plan->recipe_count; i++)
         add_output(outputs, plan->recipes[i].path, plan->recipes[i].label, strlen(plan->recipes[i].text), 0);
@@ -350,5 +359,6 @@ void plan_report_rounding(const Plan *plan, cJSON *json, Lines *lines, Lines *wa
         cJSON_AddStringToObject(output, "rounding",
                                 sink->step->rounding.stochastic ? "stochastic" : "nearest");
         json_add_number(output, "stochastic_tensors", (double)sink->step->rounding.stochastic);
+        plan_report_quant_error(sink, output, lines);
     }
 }

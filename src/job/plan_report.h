@@ -16,3 +16,9 @@ cJSON *plan_report_json(const Plan *plan);
 
 /* After the write: adds how each output was rounded, to that JSON too. */
 void plan_report_rounding(const Plan *plan, cJSON *json, Lines *lines, Lines *warnings);
+
+/* quant_report.c: these add nothing for an output that is not quantised. `output` is its object in that JSON.
+ */
+void plan_report_types(const Sink *sink, Lines *lines);
+void plan_report_types_json(const Sink *sink, cJSON *output);
+void plan_report_quant_error(const Sink *sink, cJSON *output, Lines *lines); /* after the write */

@@ -76,7 +76,8 @@ static bool check_checksums(const TensorFile *file, Allowed allowed, Error *erro
     const TensorFile *part;
     for (size_t i = 0; (part = tensor_file_part(file, i)); i++) {
         const Tensor *damaged = NULL;
-        if (part->checksums && !checksums_find_damage(part, &damaged, error))
+        TensorFile stored = tensor_file_as_stored(part);
+        if (part->checksums && !checksums_find_damage(&stored, &damaged, error))
             return false;
         if (damaged && !refuse_unless_allowed(allowed, ALLOW_DAMAGED, error,
                                               "%s is damaged: %.200s fails its checksum; download it again",

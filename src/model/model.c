@@ -1,4 +1,4 @@
-/* Opens a model: gives each tensor its canonical key and its part, and links FP8 weights to their scales. */
+/* Opens a model: gives each tensor its canonical key and its part. */
 #include "model/model.h"
 
 #include "base/array.h"
@@ -9,6 +9,8 @@
 #include "family/detect.h"
 #include "format/layout.h"
 #include "graph/leaves.h"
+#include "model/lost_axes.h"
+#include "model/quantised.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -22,92 +24,6 @@ enum {
 static int compare_keys(const void *a, const void *b)
 {
     return strcmp(((const ModelTensor *)a)->key, ((const ModelTensor *)b)->key);
-}
-
-/* FP8 with a scale for each tensor, row or run of a row is multiplied out on reading. These other kinds of
- * quantisation are only named, by the last part of a tensor's name. */
-static const struct {
-    const char *mark, *format;
-} unsupported_encodings[] = {
-    {"absmax", "bitsandbytes NF4 or FP4"},
-    {"quant_map", "bitsandbytes NF4 or FP4"},
-    {"SCB", "bitsandbytes INT8"},
-    {"wscales", "SVDQuant (Nunchaku)"},
-    {"qzeros", "GPTQ or AWQ"},
-    {"weight_scale_2", "NVFP4"},
-    {"weight_scale_inv", "FP8 scaled in tiles"},
-    {"_scale", "quanto"},
-    {"W_q", "HQQ"},
-    {"weight_packed", "compressed-tensors"},
-    {"qweight", "GPTQ, AWQ or SVDQuant"},
-};
-
-static const char *last_part(const char *name)
-{
-    const char *dot = strrchr(name, '.');
-    return dot ? dot + 1 : name;
-}
-
-static bool scale_fits(const Tensor *scale, const Tensor *weight)
-{
-    if (!dtype_is_computable(scale->dtype) || DTYPE_IS_FP8(scale->dtype) || scale->elements == 0)
-        return false;
-    return scale->elements == 1 ||
-           (weight->rank && scale->shape[0] == weight->shape[0] && weight->elements % scale->elements == 0);
-}
-
-static void link_scale(Model *model, const Tensor *scale)
-{
-    Arena *arena = &model->file.arena;
-    const char *name =
-        arena_printf(arena, "%.*sweight", (int)(last_part(scale->name) - scale->name), scale->name);
-    Tensor *weight = (Tensor *)tensor_file_find(&model->file, name);
-    if (weight && dtype_is_computable(weight->dtype) && !weight->scale && scale_fits(scale, weight))
-        weight->scale = scale;
-    else if (weight && !model->unsupported_encoding)
-        model->unsupported_encoding =
-            arena_printf(arena, "%s with %s scales of shape %s", dtype_name(weight->dtype),
-                         dtype_name(scale->dtype), tensor_shape_label(scale).text);
-}
-
-static bool is_scale_or_mark(const char *key)
-{
-    return equals_any(last_part(key), LIST("scale_weight", "weight_scale", "scaled_fp8", "scale_input",
-                                           "input_scale", "comfy_quant"));
-}
-
-static bool has_narrow_weights(const Model *model)
-{
-    for (size_t i = 0; i < model->count; i++) {
-        Dtype dtype = model->file.tensors[i].dtype;
-        if (dtype != DTYPE_BOOL && (dtype_bits(dtype) <= 8 || dtype == DTYPE_I32 || dtype == DTYPE_U32))
-            return true;
-    }
-    return false;
-}
-
-/* Gives scaled tensors their scales, marks the scales' entries, and sets `unscaled` and
- * `unsupported_encoding`. */
-static void link_scales(Model *model)
-{
-    if (!has_narrow_weights(model) && !model_find(model, DENOISER_PREFIX "scaled_fp8") &&
-        !model_find(model, "scaled_fp8"))
-        return;
-    for (size_t kind = 0; !model->unsupported_encoding && kind < COUNT_OF(unsupported_encodings); kind++)
-        for (size_t i = 0; i < model->count; i++)
-            if (strcmp(last_part(model->entries[i].key), unsupported_encodings[kind].mark) == 0)
-                model->unsupported_encoding = unsupported_encodings[kind].format;
-    uint64_t bytes[DTYPE_COUNT] = {0};
-    for (ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
-        const char *part = last_part(entry->key);
-        bytes[entry->tensor->dtype] +=
-            entry->part == PART_DENOISER || model->families == ONLY_UNKNOWN ? entry->tensor->bytes : 0;
-        if (equals_any(part, LIST("scale_weight", "weight_scale")))
-            link_scale(model, entry->tensor);
-        if (is_scale_or_mark(entry->key))
-            entry->part = PART_SCALE;
-    }
-    model->unscaled = bytes[DTYPE_F16] > bytes[DTYPE_BF16] ? DTYPE_F16 : DTYPE_BF16;
 }
 
 static size_t hint_of(const Model *model, const char *key)
@@ -134,13 +50,6 @@ static void add_hints(Model *model)
     model->hints = model->count ? hints : NULL;
 }
 
-static void give_values(TensorFile *file)
-{
-    for (Tensor *tensor = file->tensors; !file->compute && tensor < file->tensors + file->count; tensor++)
-        tensor->value = node_of_file(&file->arena, file, tensor);
-}
-
-/* Scales belong to stored tensors, so they are linked before any are joined. */
 static void index_checkpoint(Model *model)
 {
     TensorFile *file = &model->file;
@@ -155,15 +64,10 @@ static void index_checkpoint(Model *model)
                 (ModelTensor){piece->key, piece->stored, name_part(piece->key),
                               piece->key == piece->stored->name ? NULL : piece->stored->name};
     }
-    link_scales(model);
-    give_values(file);
     if (rearranged) {
         model->graph.file = file;
         model->entries = arena_alloc(&file->arena, count, sizeof *model->entries);
-        model->count = spelling_join(pieces, count, model->unscaled, &model->graph, model->entries);
-        for (size_t i = 0; model->unscaled && i < model->count; i++)
-            model->entries[i].part =
-                is_scale_or_mark(model->entries[i].key) ? PART_SCALE : model->entries[i].part;
+        model->count = spelling_join(pieces, count, &model->graph, model->entries);
     }
     add_hints(model);
 }
@@ -190,7 +94,6 @@ static void index_lora(Model *model)
 {
     model->count = model->file.count;
     model->entries = model->stored = arena_alloc(&model->file.arena, model->count, sizeof *model->entries);
-    give_values(&model->file);
     for (size_t i = 0; i < model->count; i++) {
         const LoraModule *module = model->lora->members[i].module;
         const Tensor *tensor = &model->file.tensors[i];
@@ -243,6 +146,8 @@ bool model_open(Model *model, const char *path, Error *error)
     if (!model->file.folder)
         model->config_path = arena_printf(&model->file.arena, "%.*s" CONFIG_EXTENSION,
                                           (int)(path_extension(path) - path), path);
+    restore_lost_axes(&model->file);
+    model->unsupported_encoding = quantised_open(&model->file);
     model_index(model);
     return true;
 }
@@ -300,9 +205,7 @@ const ModelTensor *model_find_twin(const Model *model, const char *key)
         return find_spelt(model, *key == 'v' ? "first_stage_model." : "vae.", inner, strlen(inner), "");
     if (name_part(key) != PART_DENOISER && name_part(key) != PART_OTHER)
         return NULL;
-    const char *const *prefixes =
-                          LIST(DENOISER_PREFIX, "net.", "diffusion_model.", "transformer.", "unet.", ""),
-                      *bare = NULL;
+    const char *const *prefixes = ANY_DENOISER_PREFIX, *bare = NULL;
     for (const char *const *prefix = prefixes; !bare; prefix++)
         bare = after_prefix(key, *prefix);
     const char *other = ends_with(bare, "_norm.scale")    ? ".weight"
@@ -364,9 +267,9 @@ Dtype model_main_dtype(const Model *model)
     return most;
 }
 
-Dtype model_kept_dtype(const Model *model, const Tensor *tensor)
+Label model_type_label(const Model *model)
 {
-    return tensor->scale && DTYPE_IS_FP8(tensor->dtype) ? model->unscaled : tensor->dtype;
+    return type_mix_main(model->file.tensors, model->file.count);
 }
 
 bool model_check_readable(const Model *model, Error *error)
@@ -374,7 +277,7 @@ bool model_check_readable(const Model *model, Error *error)
     if (model->count == 0)
         return fail(error, "%s holds no tensors", model->file.path);
     return !model->unsupported_encoding ||
-           fail(error, "%s is quantised as %s, which cannot be read; use its F16, BF16 or FP8 version",
+           fail(error, "%s is quantised as %s; that cannot be read, so use its BF16, INT8 or GGUF version",
                 model->file.path, model->unsupported_encoding);
 }
 

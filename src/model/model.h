@@ -22,7 +22,6 @@ typedef struct {
     ModelSpelling spelling;
     const uint32_t *hints;            /* by a key's hash, the entry that probably has it; NULL for a LoRA */
     size_t hint_count;                /* a power of two */
-    Dtype unscaled;                   /* what scaled tensors become */
     const char *unsupported_encoding; /* the way that it is quantised, if that cannot be undone */
     const Lora *lora;                 /* NULL for the other kinds */
     const char *config_path;          /* where its .yaml config is, if it has one; may be NULL */
@@ -68,10 +67,10 @@ size_t model_count_part(const Model *model, Part part);
 /* The type that holds most of the bytes. */
 Dtype model_main_dtype(const Model *model);
 
-/* The type that a tensor keeps in an output: its own, or for a scaled one the model's 16-bit type. */
-Dtype model_kept_dtype(const Model *model, const Tensor *tensor);
+/* The same for people, to whom a quantised model is of its quantised type: "BF16", "Q4_K". */
+Label model_type_label(const Model *model);
 
-/* Fails, naming the kind, for quantised weights that cannot be multiplied out. */
+/* Fails, naming the kind, for quantised weights that cannot be decoded. */
 bool model_check_readable(const Model *model, Error *error);
 
 /* The first family that all the models fit. Fails, naming each one's, if there is none. */

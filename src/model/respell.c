@@ -483,11 +483,9 @@ Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, s
     return pieces;
 }
 
-static Tensor native_rows(const Piece *piece, Dtype unscaled, Graph *graph)
+static Tensor native_rows(const Piece *piece, Graph *graph)
 {
     Tensor tensor = *piece->stored;
-    if (tensor.scale && DTYPE_IS_FP8(tensor.dtype))
-        tensor.dtype = unscaled;
     if (!row_share_is_whole(piece->arrangement.of_other))
         tensor = rows_shared(&tensor, piece->arrangement.of_other, graph);
     if (piece->head_rows)
@@ -495,14 +493,14 @@ static Tensor native_rows(const Piece *piece, Dtype unscaled, Graph *graph)
     return rows_transformed(&tensor, &piece->arrangement, true, graph);
 }
 
-static const Tensor *join(const Piece *pieces, size_t count, Dtype unscaled, Graph *graph)
+static const Tensor *join(const Piece *pieces, size_t count, Graph *graph)
 {
     if (piece_is_as_stored(pieces))
         return pieces->stored;
     Arena scratch = {0};
     const Tensor **parts = arena_alloc(&scratch, count, sizeof(Tensor *));
     for (size_t i = 0; i < count; i++) {
-        Tensor part = native_rows(&pieces[i], unscaled, graph);
+        Tensor part = native_rows(&pieces[i], graph);
         parts[i] = arena_copy(&scratch, &part, sizeof part);
     }
     Tensor whole = count > 1 ? rows_joined(parts, count, graph) : **parts;
@@ -510,14 +508,14 @@ static const Tensor *join(const Piece *pieces, size_t count, Dtype unscaled, Gra
     return arena_copy(&graph->arena, &whole, sizeof whole);
 }
 
-size_t spelling_join(const Piece *pieces, size_t count, Dtype unscaled, Graph *graph, ModelTensor *entries)
+size_t spelling_join(const Piece *pieces, size_t count, Graph *graph, ModelTensor *entries)
 {
     size_t made = 0;
     for (const Piece *first = pieces, *next; first < pieces + count; first = next) {
         next = first + count_same_key(first, pieces + count);
-        entries[made++] = (ModelTensor){first->key, join(first, (size_t)(next - first), unscaled, graph),
-                                        name_part(first->key),
-                                        first->key == first->stored->name ? NULL : first->stored->name};
+        entries[made++] =
+            (ModelTensor){first->key, join(first, (size_t)(next - first), graph), name_part(first->key),
+                          first->key == first->stored->name ? NULL : first->stored->name};
     }
     return made;
 }

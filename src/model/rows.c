@@ -16,7 +16,7 @@ static Tensor shaped_like(const Tensor *like)
                      .rank = like->rank,
                      .value = like->value,
                      .order = like->order,
-                     .scale = like->scale};
+                     .rank_is_unsure = like->rank_is_unsure};
     memcpy(tensor.shape, like->shape, sizeof tensor.shape);
     return tensor;
 }
@@ -44,7 +44,6 @@ Tensor rows_joined(const Tensor *const *parts, size_t count, Graph *graph)
         runs[i] = (SpliceRun){parts[i]->value, 0, parts[i]->elements};
         whole.shape[0] += parts[i]->shape[0];
         whole.dtype = dtype_holding(whole.dtype, parts[i]->dtype);
-        whole.scale = whole.scale ? whole.scale : parts[i]->scale;
     }
     whole.value = node_spliced(graph, runs, count);
     return measured(whole);

@@ -58,9 +58,9 @@ typedef struct ModelSpelling {
 /* respell.c. Finds each stored tensor's key, and returns the pieces in the order of the keys. */
 Piece *spelling_read(ModelSpelling *spelling, TensorFile *file, Family family, size_t *count);
 
-/* Makes one entry of all the pieces of each key, once the stored tensors have their values. `unscaled` is
- * the dtype that scaled FP8 counts as. Returns how many entries there are. */
-size_t spelling_join(const Piece *pieces, size_t count, Dtype unscaled, Graph *graph, ModelTensor *entries);
+/* Makes one entry of all the pieces of each key, once the stored tensors have their values. Returns how many
+ * entries there are. */
+size_t spelling_join(const Piece *pieces, size_t count, Graph *graph, ModelTensor *entries);
 
 /* A tensor that a file holds twice has a key of its own for the second. Returns the length of the first's. */
 size_t spelling_original_length(const char *key);

@@ -4,6 +4,7 @@
 #include "base/memory.h"
 #include "base/path.h"
 #include "format/diffusers/diffusers.h"
+#include "tensor/encoding.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -41,6 +42,12 @@ static bool extend_to(Zeros *zeros, uint64_t offset, Error *error)
     return true;
 }
 
+/* Of a quantised weight, its codes. */
+static const Tensor *stored_of(const ModelTensor *entry)
+{
+    return entry->tensor->packing ? entry->tensor->packing->parts[PACKED_CODES] : entry->tensor;
+}
+
 static int compare_last_first(const void *a, const void *b)
 {
     uint64_t first = (*(const ModelTensor *const *)a)->tensor->offset,
@@ -58,10 +65,10 @@ static bool same_layer(const Model *model, const ModelTensor *a, const ModelTens
 /* Whether the zeros at its end start within a row, and have that many bytes. */
 static bool is_cut(const Tensor *tensor, uint64_t zeros_start, uint64_t bytes)
 {
-    uint64_t size = dtype_size(tensor->dtype), row = tensor->elements / tensor->shape[0];
+    uint64_t size = dtype_size(tensor->dtype), count = tensor->bytes / size,
+             row = MAX(count / tensor->shape[0], 1);
     uint64_t filled = (zeros_start - tensor->offset + size - 1) / size, rest = (row - filled % row) % row;
-    return filled + MAX(bytes / size, CUT_VALUES) <= tensor->elements &&
-           rest >= MIN(CUT_VALUES, (row + 1) / 2);
+    return filled + MAX(bytes / size, CUT_VALUES) <= count && rest >= MIN(CUT_VALUES, (row + 1) / 2);
 }
 
 /* `matrices` are in the order in which the zeros would cover them. */
@@ -71,7 +78,7 @@ static bool check_end(const Model *model, Zeros *zeros, const ModelTensor **matr
     const TensorFile *file = zeros->file;
     size_t layers = 0;
     for (size_t i = 0; i < count && !zeros->ended && !*unfinished; i++) {
-        const Tensor *tensor = matrices[i]->tensor;
+        const Tensor *tensor = stored_of(matrices[i]);
         if (!extend_to(zeros, tensor->offset, error))
             return false;
         layers += !zeros->ended && (i == 0 || !same_layer(model, matrices[i - 1], matrices[i]));
@@ -85,15 +92,15 @@ static bool check_end(const Model *model, Zeros *zeros, const ModelTensor **matr
 static bool is_weight_matrix(const ModelTensor *entry)
 {
     const Tensor *tensor = entry->tensor;
-    return tensor->rank > 1 && tensor->elements && !tensor->strides && dtype_is_computable(tensor->dtype) &&
-           entry->part != PART_OPTIMIZER;
+    return tensor->rank > 1 && tensor->elements && !stored_of(entry)->strides &&
+           dtype_is_computable(tensor->dtype) && entry->part != PART_OPTIMIZER;
 }
 
 static bool starts_blank(const TensorFile *file, const ModelTensor *matrix, bool *blank, Error *error)
 {
     char bytes[SAMPLE_BYTES] = {0};
-    bool ok = tensor_file_read(file, matrix->tensor->offset, bytes, MIN(matrix->tensor->bytes, sizeof bytes),
-                               error);
+    bool ok = tensor_file_read(file, stored_of(matrix)->offset, bytes,
+                               MIN(stored_of(matrix)->bytes, sizeof bytes), error);
     *blank = ok && memcmp(bytes, (char[SAMPLE_BYTES]){0}, sizeof bytes) == 0;
     return ok;
 }
@@ -110,7 +117,7 @@ static bool find_gap(Zeros *zeros, const ModelTensor **matrices, size_t count, b
                 return false;
         if (blanks < ZERO_LAYERS || i == count)
             continue;
-        const Tensor *before = matrices[i]->tensor;
+        const Tensor *before = stored_of(matrices[i]);
         *zeros = (Zeros){zeros->file, before->offset + before->bytes, false, zeros->buffer};
         if (!extend_to(zeros, before->offset, error))
             return false;

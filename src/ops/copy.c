@@ -6,18 +6,6 @@
 
 #include <string.h>
 
-static void warn_of_scales(Step *step, const Model *model)
-{
-    bool scaled = false, kept = strcmp(settings_text(&step->settings, "dtype"), "keep") == 0;
-    for (size_t i = 0; i < model->count; i++)
-        scaled |= model->entries[i].tensor->scale != NULL;
-    Dtype dtype = output_dtype(&step->settings, model->unscaled);
-    if (scaled && (kept || DTYPE_IS_FP8(dtype)))
-        lines_add(&step->warnings, "%s's FP8 scales are multiplied out, and its weights written as %s%s",
-                  path_name(model->file.path), dtype_name(dtype),
-                  kept ? "" : ", which without scales loses the small ones");
-}
-
 static bool is_dropped_by_name(const Step *step, const char *key)
 {
     const char *glob;
@@ -49,7 +37,6 @@ ModelNode *copy_start(Step *step, const Model *model)
     result->model.config_path = model->config_path;
     result->model.spelling = model->spelling;
     keep_architecture(step, result, family_first(model->families));
-    warn_of_scales(step, model);
     return result;
 }
 
@@ -57,11 +44,10 @@ bool copy_drops(Step *step, const ModelTensor *entry)
 {
     bool pruned = (entry->part == PART_EMA || entry->part == PART_OPTIMIZER) &&
                   settings_given(&step->settings, "prune");
-    step->actions[ACTION_LEFT_OUT][entry->part] += entry->part == PART_SCALE;
     step->actions[ACTION_PRUNED][entry->part] += pruned;
     if (pruned)
         lines_add(&step->pruned, "%s", entry->key);
-    return pruned || entry->part == PART_SCALE;
+    return pruned;
 }
 
 /* Unlike a LoRA's alphas, DoRA magnitudes and embeddings, whose every error shows in full. */
@@ -104,7 +90,7 @@ bool copy_tensor(Step *step, const Model *from, const ModelTensor *entry, Error 
 {
     const Tensor *tensor = entry->tensor;
     if (tensor->elements != CLIP_POSITIONS || !name_is_position_ids(entry->key))
-        return copy_tensor_as(step, entry->key, from, entry, model_kept_dtype(from, tensor), error);
+        return copy_tensor_as(step, entry->key, from, entry, tensor->dtype, error);
     int64_t stored[CLIP_POSITIONS];
     if (tensor->dtype == DTYPE_I64 && !tensor_read(&from->file, tensor, 0, stored, sizeof stored, error))
         return false;

@@ -12,7 +12,7 @@ ModelNode *copy_start(Step *step, const Model *model);
         .help = "drop EMA weights and optimizer state"                                                       \
     }
 
-/* Whether a tensor is left out, as FP8 scales are, and with --prune training's leftovers. It is counted. */
+/* Whether a tensor is left out, as training's leftovers are with --prune. It is counted. */
 bool copy_drops(Step *step, const ModelTensor *entry);
 
 /* What --dtype makes of a weight that would otherwise be `kept`, as far as its family allows. */

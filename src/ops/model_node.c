@@ -2,6 +2,7 @@
 
 #include "base/array.h"
 #include "base/text.h"
+#include "graph/encode.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -9,6 +10,11 @@
 
 static bool compute_bytes(const Tensor *tensor, uint64_t offset, void *data, size_t size, Error *error)
 {
+    /* Of what is encoded only the start is asked for, by a fingerprint. */
+    if (node_encoded_packing(tensor->value) || node_part_of(tensor->value, &(PackedPart){0})) {
+        assert(offset == 0);
+        return node_encoded_start(tensor->value, data, size, error);
+    }
     Dtype dtype = dtype_is_computable(tensor->dtype) ? tensor->dtype : DTYPE_U8;
     return node_read_as(tensor->value, offset / dtype_size(dtype), size / dtype_size(dtype),
                         (View){data, dtype}, error);
@@ -29,6 +35,7 @@ bool model_node_add(ModelNode *node, const char *name, const Tensor *like, Dtype
     ARRAY_GROW(file->tensors, file->count);
     Tensor *tensor = &file->tensors[file->count++];
     *tensor = (Tensor){.name = name, .dtype = dtype, .rank = like->rank, .value = value};
+    tensor->rank_is_unsure = like->rank_is_unsure;
     memcpy(tensor->shape, like->shape, sizeof tensor->shape);
     if (!tensor_measure(tensor))
         return fail(error, "%.200s is too large as %s", name, dtype_name(dtype));
@@ -50,8 +57,7 @@ static int compare_names(const void *a, const void *b)
     return strcmp(((const Tensor *)a)->name, ((const Tensor *)b)->name);
 }
 
-/* Flattening or renaming can make two names one. */
-static bool sort_tensors(Tensor *tensors, size_t count, Error *error)
+bool sort_tensors(Tensor *tensors, size_t count, Error *error)
 {
     sort_unless_sorted(tensors, count, sizeof *tensors, compare_names);
     for (size_t i = 1; i < count; i++)
@@ -81,6 +87,10 @@ Tensor *model_node_tensor(ModelNode *node, const ModelTensor *entry)
 Tensor *model_node_stored_tensors(const ModelNode *node, bool as_folder, Graph *graph, size_t *count,
                                   Allowed allowed, Error *error)
 {
+    if (node->stored_form) {
+        *count = node->stored_form->stored_count;
+        return arena_copy(&graph->arena, node->stored_form->stored, *count * sizeof(Tensor));
+    }
     *count = node->model.file.count;
     return spelling_write_back(&(WriteBack){&node->model.spelling, as_folder, graph, allowed},
                                node->model.file.tensors, count, error);
@@ -90,7 +100,7 @@ bool model_node_adopt_names(ModelNode *node, Graph *graph, Allowed allowed, Erro
 {
     ModelSpelling *spelling = &node->model.spelling;
     FileNames names = spelling->names;
-    if (names == NAMES_AS_READ || (names == NAMES_NATIVE && spelling->from_folder))
+    if (node->stored_form || names == NAMES_AS_READ || (names == NAMES_NATIVE && spelling->from_folder))
         return true;
     TensorFile written = {0};
     if (!(written.tensors = model_node_stored_tensors(node, false, graph, &written.count, allowed, error)))
@@ -106,9 +116,36 @@ bool model_node_adopt_names(ModelNode *node, Graph *graph, Allowed allowed, Erro
     return true;
 }
 
+bool model_node_reopen(ModelNode *node, Family family, Graph *graph, Error *error)
+{
+    TensorFile *form = node->stored_form;
+    size_t count;
+    const Piece *pieces = spelling_read(&node->stored_spelling, form, family, &count);
+    if (!node->model.spelling.from_folder) /* or a later step could no longer write a folder */
+        node->model.spelling = node->stored_spelling;
+    ModelTensor *entries = arena_alloc(&form->arena, count, sizeof *entries);
+    count = spelling_join(pieces, count, graph, entries);
+    if (!model_node_index(node, error))
+        return false;
+    for (const ModelTensor *entry = entries; entry < entries + count; entry++) {
+        const ModelTensor *own = model_find_twin(&node->model, entry->key);
+        if (!own || own->tensor->elements != entry->tensor->elements)
+            continue;
+        Tensor *tensor = model_node_tensor(node, own);
+        tensor->dtype = entry->tensor->dtype;
+        tensor->value = entry->tensor->value;
+        tensor_measure(tensor);
+    }
+    return true;
+}
+
 void model_node_free(ModelNode *node)
 {
     TensorFile *file = &node->model.file;
+    if (node->stored_form) {
+        lines_free(&node->stored_form->warnings);
+        arena_free(&node->stored_form->arena);
+    }
     model_node_clear(node);
     cJSON_Delete(file->metadata);
     cJSON_Delete(node->essential);

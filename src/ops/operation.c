@@ -6,6 +6,7 @@
 #include "compute/device.h"
 #include "format/layout.h"
 #include "format/model_files.h"
+#include "ops/quantise/quantise.h"
 #include "ops/shell_line.h"
 
 #include <string.h>
@@ -54,7 +55,7 @@ static bool check_format(const char *path, Error *error)
     return format_of_output(path) || is_recipe_file_name(path) ||
            fail_usage(error,
                       "%s: the extension picks the format: " SAFETENSORS_EXTENSION
-                      ", .ckpt or .pt, or .json for the recipe; a diffusers folder ends in /",
+                      ", .gguf, .ckpt or .pt, or .json for the recipe; a diffusers folder ends in /",
                       path);
 }
 
@@ -71,7 +72,7 @@ const Option output_options[] = {
      .type = OPTION_TEXT,
      .flags = OPTION_REQUIRED,
      .value_name = "OUT",
-     .help = "a .safetensors, .ckpt, .pt, .json recipe or diffusers DIR/",
+     .help = "a .safetensors, .gguf, .ckpt, .pt, .json recipe or DIR/",
      .check = check_format},
 
     {.name = "parents",
@@ -157,6 +158,13 @@ const Option common_options[] = {
      .default_value = "keep",
      .help = "type of the output's float tensors",
      .choices = dtypes},
+    {.name = "quant",
+     .type = OPTION_CHOICE,
+     .flags = OPTION_STORED | OPTION_RARE,
+     .value_name = "TYPE",
+     .default_value = "none",
+     .help = "quantise a checkpoint's large matrices",
+     .choices = quant_choices},
     {.name = "force", .type = OPTION_FLAG, .help = "replace an existing output"},
     {.name = "allow",
      .type = OPTION_CHOICE,

@@ -7,6 +7,7 @@
 #include "format/metadata.h"
 #include "graph/header_hasher.h"
 #include "ops/plan.h"
+#include "ops/quantise/quantise.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -73,6 +74,8 @@ static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *erro
     sink->metadata = cJSON_Duplicate(result->model.file.metadata, true);
     if (result->is_lora)
         header_hasher_request(sink, essential, result->modelspec_hash);
+    const struct TypedKey *typed =
+        quantise_edit_metadata(sink->step, sink->format->id, sink->metadata, essential);
     output_edit_metadata(sink->metadata, essential, &sink->step->settings, sink->recipe);
     cJSON_Delete(essential);
     Lines warnings = {0};
@@ -83,7 +86,7 @@ static bool lay_out(Plan *plan, Sink *sink, const ModelNode *result, Error *erro
               (sink->format->id == FORMAT_FOLDER
                    ? lay_out_folder(plan, sink, result, &warnings, error)
                    : sink->format->lay_out(
-                         (OutputContents){sink->tensors, sink->count, sink->metadata, result->is_lora},
+                         (OutputContents){sink->tensors, sink->count, sink->metadata, result->is_lora, typed},
                          &plan->graph.arena, &sink->layout, &warnings, error));
     lines_extend_unique(&plan->warnings, &warnings);
     lines_free(&warnings);

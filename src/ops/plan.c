@@ -9,6 +9,7 @@
 #include "format/metadata.h"
 #include "graph/leaves.h"
 #include "model/unfinished.h"
+#include "ops/quantise/quantise.h"
 
 #include <assert.h>
 #include <inttypes.h>
@@ -176,9 +177,11 @@ static bool round_results(Step *step, Error *error)
     step->rounding.mode = chooses ? output_rounding(&step->settings) : ROUNDING_NEAREST;
     for (size_t i = 0; i < step->result_count; i++) {
         ModelNode *result = step->results[i];
+        if (!quantise_result(step, result, chooses ? &step->rounding : NULL, error))
+            return false;
         const ModelSpelling *spelling = &result->model.spelling;
         bool bare = spelling_drops_prefix(spelling, result->model.file.tensors, result->model.file.count);
-        for (size_t k = 0; k < result->model.file.count; k++) {
+        for (size_t k = 0; !result->stored_form && k < result->model.file.count; k++) {
             Tensor *tensor = &result->model.file.tensors[k];
             tensor->value =
                 node_round(step->graph, tensor->value, tensor->dtype, chooses ? &step->rounding : NULL,
@@ -237,7 +240,8 @@ Step *plan_add_step(Plan *plan, const StepRequest *request, Error *error)
     if (request->stands_for)
         step->stands_for = *request->stands_for;
     step->rounds = step->is_output || step_stands_for_file(step) ||
-                   strcmp(settings_text(&step->settings, "dtype"), "keep") != 0;
+                   strcmp(settings_text(&step->settings, "dtype"), "keep") != 0 ||
+                   strcmp(settings_text(&step->settings, "quant"), "none") != 0;
     bool ok = open_inputs(step, request, error);
     for (size_t i = 0; ok && i < plan->step_count; i++) {
         if (is_same_step(plan->steps[i], step)) {

@@ -132,9 +132,10 @@ double settings_number(const Settings *settings, const char *name)
 
 bool settings_store(const Settings *settings, const Option *option)
 {
-    return option->flags & OPTION_STORED &&
-           !(option->flags & OPTION_RARE &&
-             strcmp(settings_text(settings, option->name), option->default_value) == 0);
+    if (!(option->flags & OPTION_STORED) || !(option->flags & OPTION_RARE))
+        return option->flags & OPTION_STORED;
+    const char *text = settings_nth(settings, option->name, 0);
+    return text && (!option->default_value || strcmp(text, option->default_value) != 0);
 }
 
 const Choice *settings_choice(const Settings *settings, const char *name)

@@ -55,7 +55,7 @@ typedef struct Step {
     Arena memory;  /* what it took from that while it was built */
     Input *inputs; /* the operands, and then what options name */
     size_t input_count, operand_count;
-    bool rounds; /* its result gets its stored dtypes, since it is written or names a --dtype */
+    bool rounds; /* its result gets its stored dtypes, since it is written or names a --dtype or --quant */
     bool is_output;
     Fingerprint stands_for; /* of the file that it computes again; empty if there is none */
     Rounding rounding;
@@ -64,6 +64,7 @@ typedef struct Step {
     /* The operation fills these in. */
     ModelNode **results; /* one, except for the demo */
     size_t result_count;
+    bool makes_zeros; /* which must stay zeros when the result is quantised */
     Blocks blocks;
     StepWeights *weights;
     size_t weights_count;

@@ -135,9 +135,12 @@ static void add_command(LineWriter *writer, const Recipe *recipe, size_t index, 
 static char *name_step(const Recipe *recipe, const RecipeStep *step, size_t number)
 {
     const char *output = settings_nth(&recipe->settings, "output", 0);
+    bool is_gguf = step->label && ends_with_any_case(step->label, GGUF_EXTENSION);
     char ending[48] = "";
     append(ending, sizeof ending, "-step%zu%s", number,
-           *step->stands_for.text ? SAFETENSORS_EXTENSION : ".json");
+           !*step->stands_for.text ? ".json"
+           : is_gguf               ? GGUF_EXTENSION
+                                   : SAFETENSORS_EXTENSION);
     char *bare = path_without_slash(output ? output : "chain"), *name = path_with_extension(bare, ending);
     free(bare);
     return name;

@@ -308,7 +308,7 @@ static bool read_sample(const TensorFile *file, const char *name, EmbeddingSampl
 {
     const Tensor *tensor = tensor_file_find(file, name);
     sample->count = 0;
-    if (!tensor || !dtype_is_computable(tensor->dtype) || tensor->scale)
+    if (!tensor || !dtype_is_computable(tensor->dtype) || DTYPE_IS_FP8(tensor->dtype))
         return true;
     unsigned char bytes[SAMPLE_VALUES * sizeof(uint64_t)];
     size_t size = dtype_size(tensor->dtype), count = MIN(tensor->bytes / size, (uint64_t)SAMPLE_VALUES);

@@ -1,8 +1,9 @@
 /* A tensor's size and shape. */
 #include "tensor/tensor.h"
 
-#include "base/text.h"
+#include "tensor/encoding.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -15,13 +16,32 @@ bool tensor_measure(Tensor *tensor)
     if (__builtin_mul_overflow(elements, dtype_bits(tensor->dtype), &bits) || bits % 8)
         return false;
     tensor->elements = elements;
-    tensor->bytes = bits / 8;
+    tensor->bytes = tensor->blocks ? encoding_bytes(tensor->blocks, elements) : bits / 8;
     return true;
 }
 
 bool tensor_same_shape(const Tensor *a, const Tensor *b)
 {
-    return a->rank == b->rank && memcmp(a->shape, b->shape, a->rank * sizeof a->shape[0]) == 0;
+    if (a->rank != b->rank)
+        return (a->rank_is_unsure || b->rank_is_unsure) && a->elements == b->elements;
+    return memcmp(a->shape, b->shape, a->rank * sizeof a->shape[0]) == 0;
+}
+
+Label encoding_label(const Encoding *encoding)
+{
+    Label label = {""};
+    for (size_t i = 0; encoding->name[i]; i++)
+        label.text[i] = (char)toupper((unsigned char)encoding->name[i]);
+    return label;
+}
+
+Label tensor_type_label(const Tensor *tensor)
+{
+    if (tensor->packing || tensor->blocks)
+        return encoding_label(tensor->packing ? tensor->packing->encoding : tensor->blocks);
+    Label label = {""};
+    append(label.text, sizeof label.text, "%s", dtype_name(tensor->dtype));
+    return label;
 }
 
 ShapeLabel tensor_shape_label(const Tensor *tensor)

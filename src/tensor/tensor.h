@@ -1,6 +1,7 @@
 /* What a header says about one tensor, in an input or an output. */
 #pragma once
 
+#include "base/text.h"
 #include "tensor/dtype.h"
 
 #include <stdint.h>
@@ -15,20 +16,28 @@ typedef struct Tensor {
     Dtype dtype;
     unsigned rank;
     uint64_t shape[MAX_RANK];
-    uint64_t elements, bytes; /* set by tensor_measure() */
-    uint64_t offset;          /* from the start of the file */
-    const struct Node *value; /* in a model and in an output: where its values come from */
+    uint64_t elements, bytes;      /* set by tensor_measure() */
+    uint64_t offset;               /* from the start of the file */
+    const struct Node *value;      /* in a model and in an output: where its values come from */
+    const struct Encoding *blocks; /* as GGUF stores it; the dtype is then U8, but the shape the values' */
 
     /* An input's tensor may have any of these. */
     size_t order;                   /* among the tensors as the file lists them */
     const struct TensorFile *shard; /* the file that holds it */
     const uint64_t *strides;        /* in elements, if they do not follow each other */
-    const struct Tensor *scale;     /* each of whose elements multiplies an equal run of this one's */
+    const struct Packing *packing;  /* if it stands for the decoded values of a quantised weight */
+    bool rank_is_unsure;            /* its format drops or joins axes */
 } Tensor;
 
 /* False if the size overflows or is not a whole number of bytes. */
 bool tensor_measure(Tensor *tensor);
+
+/* Where one's rank is unsure and the ranks differ, the number of values decides. */
 bool tensor_same_shape(const Tensor *a, const Tensor *b);
+
+/* How it is stored: "BF16", "INT8", "Q4_K". */
+Label tensor_type_label(const Tensor *tensor);
+Label encoding_label(const struct Encoding *encoding);
 
 typedef struct {
     char text[MAX_RANK * 21];

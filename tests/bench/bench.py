@@ -14,6 +14,7 @@ from algebra import bench_algebra, bench_chain_job
 from families import bench_opening, bench_spellings
 from methods import bench_methods, bench_mix, bench_rounding
 from preview import bench_chain, bench_workbench, write_chain
+from quantising import bench_quantising
 from race import OUT, demo, measure, race, succeeds
 from scale import bench_cold, bench_flux, bench_headers
 from thinning import bench_thinning
@@ -171,6 +172,7 @@ SUITES = {
     "mix": bench_mix,
     "chain": bench_chain_job,
     "rounding": bench_rounding,
+    "quantising": bench_quantising,
     "lora": bench_lora,
     "algebra": bench_algebra,
     "thinning": bench_thinning,
@@ -193,6 +195,8 @@ def main():
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--suite", "--family", action="append", choices=SUITES)
     parser.add_argument("--peer-python", default=sys.executable, help="a Python with torch and the other tools")
+    parser.add_argument("--ggml", help="the path of libggml-base.so")
+    parser.add_argument("--weights", action="append", default=[], help="a trained model, for errors beside ggml's")
     options = parser.parse_args()
     program = str(Path(options.program).resolve())
     subprocess.run([program, "doctor"], check=True)

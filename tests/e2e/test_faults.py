@@ -30,6 +30,8 @@ COMMANDS = {
     "run": f"run {RECIPE} -o {OUT} --force",
     "convert": f"convert {A} --dtype f32 -o {OUT} --force",
     "convert to ckpt": f"convert {A} --dtype f16 -o new.ckpt",
+    "convert to gguf": f"convert {A} --quant q8_0 -o new.gguf",
+    "apply to int8": f"lora apply {A} {X} --quant int8 -o {OUT} --force",
     "convert in place": f"convert {A} --dtype bf16 -o {A} --force",
     "sparsify": f"sparsify {A} --sparsity 0.5 -o {OUT} --force",
     "apply": f"lora apply {A} {X} -o {OUT} --force",
@@ -88,6 +90,8 @@ def scene(sdbench, request):
     names = [f"lora_te_text_model_encoder_layers_{i // 2}_mlp_fc{i % 2 + 1}" for i in range(24)]
     lora = {key: tensor for name in names for key, tensor in plain(name, 96, 64, 48)[0].items()}
     model = stacks.model_for(lora)
+    if "--quant" in COMMANDS.get(request.param, ""):
+        model[layouts.DENOISER + "middle_block.1.transformer_blocks.0.ff.net.2.weight"] = noise(1, 600, 1024)
     save(A, model), save(B, {name: noise(99, *tensor.shape) for name, tensor in model.items()})
     save(X, lora), save(Y, {name: 1 + abs(tensor) for name, tensor in lora.items()})
     if request.param == "folder":

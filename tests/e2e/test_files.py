@@ -42,7 +42,6 @@ def test_metadata_that_is_not_text_becomes_json(sdbench):
         (b"", "empty"),
         (b"\n <!DOCTYPE html><title>Sign in</title>", "HTML"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "Git LFS"),
-        (b"GGUF\3\0\0\0" + bytes(99), "GGUF"),
         (b"PK\3\4" + bytes(99), "cut off: its zip directory"),
         (b'{"error":"Unauthorized"}', "JSON text"),
         (bytes(9000), "zeros"),

@@ -98,4 +98,4 @@ def test_bad_destinations(sdbench, abc):
     os.mkdir("folder.safetensors")
     sdbench.fails("merge", A, B, "-o", "folder.safetensors", "--force", saying="not a regular file")
     sdbench.fails("merge", A, B, "-o", "no/x.safetensors", saying="folder no: No such")
-    sdbench.fails("merge", A, B, "-o", "x.gguf", saying="extension picks the format", status=2)
+    sdbench.fails("merge", A, B, "-o", "x.onnx", saying="extension picks the format", status=2)

@@ -4,7 +4,7 @@ EXTRA_DIST += tests/fuzz
 
 FUZZ_CC = clang
 FUZZ_SECONDS = 600
-FUZZ_TARGETS = safetensors pickle weights presets recipes jobs families
+FUZZ_TARGETS = safetensors gguf pickle weights presets recipes jobs families
 FUZZ_RUNS = 3000
 
 # Only the parsers are compiled again. The rest of what they call comes from libengine.a.

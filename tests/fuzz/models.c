@@ -92,9 +92,24 @@ static void check_tensors(const TensorFile *file, const Tensor *tensors, size_t 
     }
 }
 
+/* What has passed the checks of its shapes must decode at both ends. */
+static void check_decoding(const Tensor *tensor)
+{
+    static float values[FILLED_BYTES];
+    size_t count = MIN(tensor->elements, COUNT_OF(values));
+    Error error;
+    REQUIRE(tensor->value->count == tensor->elements);
+    REQUIRE(!count || (node_read(tensor->value, 0, count, values, &error) &&
+                       node_read(tensor->value, tensor->elements - count, count, values, &error)));
+}
+
 static void check_file(const TensorFile *file)
 {
-    check_tensors(file, file->tensors, file->count);
+    TensorFile stored = tensor_file_as_stored(file);
+    check_tensors(file, stored.tensors, stored.count);
+    for (const Tensor *tensor = file->tensors; tensor < file->tensors + file->count; tensor++)
+        if (tensor->packing)
+            check_decoding(tensor);
     if (file->optimizer)
         check_tensors(file, file->optimizer->tensors, file->optimizer->tensor_count);
     for (const cJSON *item = file->metadata->child; item; item = item->next)

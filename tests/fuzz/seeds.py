@@ -14,8 +14,10 @@ sys.path.insert(0, str(E2E))
 
 import layouts  # noqa: E402
 import loras  # noqa: E402
+import models  # noqa: E402
 import numpy as np  # noqa: E402
 import pickles  # noqa: E402
+import quantised  # noqa: E402
 
 OUT = Path(sys.argv[1])
 
@@ -66,6 +68,12 @@ def safetensors():
     yield "l", listing(pair(loras.MIDDLE) | {loras.MIDDLE + ".dora_scale": (12, 1), "bundle_emb.cat.x": (4,)})
     yield "l", listing({"lora_te_a.weight": (4,), "lora_te_a.on_input": ()})
     yield "l", listing({"a.weight": (4, 4)}, dtype="F8_E4M3") + "\na.scale_weight F32\nb.absmax U8 2"
+    for layer, form in quantised.random_layers(np.random.default_rng(0), 2, 256).values():
+        tensors = {"a." + ending: models.Raw.of(tensor) for ending, tensor in layer.items()}
+        header = listing({}, {"_quantization_metadata": {"layers": {"a": form}}} if form else {})
+        yield "l", "\n".join([header] + [listing({n: t.shape}, dtype=t.dtype) for n, t in tensors.items()])
+        if quantised.NF4_STATE in layer:
+            yield "f", models.save(OUT / "seed", tensors).read_bytes()
     yield "l", listing({"layers.0.weight": (4,), "layers.1.weight": (4,), "model_ema.decay": ()})
     peft = pair("base_model.model.mid_block.attentions.0.proj_in", ".lora_B.weight", ".lora_A.weight")
     config = {
@@ -102,6 +110,16 @@ def without_checksums(path):
     for entry in zipfile.ZipFile(path).infolist():
         data = data.replace(entry.CRC.to_bytes(4, "little"), bytes(4))
     return data
+
+
+def gguf():
+    keys = {"general.architecture": "wan", "words": ["a", "b"], "count": 3, "general.alignment": 8}
+    shapes = {"patch_embedding.weight": (4, 1, 2, 2), "patch_embedding.bias": (2,), "head.modulation": (2, 4)}
+    plain = {name: quantised.as_gguf(np.ones(shape)) for name, shape in shapes.items()}
+    yield "f", quantised.gguf_bytes(plain, keys)
+    yield "f", quantised.gguf_bytes({"w": quantised.as_gguf(np.ones((2, 32)))}, {"comfy.gguf.orig_shape.w": [4, 16]})
+    for kind in range(32):
+        yield "z", quantised.gguf_bytes({"blocks.0.ffn.0.weight": (kind, (3, 256), b"")})
 
 
 def pickle():
@@ -252,6 +270,7 @@ def families():
 # The words that a parser looks for are the strings in its source.
 SOURCES = {
     safetensors: "format/*.c format/safetensors/*.c model/*.c lora/*.c analysis/inspect/*.c",
+    gguf: "format/gguf/*.[ch]",
     pickle: "format/torch/*.[ch]",
     weights: "weights/[rw]*.c lora/tag.c ops/merge/merge.c",
     presets: "weights/preset*.c",

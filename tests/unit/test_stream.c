@@ -78,8 +78,9 @@ static void add_output(size_t index, const char *name, const Node *value)
 static bool write_out(Device device, Progress *progress, unsigned *threads, Error *error)
 {
     for (Sink *sink = stream.sinks; sink < stream.sinks + stream.sink_count; sink++) {
-        assert_true(sink->format->lay_out((OutputContents){sink->tensors, sink->count, sink->metadata, false},
-                                          &graph.arena, &sink->layout, NULL, error));
+        assert_true(
+            sink->format->lay_out((OutputContents){.tensors = sink->tensors, sink->count, sink->metadata},
+                                  &graph.arena, &sink->layout, NULL, error));
         char path[] = "stream-XXXXXX";
         sink->output = (Output){.path = sink->path, .fd = mkstemp(path)};
         unlink(path);

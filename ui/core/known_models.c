@@ -46,7 +46,7 @@ static const KnownModel *add_model(KnownModels *known, const Model *model, const
     char *bare = path_without_slash(path);
     KnownModel facts = {.path = path_absolute(bare),
                         .families = model->families,
-                        .dtype = model_main_dtype(model),
+                        .type = model_type_label(model),
                         .is_lora = model->kind == KIND_LORA,
                         .is_recipe = is_job_file_name(path)};
     free(bare);

@@ -6,7 +6,7 @@
 typedef struct {
     char *path; /* absolute */
     FamilySet families;
-    Dtype dtype;
+    Label type; /* in which most of it is stored */
     uint64_t size;
     bool is_lora, is_recipe;
     BlockMap *maps; /* one for each of its families */

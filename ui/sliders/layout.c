@@ -56,10 +56,13 @@ static int longest_name(const Blocks *blocks)
     return (int)longest;
 }
 
-static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, bool wide)
+static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor,
+                            CellWidth cells)
 {
     int visible = column_count(area.width), needed = (blocks->count + area.height - 1) / MAX(area.height, 1);
-    if (!wide && needed > visible && area.width / needed >= MIN_NARROW_WIDTH + longest_name(blocks)) {
+    needed = cells == CELLS_LABELLED ? MIN(needed, area.width / LABELLED_CELL) : needed;
+    if (cells != CELLS_WIDE && needed > visible &&
+        area.width / needed >= MIN_NARROW_WIDTH + longest_name(blocks)) {
         layout->name_columns = longest_name(blocks);
         visible = needed;
     }
@@ -77,11 +80,12 @@ static void lay_out_columns(SliderLayout *layout, const Blocks *blocks, Rect are
     }
 }
 
-void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll, bool wide)
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll,
+                   CellWidth cells)
 {
     *layout = (SliderLayout){.scroll = scroll};
     if (blocks_unet_depth(blocks_source(blocks)))
         lay_out_u(layout, blocks, area, cursor);
     else
-        lay_out_columns(layout, blocks, area, cursor, wide);
+        lay_out_columns(layout, blocks, area, cursor, cells);
 }

@@ -319,7 +319,8 @@ static void draw_state(const SliderPanel *self, Rect row, const char *legend)
         append(right, sizeof right, " %d marked ", sliders_count_marked(sliders));
     if (sliders->low != 0 || sliders->high != 1 + sliders->up_to_two)
         append(right, sizeof right, " range %g to %g ", sliders->low, sliders->high);
-    if (self->layout.name_columns && sliders->blocks.scheme == SCHEME_OWN && !*right)
+    if (self->layout.name_columns && sliders->blocks.scheme == SCHEME_OWN && !*right &&
+        !self->layout.hidden_before && !self->layout.hidden_after)
         append(right, sizeof right, " Z widens ");
     if (self->layout.hidden_before)
         append(right, sizeof right, " ‹ %d more ", self->layout.hidden_before);
@@ -339,7 +340,9 @@ void slider_panel_draw(SliderPanel *self, Rect area, const SliderExtras *extras)
     self->gauged = extras != NULL;
     Rect above = rect_take_top(&area, 1), below = rect_take_bottom(&area, 1);
     slider_layout(&self->layout, &self->sliders.blocks, area, self->sliders.cursor, self->layout.scroll,
-                  self->wide);
+                  self->wide                             ? CELLS_WIDE
+                  : extras && extras->gauges->has_errors ? CELLS_LABELLED
+                                                         : CELLS_TO_FIT);
     sliders_draw(&self->sliders, &self->layout, self->curves, extras ? extras->gauges : NULL);
     draw_state(self, above, extras ? extras->legend : NULL);
     draw_block_facts(self, below, extras ? extras->facts : NULL);

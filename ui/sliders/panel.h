@@ -13,6 +13,8 @@ Style curve_style(int curve);
 typedef struct {
     double level, shadow;
     Label label;
+    Label error;     /* that storing the block adds; usually empty */
+    bool has_errors; /* this one or another of its screen does, so there is a column for them */
     bool negative;
     bool empty; /* the slider has nothing to act on */
 } Gauge;

@@ -108,10 +108,22 @@ typedef struct {
     int hidden_before, hidden_after;
 } SliderLayout;
 
+typedef enum {
+    CELLS_TO_FIT, /* narrow, if that shows all the blocks */
+    CELLS_WIDE,
+    CELLS_LABELLED /* narrow, but with room for a number beside the value, even if some are then out of sight
+                    */
+} CellWidth;
+
+enum {
+    LABELLED_CELL = 26 /* columns */
+};
+
 /* A UNet's blocks form a U, each input block facing the output block that its skip connection feeds. Other
- * families fill columns, which become narrow if that shows them all, unless `wide`. `scroll` is the last
+ * families fill columns. `scroll` is the last
  * layout's, and changes only as far as the cursor needs. */
-void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll, bool wide);
+void slider_layout(SliderLayout *layout, const Blocks *blocks, Rect area, int cursor, int scroll,
+                   CellWidth cells);
 
 /* The rows that showing every block takes at this width. */
 int slider_layout_rows(const Blocks *blocks, int width);

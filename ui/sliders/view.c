@@ -9,10 +9,10 @@ enum {
     NAME_COLUMNS = 6,
     VALUE_COLUMNS = 6,
     GAUGE_LABEL_COLUMNS = 8,
+    ERROR_COLUMNS = 7,
     NARROW_CELL = 36,
     BRIEF_VALUE_COLUMNS = 5,
     BRIEF_LABEL_COLUMNS = 7,
-    LABELLED_CELL = 26, /* a narrow cell of this width has room for its gauge's number */
     MARGIN = 1,
     AXIS_COLUMNS = 6
 };
@@ -68,8 +68,17 @@ static void draw_gauge(Pen *pen, const Gauge *gauge, int width)
     if (gauge->empty || !width)
         return;
     Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
-    pen_cell(pen, style, -GAUGE_LABEL_COLUMNS, "%s ", gauge->label.text);
-    pen_bar(pen, style, width - GAUGE_LABEL_COLUMNS, gauge->level, gauge->shadow);
+    int error_columns = gauge->has_errors ? ERROR_COLUMNS : 0, rest = width - error_columns;
+    if (rest >= GAUGE_LABEL_COLUMNS) {
+        pen_cell(pen, style, -GAUGE_LABEL_COLUMNS, "%s ", gauge->label.text);
+        pen_bar(pen, style, rest - GAUGE_LABEL_COLUMNS, gauge->level, gauge->shadow);
+    } else if (rest >= text_columns(gauge->label.text) + 1) {
+        pen_cell(pen, style, -rest, "%s", gauge->label.text);
+    } else {
+        pen->x += rest;
+    }
+    if (error_columns)
+        pen_cell(pen, STYLE_WARNING, -error_columns, "%s", gauge->error.text);
 }
 
 static int decimals(double value)
@@ -104,7 +113,9 @@ static void draw_narrow_slider(const Sliders *sliders, const SliderLayout *layou
     if (!gauge || gauge->empty)
         return;
     Style style = gauge->negative ? STYLE_BETA : STYLE_GOOD;
-    if (narrow_gauge_columns(layout->cells[block], true) > 1)
+    if (gauge->has_errors)
+        pen_cell(&pen, STYLE_WARNING, -BRIEF_LABEL_COLUMNS, "%s", gauge->error.text);
+    else if (narrow_gauge_columns(layout->cells[block], true) > 1)
         pen_cell(&pen, style, -BRIEF_LABEL_COLUMNS, "%s", gauge->label.text);
     else
         pen_sparkline(&pen, style, 1, &gauge->level, 1);

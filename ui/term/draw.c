@@ -70,7 +70,7 @@ static const char *ascii_spelling(uint32_t character)
         {L"●", "O"},     {L"◇", "o"},    {L"◆", "*"},    {L"▸›", ">"},  {L"‹", "<"},    {L"…", "~"},
         {L"×", "x"},     {L"▁▂", "_"},   {L"▃▄", "."},   {L"▅▆", ":"},  {L"▇█", "#"},   {L"←", "Left"},
         {L"→", "Right"}, {L"↑", "Up"},   {L"↓", "Down"}, {L"▏▎▍", "|"}, {L"▌▋▊▉", "#"}, {L"░", "."},
-        {L"‖", "|"},     {L"Δ", "D"},
+        {L"‖", "|"},     {L"Δ", "D"},    {L"±", "~"},
     };
     for (size_t i = 0; i < COUNT_OF(spellings); i++)
         if (wcschr(spellings[i].characters, (wchar_t)character))

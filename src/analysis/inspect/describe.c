@@ -4,6 +4,7 @@
 #include "analysis/inspect/module_counts.h"
 #include "format/metadata.h"
 #include "format/torch/optimizer.h"
+#include "model/quantised.h"
 
 #include <math.h>
 #include <string.h>
@@ -17,6 +18,19 @@ enum {
 static void add_item(char *text, size_t size, const char *item)
 {
     append(text, size, "%s%s", *text ? ", " : "", item);
+}
+
+/* The list of files has room for one type, so a mixture is named here. */
+static void note_mixture(const Model *model, char *text, size_t size)
+{
+    TypeMix mix;
+    type_mix_of(&mix, model->file.tensors, model->file.stored ? model->file.count : 0);
+    char types[64] = "";
+    for (size_t i = 0; i < mix.count; i++)
+        if (mix.items[i].is_quantised)
+            append(types, sizeof types, "%s%s", *types ? "+" : "", mix.items[i].name.text);
+    if (*types)
+        add_item(text, size, strcmp(types, "FP8") == 0 ? "scaled FP8" : types);
 }
 
 void describe_notes(const Model *model, char *text, size_t size)
@@ -37,37 +51,56 @@ void describe_notes(const Model *model, char *text, size_t size)
         {model_find(model, "v_pred"), "v-prediction"},
         {model_count_part(model, PART_EMA), "EMA"},
         {model->unsupported_encoding, "quantised"},
-        {!model->unsupported_encoding && model_count_part(model, PART_SCALE), "scaled FP8"},
         {model->file.folder, "diffusers folder"},
         {model->file.format == FORMAT_SHARDS, "sharded"},
         {checkpoint && !model_count_part(model, PART_VAE), "no VAE"},
         {checkpoint && !model_count_part(model, PART_TEXT_ENCODER), "no text encoder"},
     };
+    note_mixture(model, text, size);
     for (size_t i = 0; i < COUNT_OF(notes); i++)
         if (notes[i].applies)
             add_item(text, size, notes[i].text);
 }
 
+static void describe_quantisation(const Model *model, const TypeMix *mix, Lines *lines)
+{
+    double values = 0, bytes = 0;
+    bool quantised = false;
+    for (const struct StoredType *type = mix->items; type < mix->items + mix->count; type++) {
+        values += (double)type->values;
+        bytes += (double)type->bytes;
+        quantised |= type->is_quantised && type->values;
+    }
+    char shares[512] = "";
+    for (const struct StoredType *type = mix->items; quantised && type < mix->items + mix->count; type++)
+        append(shares, sizeof shares, "%s%s %.1f%%", *shares ? ", " : "", type->name.text,
+               100 * (double)type->values / values);
+    if (quantised)
+        lines_add(lines, "%-8s %.2f bits a value: %s", "quant", 8 * bytes / values, shares);
+    if (model->unsupported_encoding)
+        lines_add(lines, "%-8s %s; that cannot be read", "quant", model->unsupported_encoding);
+}
+
 static void describe_tensors(const Model *model, Lines *lines)
 {
     uint64_t by_part[PART_COUNT] = {0}, total = 0;
-    size_t by_dtype[DTYPE_COUNT] = {0};
     for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
         by_part[entry->part] += entry->tensor->elements;
-        by_dtype[entry->tensor->dtype]++;
         total += entry->tensor->elements;
     }
     char dtypes[256] = "", parts[256] = "";
-    for (Dtype dtype = 0; dtype < DTYPE_COUNT; dtype++)
-        if (by_dtype[dtype])
-            append(dtypes, sizeof dtypes, "%s %zu %s", *dtypes ? "," : ":", by_dtype[dtype],
-                   dtype_name(dtype));
+    TypeMix mix;
+    type_mix_of(&mix, model->file.tensors, model->file.count);
+    for (size_t i = 0; i < mix.count; i++)
+        append(dtypes, sizeof dtypes, "%s %zu %s", i ? "," : ":", mix.items[i].tensors,
+               mix.items[i].name.text);
     for (Part part = 0; part < PART_COUNT; part++)
         if (by_part[part] && by_part[PART_OTHER] < total)
             append(parts, sizeof parts, "%s %s %s", *parts ? "," : ":", part_label(part),
                    format_count(by_part[part]).text);
-    lines_add(lines, "%-8s %zu%s", "tensors", model->count, dtypes);
+    lines_add(lines, "%-8s %zu%s", "tensors", model->file.count, dtypes);
     lines_add(lines, "%-8s %s%s", "values", format_count(total).text, parts);
+    describe_quantisation(model, &mix, lines);
 }
 
 static void describe_modules(const Lora *lora, const ModuleCounts *counts, Lines *lines)

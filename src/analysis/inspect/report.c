@@ -4,6 +4,7 @@
 #include "analysis/inspect/module_counts.h"
 #include "base/memory.h"
 #include "format/torch/optimizer.h"
+#include "model/quantised.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -156,7 +157,12 @@ static cJSON *tensor_to_json(const Model *model, const ModelTensor *entry, const
         shape[axis] = (double)tensor->shape[axis];
     cJSON *json = cJSON_CreateObject();
     put_text(json, "name", tensor->name);
-    put_text(json, "dtype", dtype_name(tensor->dtype));
+    const Tensor *codes = tensor->packing ? tensor->packing->parts[PACKED_CODES] : tensor;
+    put(json, "dtype", cJSON_CreateString(tensor_type_label(codes).text));
+    if (tensor->packing)
+        put_text(json, "encoding", tensor->packing->encoding->name);
+    if (tensor->packing && tensor->packing->rotation)
+        put_number(json, "rotation", tensor->packing->rotation);
     put(json, "shape", numbers(shape, tensor->rank));
     put_block(json, blocks, block);
     if (model->lora)
@@ -266,8 +272,11 @@ cJSON *inspection_to_json(const Inspection *inspection, bool tensors)
     put_text(json, "kind", model_kind_id(model->kind));
     put_text(json, "family", family_id(family_first(model->families)));
     put_number(json, "size", (double)tensor_file_total_size(&model->file));
-    put_number(json, "tensor_count", (double)model->file.count);
+    put_number(json, "tensor_count", (double)tensor_file_as_stored(&model->file).count);
     put_number(json, "parameter_count", parameters);
+    put(json, "stored_types", type_mix_json(model->file.tensors, model->file.count));
+    if (model->unsupported_encoding)
+        put_text(json, "unreadable_quantisation", model->unsupported_encoding);
     put_training_metadata(json, inspection);
     if (inspection->hashed)
         put(json, "hashes", hashes_to_json(&inspection->hashes));

@@ -114,8 +114,8 @@ void table_of_tensors(const Inspection *inspection, Lines *lines)
                    format_count(s.inf).text);
         else if (measured)
             append(figures, sizeof figures, "%71s", "");
-        lines_add(lines, "%-6s %-7s %-18s%s %s", block_name(&blocks, assigned[i]), dtype_name(tensor->dtype),
-                  tensor_shape_label(tensor).text, figures, tensor->name);
+        lines_add(lines, "%-6s %-7s %-18s%s %s", block_name(&blocks, assigned[i]),
+                  tensor_type_label(tensor).text, tensor_shape_label(tensor).text, figures, tensor->name);
     }
     free(assigned);
 }

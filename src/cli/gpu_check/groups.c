@@ -27,6 +27,7 @@ static const struct {
     {"facts: the card", check_card, NULL},
     {"facts: costs", check_costs, NULL},
     {"kernels: ", check_form, name_step_form},
+    {"kernels: encodings", check_encodings, NULL},
     {"kernels: sums", check_sums, NULL},
     {"kernels: sorting", check_sorting, NULL},
     {"kernels: selection", check_selection, NULL},

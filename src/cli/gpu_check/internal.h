@@ -68,6 +68,7 @@ void results_conclude(Results *results, const char *log_path);
 void check_card(Checker *checker, size_t unused);
 void check_costs(Checker *checker, size_t unused);
 void check_form(Checker *checker, size_t form);
+void check_encodings(Checker *checker, size_t unused);
 void check_sums(Checker *checker, size_t unused);
 void check_sorting(Checker *checker, size_t unused);
 void check_selection(Checker *checker, size_t unused);

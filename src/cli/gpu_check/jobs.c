@@ -36,6 +36,10 @@ static const CheckedJob other_jobs[] = {
     {"mix, ties", "mix a b tuned -m ties --base c --weight 0.4,IN04=0.7", 0},
     {"mix, model_stock", "mix a b tuned -m model_stock --base c --dtype f32", SUMS_TOLERANCE},
     {"convert", "convert a --dtype f8e4m3", 0},
+    {"convert, to INT8", "convert a --quant int8", 0},
+    {"convert, to scaled FP8", "convert int8 --quant fp8", 0},
+    {"merge, to GGUF", "merge q8_0 int8 --quant q8_0", 0},
+    {"merge, kept as INT8", "merge int8 b --alpha 0.001 --quant keep", 0},
     {"sparsify", "sparsify a --sparsity 0.5", 0},
     {"sparsify, 2:4", "sparsify a --pattern 2:4", 0},
     {"lora rescale", "lora rescale lora --current 0.6 --blocks MIDD", 0},
@@ -121,6 +125,15 @@ static bool rename_demo(bool full_size, const char *variant, const char *name, E
     return rename(path, name) == 0 || fail_errno(error, "cannot rename %s", path);
 }
 
+static bool write_quantised(Error *error)
+{
+    return run_on_cpu("convert a --quant int8", "-o " WANTED, error) &&
+           (rename(WANTED, "int8") == 0 || fail_errno(error, "cannot rename " WANTED)) &&
+           run_on_cpu("convert b --quant q8_0", "-o " WANTED GGUF_EXTENSION, error) &&
+           (rename(WANTED GGUF_EXTENSION, "q8_0") == 0 ||
+            fail_errno(error, "cannot rename " WANTED GGUF_EXTENSION));
+}
+
 /* `tuned` comes last, and so says that the rest is there. */
 static bool write_models(bool full_size, Error *error)
 {
@@ -137,7 +150,7 @@ static bool write_models(bool full_size, Error *error)
     ok = ok && run_on_cpu("demo .", full_size ? "--full-size" : "--only all", error);
     for (size_t i = 0; ok && i < COUNT_OF(names); i++)
         ok = rename_demo(full_size, names[i][0], names[i][1], error);
-    return ok && (full_size || write_hessian(error)) &&
+    return ok && (full_size || (write_hessian(error) && write_quantised(error))) &&
            run_on_cpu("lora apply c lora", "-o " WANTED, error) &&
            (rename(WANTED, "tuned") == 0 || fail_errno(error, "cannot rename " WANTED));
 }
@@ -151,11 +164,23 @@ bool enter_models(bool full_size, Error *error)
             fail_within(error, "making the models"));
 }
 
+static bool writes_gguf(const CheckedJob *checked)
+{
+    return strstr(checked->command, "--quant q");
+}
+
+static const char *path_got(const CheckedJob *checked)
+{
+    return writes_gguf(checked) ? GOT GGUF_EXTENSION : GOT;
+}
+
 /* False, with the failure sent, if the CPU's result is not there to compare with. */
 static bool prepare(const CheckedJob *checked)
 {
     Error error;
-    if (enter_models(false, &error) && run_on_cpu(checked->command, "-o " WANTED, &error))
+    if (enter_models(false, &error) &&
+        run_on_cpu(checked->command, writes_gguf(checked) ? "-o " WANTED GGUF_EXTENSION : "-o " WANTED,
+                   &error))
         return true;
     result_send_reason("the CPU's result", CASE_FAILED, error.message);
     return false;
@@ -164,8 +189,8 @@ static bool prepare(const CheckedJob *checked)
 static Job *new_gpu_job(const CheckedJob *checked, unsigned lanes, Lines *problems)
 {
     char options[96] = "";
-    append(options, sizeof options, "-o " GOT " --device cuda --threads %u", lanes);
-    unlink(GOT);
+    append(options, sizeof options, "-o %s --device cuda --threads %u", path_got(checked), lanes);
+    unlink(path_got(checked));
     Error error;
     Job *job = new_job(checked->command, options, &error);
     if (!job)
@@ -185,7 +210,8 @@ static unsigned compare_on_gpu(const CheckedJob *checked, unsigned lanes, Lines 
     else if (job->placement.usage.launches == 0)
         lines_add(problems, "the GPU computed nothing");
     else
-        compare_outputs(GOT, WANTED, checked->tolerance, problems);
+        compare_outputs(path_got(checked), writes_gguf(checked) ? WANTED GGUF_EXTENSION : WANTED,
+                        checked->tolerance, problems);
     lanes = job->threads;
     job_free(job);
     return lanes;

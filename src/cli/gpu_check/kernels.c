@@ -43,6 +43,22 @@ static size_t inputs_of(StepForm form)
                                                                                      : 3;
 }
 
+static void compare_counted(Trial *trial, const char *what, const TrialArray *out, const TrialArray *in,
+                            size_t input_count)
+{
+    NonFiniteCounts got = {0}, wanted = {0};
+    Error ignored;
+    portable_backend.finish(trial->cpu_lane, &wanted, &ignored);
+    if (!trial_fetch(trial, out, &got))
+        return;
+    trial_compare(trial, what, out, NULL, in, input_count);
+    if (memcmp(&got, &wanted, sizeof got) != 0)
+        trial_problem(trial,
+                      "it counts %" PRIu64 " NaN, %" PRIu64 " Inf and %" PRIu64 " overflows, not %" PRIu64
+                      ", %" PRIu64 " and %" PRIu64,
+                      got.nan, got.inf, got.overflow, wanted.nan, wanted.inf, wanted.overflow);
+}
+
 static void try_form(Trial *trial, StepForm form, const Dtype from[MAX_TERMS], Dtype to, TrialRun run)
 {
     size_t count = form == STEP_TWO_OF_FOUR ? run.count + -run.count % 4 : run.count;
@@ -55,17 +71,7 @@ static void try_form(Trial *trial, StepForm form, const Dtype from[MAX_TERMS], D
                     (View[]){in[0].device, in[1].device, in[2].device}, out.device);
     step_form_queue(&portable_backend, trial->cpu_lane, form, count,
                     (View[]){in[0].host, in[1].host, in[2].host}, out.wanted);
-    NonFiniteCounts got = {0}, wanted = {0};
-    Error ignored;
-    portable_backend.finish(trial->cpu_lane, &wanted, &ignored);
-    if (!trial_fetch(trial, &out, &got))
-        return;
-    trial_compare(trial, "values", &out, NULL, in, inputs_of(form));
-    if (memcmp(&got, &wanted, sizeof got) != 0)
-        trial_problem(trial,
-                      "it counts %" PRIu64 " NaN, %" PRIu64 " Inf and %" PRIu64 " overflows, not %" PRIu64
-                      ", %" PRIu64 " and %" PRIu64,
-                      got.nan, got.inf, got.overflow, wanted.nan, wanted.inf, wanted.overflow);
+    compare_counted(trial, "values", &out, in, inputs_of(form));
 }
 
 /* After each dtype by itself, the inputs have three different ones. */
@@ -107,6 +113,48 @@ void check_form(Checker *checker, size_t form)
             try_pair(&trial, (StepForm)form, from, to);
     if (!checker->quick && !trial.broken)
         try_largest(&trial, (StepForm)form);
+    trial_close(&trial);
+}
+
+static void try_encoding(Trial *trial, const Encoding *encoding, unsigned form, Dtype dtype, TrialRun run)
+{
+    trial_begin_run(trial, run.values, run.count);
+    TrialArray in = trial_input(trial, dtype, run.count, run.values, 0),
+               bits = trial_input(trial, DTYPE_F64, run.count, VALUES_BITS, 1),
+               scratch = trial_output(trial, DTYPE_F32, run.count),
+               out = trial_output(trial, DTYPE_U8, 12 * run.count + 1);
+    codec_form_queue(
+        trial->backend, trial->lane, encoding, form,
+        (CodecArrays){run.count, in.device, bits.device.data, out.device.data, scratch.device.data});
+    codec_form_queue(&portable_backend, trial->cpu_lane, encoding, form,
+                     (CodecArrays){run.count, in.host, bits.host.data, out.wanted.data, scratch.wanted.data});
+    compare_counted(trial, "bytes of values, scales and codes", &out, NULL, 0);
+    if (!trial->broken)
+        trial_fetch(trial, &scratch, NULL); /* for its guard bytes */
+}
+
+/* The forms take the dtypes by turns. The last run has more pieces than a block has threads. */
+void check_encodings(Checker *checker, size_t unused)
+{
+    (void)unused;
+    static const TrialRun pieces[] = {{VALUES_SPECIAL, CODEC_PIECE},
+                                      {VALUES_EQUAL, CODEC_PIECE},
+                                      {VALUES_BITS, 768},
+                                      {VALUES_WEIGHTS, 1280},
+                                      {VALUES_WEIGHTS, 66304}};
+    Trial trial;
+    if (!trial_open(&trial, checker))
+        return;
+    for (const Encoding *encoding = ENCODINGS; encoding < ENCODINGS + ENCODING_COUNT && !trial.broken;
+         encoding++) {
+        trial_begin(&trial, "%s", encoding->name);
+        for (unsigned form = 0; form < CODEC_FORMS; form++)
+            for (size_t i = 0;
+                 i < COUNT_OF(pieces) - (checker->quick || form != CODEC_LONG_RUNS) && !trial.broken; i++)
+                try_encoding(&trial, encoding, form, computed_dtypes[(form + i) % COMPUTED_DTYPES],
+                             pieces[i]);
+        trial_end(&trial);
+    }
     trial_close(&trial);
 }
 

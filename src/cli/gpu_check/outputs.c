@@ -56,15 +56,16 @@ static void compare_chunk(View got, View wanted, uint64_t first, size_t count, D
 
 static bool compare_tensor(OutputComparison *comparison, const Tensor *wanted, Error *error)
 {
-    const Tensor *got = tensor_file_find(&comparison->got.file, wanted->name);
-    if (!got || got->dtype != wanted->dtype || got->elements != wanted->elements)
+    TensorFile stored = tensor_file_as_stored(&comparison->got.file);
+    const Tensor *got = tensor_file_find(&stored, wanted->name);
+    if (!got || got->dtype != wanted->dtype || got->bytes != wanted->bytes)
         return fail(error, "%.200s is missing, or has another dtype or shape", wanted->name);
     double chunks[2][CHUNK_BYTES / sizeof(double)];
     size_t size = dtype_size(wanted->dtype);
     Differences differences = {0};
     bool ok = true;
-    for (uint64_t first = 0, count; ok && first < wanted->elements; first += count) {
-        count = MIN(wanted->elements - first, CHUNK_BYTES / size);
+    for (uint64_t first = 0, count; ok && first < wanted->bytes / size; first += count) {
+        count = MIN(wanted->bytes / size - first, CHUNK_BYTES / size);
         ok = tensor_read(&comparison->got.file, got, first * size, chunks[0], count * size, error) &&
              tensor_read(&comparison->wanted.file, wanted, first * size, chunks[1], count * size, error);
         if (ok)
@@ -77,7 +78,7 @@ static bool compare_tensor(OutputComparison *comparison, const Tensor *wanted, E
         comparison->wrong_tensors++ < TENSORS_SHOWN) {
         lines_add(comparison->problems,
                   "%" PRIu64 " of %" PRIu64 " values differ in %s; the relative error is %.2g, and may be %g",
-                  differences.values, wanted->elements, wanted->name, relative, allowed);
+                  differences.values, wanted->bytes / size, wanted->name, relative, allowed);
         lines_extend(comparison->problems, &differences.first);
     }
     lines_free(&differences.first);
@@ -133,7 +134,9 @@ static bool compare_products(OutputComparison *comparison, Error *error)
 
 static bool compare_models(OutputComparison *comparison, Error *error)
 {
-    const TensorFile *got = &comparison->got.file, *wanted = &comparison->wanted.file;
+    const TensorFile files[] = {tensor_file_as_stored(&comparison->got.file),
+                                tensor_file_as_stored(&comparison->wanted.file)};
+    const TensorFile *got = &files[0], *wanted = &files[1];
     const Lora *lora = comparison->wanted.lora;
     if (got->count != wanted->count)
         return fail(error, "it has %zu tensors, not %zu", got->count, wanted->count);

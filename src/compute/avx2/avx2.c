@@ -221,9 +221,9 @@ static void count_non_finite(View view, size_t first, size_t count, NonFiniteCou
 
 const CpuKernels *avx2_kernels(void)
 {
-    static const CpuKernels kernels = {combine,        clip,          count_non_finite,
-                                       avx2_compare,   avx2_describe, avx2_formula,
-                                       avx2_histogram, avx2_mask,     avx2_sum_changes};
+    static const CpuKernels kernels = {combine,          clip,         count_non_finite, avx2_compare,
+                                       avx2_describe,    avx2_formula, avx2_histogram,   avx2_mask,
+                                       avx2_sum_changes, avx2_decode,  avx2_encode};
     /* Asked once, since under a hypervisor it takes many microseconds. */
     static _Atomic unsigned features;
     unsigned eax, ebx, ecx, edx;

@@ -89,6 +89,10 @@ VECTOR static ALWAYS_INLINE bool stays_finite(__m256i peak, Dtype dtype)
     return !_mm256_movemask_epi8(_mm256_cmpgt_epi32(peak, _mm256_set1_epi32((int)largest_float_for(dtype))));
 }
 
+/* codecs.c */
+void avx2_decode(const Decode *step);
+void avx2_encode(const Encode *step, NonFiniteCounts *found);
+
 /* avx2_formula.c */
 void avx2_formula(const Formula *step, size_t first, NonFiniteCounts *found);
 void avx2_sum_changes(const ChangeSum *step, size_t first, NonFiniteCounts *found);

@@ -89,5 +89,6 @@ static void sum_changes(const ChangeSum *step, size_t first, NonFiniteCounts *fo
         change_sum_element(step, i, found);
 }
 
-const CpuKernels portable_kernels = {combine,   clip, count_non_finite, compare, describe, formula,
-                                     histogram, mask, sum_changes};
+const CpuKernels portable_kernels = {
+    combine,   clip, count_non_finite, compare,         describe,       formula,
+    histogram, mask, sum_changes,      portable_decode, portable_encode};

@@ -210,15 +210,24 @@ static bool describe_component(FolderWriter *writer, const OutputShard *shards, 
         const Tensor *tensor = shard->tensors, *end = tensor + shard->count;
         for (const Tensor *twin = shard->like->tensors; twin < shard->like->tensors + shard->like->count;
              twin++) {
+            /* Of a quantised weight the result has the values, and no scales. */
+            const Tensor *values =
+                find_twin(writer->like,
+                          writer->folder->index
+                              ? arena_printf(writer->arena, "%s.%s", shard->like->component->name, twin->name)
+                              : twin->name);
+            if (!values)
+                continue;
             if (tensor == end || strcmp(tensor->name, twin->name) != 0) {
                 if (is_parameter(twin->name))
                     return fail_undescribed(writer, shard->like, twin->name, "is missing", error);
                 continue;
             }
-            if (is_parameter(twin->name) && !tensor_same_shape(tensor, twin) &&
-                !widen_config(writer, config, shard, tensor, twin, error))
+            if (is_parameter(twin->name) && !tensor_same_shape(tensor, values) &&
+                !widen_config(writer, config, shard, tensor, values, error))
                 return false;
-            if (tensor->dtype != twin->dtype && tensor->rank > 1 && is_parameter(twin->name))
+            if ((tensor->dtype != twin->dtype || values->packing) && tensor->rank > 1 &&
+                is_parameter(twin->name))
                 retyped = tensor;
             tensor++;
         }

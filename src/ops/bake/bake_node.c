@@ -5,6 +5,7 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #define NOTABLE_NOISE 0.1
 #define ADDING_NANOSECONDS 0.5
@@ -133,7 +134,21 @@ static double nanoseconds_of(const TensorDelta *tensor_delta)
            (tensor_delta_is_relative(tensor_delta) ? RELATIVE_NANOSECONDS : ADDING_NANOSECONDS);
 }
 
-#define BAKING .run = run, .change = CHANGE_ADDS, .needs = NEEDS_PRODUCTS, .memory_budget = BAKING_BUDGET
+static bool leaves_alone(const Node *node, uint64_t first, uint64_t count)
+{
+    const TensorDelta *tensor_delta = &((const BakeNode *)node)->tensor_delta;
+    int64_t start = (int64_t)(first / tensor_delta->columns),
+            end = (int64_t)((first + count - 1) / tensor_delta->columns) + 1;
+    for (const ModuleDelta *delta = tensor_delta->first; delta; delta = delta->next)
+        if (delta->transposed || delta->swapped || delta->head_rows ||
+            (delta->shift < end && delta->shift + (int64_t)delta->rows > start))
+            return false;
+    return true;
+}
+
+#define BAKING                                                                                               \
+    .run = run, .leaves_alone = leaves_alone, .change = CHANGE_ADDS, .needs = NEEDS_PRODUCTS,                \
+    .memory_budget = BAKING_BUDGET
 
 const Node *node_bake(Graph *graph, const Node *input, const TensorDelta *tensor_delta)
 {
@@ -176,11 +191,11 @@ static bool conclude(Analysis *analysis, const RunContext *context, cJSON *findi
     double noise = sqrt(sum.rounding / sum.change);
     lines_add(&analysis->notes, "%-8s rounding adds noise %.1f%% as large as the LoRAs' change", "change",
               100 * noise);
+    const char *quant = settings_text(&context->step->settings, "quant");
     if (noise > NOTABLE_NOISE)
-        lines_add(
-            &analysis->warnings,
-            "in %s, rounding adds noise %.0f%% as large as the LoRAs' change; a wider --dtype adds less",
-            sink->path, 100 * noise);
+        lines_add(&analysis->warnings,
+                  "in %s, rounding adds noise %.0f%% as large as the LoRAs' change; a wider --%s adds less",
+                  sink->path, 100 * noise, strcmp(quant, "none") == 0 ? "dtype" : "quant");
     json_add_number(findings, "survived", 1 - fmin(noise, 1));
     return true;
 }

@@ -36,6 +36,10 @@ static const Option options[] = {
      .help = "keep, or a VAE or checkpoint file",
      .choices = vae_choices},
     PRUNE_OPTION,
+    {.name = "denoiser-only",
+     .type = OPTION_FLAG,
+     .flags = OPTION_STORED | OPTION_RARE,
+     .help = "drop the text encoders, the VAE and EMA"},
     {0},
 };
 
@@ -55,6 +59,15 @@ static bool finish_lora(Step *step, const Model *model, Error *error)
     result->modelspec_hash = json_get(model->file.metadata, MODELSPEC_HASH_KEY);
     lora_keep_essentials(result, model->lora);
     return underflow_check_soon(step, model->lora, NULL, error);
+}
+
+/* What tells samplers how the denoiser was trained stays with it. */
+static bool drops_network(Step *step, const ModelTensor *entry)
+{
+    bool dropped = (entry->part == PART_TEXT_ENCODER || entry->part == PART_VAE || entry->part == PART_EMA) &&
+                   settings_given(&step->settings, "denoiser-only");
+    step->actions[ACTION_LEFT_OUT][entry->part] += dropped;
+    return dropped;
 }
 
 static bool choose_names(Step *step, const Model *model, Error *error)
@@ -82,6 +95,10 @@ static bool build_convert(Step *step, Error *error)
         return false;
     if (model->lora && !settings_choice(&step->settings, "vae"))
         return fail(error, "--vae: %s is a LoRA, which has no VAE", model->file.path);
+    if (settings_given(&step->settings, "denoiser-only") && model->kind != KIND_CHECKPOINT)
+        return fail(error, "--denoiser-only: %s holds no denoiser that is known", model->file.path);
+    if (settings_given(&step->settings, "denoiser-only") && !settings_choice(&step->settings, "vae"))
+        return fail_usage(error, "--denoiser-only drops the VAE that --vae adds; give one of them");
     if (model->file.nested && format && format->id == FORMAT_TORCH)
         return fail(
             error,
@@ -96,7 +113,7 @@ static bool build_convert(Step *step, Error *error)
     if (!choose_names(step, model, error) || !vae_choose(step, &vae, error))
         return false;
     for (const ModelTensor *entry = model->entries; entry < model->entries + model->count; entry++) {
-        if ((entry->part == PART_VAE && vae) || copy_drops(step, entry))
+        if (drops_network(step, entry) || (entry->part == PART_VAE && vae) || copy_drops(step, entry))
             continue;
         step->actions[ACTION_COPIED][entry->part]++;
         if (!copy_tensor(step, model, entry, error))

@@ -61,7 +61,7 @@ static bool add_modules(Extractor *extractor, const ModelTensor *tuned, const Mo
                     models[0]->file.path, dtype_name(base->tensor->dtype),
                     tensor_shape_label(base->tensor).text, models[1]->file.path);
     TensorDelta whole = tensor_delta_like(tuned->tensor);
-    Dtype kept = model_kept_dtype(models[0], tuned->tensor);
+    Dtype kept = tuned->tensor->dtype;
     MappedName module;
     /* The difference is read in the checkpoint's order of rows, and a layer may have no other name. */
     Naming naming = extractor->naming;

@@ -131,7 +131,7 @@ static bool is_at_risk(const LoraModule *module, const Scaling *scaling, Dtype c
         double factor = scaling ? fabs(scaling->factors[role]) : 1;
         risk |= underflow_is_possible(dtype) &&
                 (dtype != module->tensors[role]->dtype ||
-                 !(value_of(module, scaling, role)->stored || module->tensors[role]->scale) ||
+                 !(value_of(module, scaling, role)->stored || module->tensors[role]->packing) ||
                  factor < (dtype == DTYPE_F16 ? SMALL_FACTOR : 1));
     }
     return risk;

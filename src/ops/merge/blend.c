@@ -130,8 +130,7 @@ bool builder_add_blend(MergeBuilder *builder, const ModelTensor *const *entries,
         alike &= entries[i]->tensor->elements == own->tensor->elements;
         widest = entries[i]->tensor->elements > widest->elements ? entries[i]->tensor : widest;
     }
-    Dtype dtype =
-        copy_dtype(builder->step, own->key, widest, model_kept_dtype(builder->models[first], own->tensor));
+    Dtype dtype = copy_dtype(builder->step, own->key, widest, own->tensor->dtype);
     size_t count;
     const Piece *parts = find_ruled_parts(builder, own, block, &count);
     const Node *value = !alike  ? blend_shared_channels(builder, entries, first, widest, block, error)

@@ -17,8 +17,6 @@ static bool has_vae(const Model *model)
 static const char *inner_name(const Model *model, const ModelTensor *entry, bool stand_alone)
 {
     static const char *const roots[] = {"encoder.", "decoder.", "quant_conv.", "post_quant_conv.", NULL};
-    if (entry->part == PART_SCALE)
-        return NULL;
     if (!stand_alone)
         return name_within_vae(entry->key);
     const Component *known = model->spelling.count ? model->spelling.networks->component : NULL;
@@ -135,9 +133,7 @@ static bool take_tensor(Step *step, const Model *vae, const ModelTensor *entry, 
     else
         spelling_add_network(&step->results[0]->model.spelling, NULL, key);
     step->actions[ACTION_REPLACED][PART_VAE]++;
-    return copy_tensor_as(step, key, vae, entry,
-                          own ? model_kept_dtype(a, own->tensor) : model_kept_dtype(vae, entry->tensor),
-                          error);
+    return copy_tensor_as(step, key, vae, entry, own ? own->tensor->dtype : entry->tensor->dtype, error);
 }
 
 static bool take_from_other(Step *step, const Model *vae, bool *replaced, Error *error)
@@ -175,7 +171,7 @@ bool vae_add(Step *step, const Model *vae, Error *error)
             continue;
         kept++;
         needed += !name_is_optional(entry->key);
-        if (!copy_tensor_as(step, entry->key, a, entry, model_kept_dtype(a, entry->tensor), error))
+        if (!copy_tensor_as(step, entry->key, a, entry, entry->tensor->dtype, error))
             return false;
     }
     step->actions[ACTION_KEPT][PART_VAE] += kept;

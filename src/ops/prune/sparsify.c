@@ -1,4 +1,5 @@
 /* sparsify: zeroes the lowest-scoring values of a model's linear weights. */
+#include "model/quantised.h"
 #include "model/rows.h"
 #include "ops/bake/bake.h"
 #include "ops/bake/stack.h"
@@ -157,7 +158,7 @@ static bool add_folded(Step *step, const Model *model, const ModelTensor *entry,
         step->actions[ACTION_FOLDED][entry->part]++;
         return true;
     }
-    Dtype kept = model_kept_dtype(model, entry->tensor);
+    Dtype kept = entry->tensor->dtype;
     if (pst)
         return model_node_add(*step->results, name, entry->tensor,
                               copy_dtype(step, name, entry->tensor, kept),
@@ -244,6 +245,8 @@ static bool conclude(Analysis *analysis, const RunContext *context, cJSON *findi
     for (size_t i = 0; i < sink->count; i++) {
         const Tensor *tensor = &sink->tensors[i];
         const ChangeStats *change = &sink->written[i].change;
+        if (sink->step->results[0]->stored_form && name_is_of_quantisation(tensor->name))
+            continue;
         values += (double)tensor->elements;
         bool is_part =
             tensor->elements < context->step->results[0]->model.file.tensors[tensor->order].elements;
@@ -310,6 +313,7 @@ static bool build_sparsify(Step *step, Error *error)
         step_checkpoint(step, NULL, 0, "which `sdbench lora prune` thins; --lora adds it to a model", error);
     if (!model)
         return false;
+    step->makes_zeros = true;
     Arena *arena = step->arena;
     int *block_of = arena_alloc(arena, model->count, sizeof *block_of);
     SparsityReport report = {.analysis.conclude = conclude,

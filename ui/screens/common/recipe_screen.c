@@ -29,7 +29,13 @@ void recipe_screen_init(RecipeScreen *screen, const RecipeScreenType *type, Weig
 static char *wanted_output(const RecipeScreen *screen)
 {
     const char *chosen = settings_text(&screen->settings, "output");
-    return chosen ? xstrdup(chosen) : screen->type->default_output(screen);
+    const char *needed = screen->type->needed_extension ? screen->type->needed_extension(screen) : NULL;
+    char *path = chosen ? xstrdup(chosen) : screen->type->default_output(screen);
+    if (!needed || !equals_any(path_extension(path), LIST(SAFETENSORS_EXTENSION, GGUF_EXTENSION)))
+        return path;
+    char *renamed = path_with_extension(path, needed);
+    free(path);
+    return renamed;
 }
 
 bool recipe_screen_compose(Panel *panel, Recipe *recipe, Error *error)

@@ -16,6 +16,9 @@ typedef struct {
     /* Where the output goes unless the user chooses, to be freed. */
     char *(*default_output)(const RecipeScreen *screen);
 
+    /* Optional: .safetensors or .gguf, if the options need one of them; else NULL. */
+    const char *(*needed_extension)(const RecipeScreen *screen);
+
     /* Makes the recipe, or says what is missing. It is to be freed either way. */
     bool (*fill)(const RecipeScreen *screen, Recipe *recipe, Error *error);
 } RecipeScreenType;

@@ -103,7 +103,7 @@ static void draw_input(Pen *pen, const StepEditor *editor, const char *input, bo
     else if (model)
         append(facts, sizeof facts, " %s", family_label(family_first(model->families)));
     if (used && model && room >= MIN(text_columns(name) + 10, ROOMY_COLUMNS))
-        append(facts, sizeof facts, " %s", model->is_recipe ? "recipe" : dtype_name(model->dtype));
+        append(facts, sizeof facts, " %s", model->is_recipe ? "recipe" : model->type.text);
     if (used && model && !model->is_recipe && room >= text_columns(name) + text_columns(facts) + 9)
         append(facts, sizeof facts, " %s", format_size(model->size).text);
     pen_name(pen, used && *input ? STYLE_BOLD : STYLE_DIM, room - text_columns(facts), name);

@@ -46,6 +46,9 @@ bool merge_travel(Panel *panel, int by);
 /* loras.c: `<`, which takes a path or a prompt's tags. It fits a Binding. */
 void merge_ask_for_loras(Panel *panel, int unused);
 
+/* quant_dialog.c: `z`. It fits a Binding. */
+void merge_ask_for_quant(Panel *panel, int unused);
+
 /* view.c */
 const char *merge_formula(const Choice *method);
 void merge_draw(Panel *panel, Rect area);

@@ -318,6 +318,7 @@ static const Binding output_keys[] = {
     {{'\n'}, show_tensors, 0, "the block's tensors, with statistics and histograms", "tensors"},
     {{'o'}, recipe_screen_ask_for_output, 0, "set the output's path; NAME.json saves the recipe", NULL},
     {{'e'}, recipe_screen_ask_for_options, 0, "edit the options of the step, and of the output", NULL},
+    {{'z'}, merge_ask_for_quant, 0, "quantise: the size and error of each choice", "size"},
     {{'x'}, ask_for_sweep, 0, "sweep this step: an output for each value", "sweep"},
     LAUNCH_BINDINGS,
     {{'v'}, plan_summary_show, 0, "view the whole plan", NULL},

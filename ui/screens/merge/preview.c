@@ -8,6 +8,7 @@
 #include "ui/screens/tensors/table.h"
 
 #include <math.h>
+#include <string.h>
 
 #define REDO_SECONDS 0.1
 #define SLOW_SECONDS 0.3
@@ -222,6 +223,18 @@ static bool fits(const Preview *preview, const Sliders *sliders)
            preview->figures.scheme == sliders->blocks.scheme;
 }
 
+static bool quantises(const PreviewFigures *figures)
+{
+    return *figures->quant.text && (figures->total_cost.encoded || figures->total_cost.copied);
+}
+
+static Label error_label(const QuantCost *cost)
+{
+    Label label = {""};
+    append(label.text, sizeof label.text, "%s%s", cost->encoded ? "±" : "", quant_cost_label(cost).text);
+    return label;
+}
+
 /* The shadow is how far the models are apart, and the bar how far the result moves from the first. */
 void preview_fill_gauges(const Preview *preview, const Sliders *sliders, SliderExtras *extras)
 {
@@ -238,12 +251,17 @@ void preview_fill_gauges(const Preview *preview, const Sliders *sliders, SliderE
                          .empty = !estimate->values};
         append(gauge->label.text, sizeof gauge->label.text, "%s%s", estimate->inputs_estimated ? "~" : "",
                merge_estimate_percent(estimate, apart(figures, estimate)).text);
+        if ((gauge->has_errors = quantises(figures)))
+            gauge->error = error_label(&figures->costs[i]);
         longest = fmax(longest, fmax(gauge->shadow, gauge->level));
     }
     for (int i = 0; longest > 0 && i < sliders->blocks.count; i++) {
         extras->gauges[i].shadow /= longest;
         extras->gauges[i].level /= longest;
     }
+    if (quantises(figures) && figures->total_cost.encoded)
+        append(extras->legend, sizeof extras->legend, "%s± error of %s", *extras->legend ? " · " : "",
+               strcmp(figures->quant.text, "keep") == 0 ? "quantising" : figures->quant.text);
     const MergeEstimate *current = &figures->blocks[sliders->cursor];
     if (!current->values)
         return;
@@ -263,10 +281,14 @@ void preview_draw_result(const Preview *preview, Rect row)
         return;
     char text[160] = "";
     append_distances(figures, &figures->total, text, sizeof text);
+    char cost[80] = "";
+    if (quantises(figures) && figures->total_cost.encoded)
+        append(cost, sizeof cost, " · %s %s", figures->quant.text, error_label(&figures->total_cost).text);
     const char *first = figures->names[0].text, *second = figures->names[1].text;
     double to_first = merge_estimate_distance(&figures->total, 0),
            to_second = merge_estimate_distance(&figures->total, 1);
-    int width = MIN(pen.end - pen.x - 18 * figures->inputs - 2 * (text_columns(first) + text_columns(second)),
+    int width = MIN(pen.end - pen.x - text_columns(cost) - 18 * figures->inputs -
+                        2 * (text_columns(first) + text_columns(second)),
                     WIDEST_TRACK);
     if (width >= 5 && !figures->second_is_result && isfinite(to_first + to_second)) {
         int knob = to_first > 0 ? (int)lround((width - 1) * to_first / (to_first + to_second)) : 0;
@@ -277,6 +299,7 @@ void preview_draw_result(const Preview *preview, Rect row)
         pen_put(&pen, STYLE_BOLD, " %s  ", second);
     }
     pen_put(&pen, figures->total.estimated ? STYLE_WARNING : STYLE_PLAIN, "%s", text);
+    pen_put(&pen, STYLE_WARNING, "%s", cost);
 }
 
 void preview_draw_chart(const Preview *preview, const Sliders *sliders, Rect area)

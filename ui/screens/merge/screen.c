@@ -4,6 +4,7 @@
 #include "base/path.h"
 #include "format/model_files.h"
 #include "ops/merge/mix.h"
+#include "ops/quantise/quantise.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -16,6 +17,15 @@ static char *default_output(const RecipeScreen *base)
     char *path = path_join(folder, "mix" SAFETENSORS_EXTENSION);
     free(folder);
     return path;
+}
+
+static const char *needed_extension(const RecipeScreen *base)
+{
+    const StepEditor *editor = &base->base.panel.app->steps;
+    const KnownModel *first = step_first_model(&editor->list, editor->list.count - 1, &editor->known);
+    const char *quant = settings_text(&editor->list.job, "quant");
+    bool keeps_gguf = strcmp(quant, "keep") == 0 && first && ends_with_any_case(first->path, GGUF_EXTENSION);
+    return keeps_gguf ? GGUF_EXTENSION : quant_extension(quant);
 }
 
 static bool fill(const RecipeScreen *base, Recipe *recipe, Error *error)
@@ -248,6 +258,7 @@ Panel *merge_screen_new(App *app)
         (RecipeScreenType){.operation = &merge_operation,
                            .output_hint = "a file, a folder or NAME.json; empty for beside A",
                            .default_output = default_output,
+                           .needed_extension = needed_extension,
                            .fill = fill};
     screen->base.base.panel.type = &screen->panel_type;
     screen->base.base.travel = merge_travel;

@@ -77,7 +77,7 @@ static void summary_read(FileSummary *summary, const char *path)
     const Model *model = &inspection.model;
     Family family = family_first(model->families);
     summary->kind = model->kind;
-    summary->dtype = model_main_dtype(model);
+    summary->type = model_type_label(model);
     summary->size = tensor_file_total_size(&model->file);
     append(summary->label, sizeof summary->label, "%s",
            model->lora && family == FAMILY_UNKNOWN ? "?" : family_label(family));

@@ -14,7 +14,7 @@ typedef struct {
     ModelKind kind;
     char label[48]; /* "SDXL", "SD1 LoCon" */
     bool is_text;   /* a recipe or a job file, which has no dtype */
-    Dtype dtype;
+    Label type;
     uint64_t size;   /* with its shards or components */
     char notes[160]; /* "inpainting, no VAE", or a LoRA's rank and first triggers */
     size_t warning_count;

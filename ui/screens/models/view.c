@@ -62,7 +62,7 @@ static void draw_item(Pen *pen, const ModelsScreen *screen, const FolderItem *it
                                               : STYLE_DIM,
              family_columns, "%s", item->summarised ? summary->label : "…");
     pen_cell(pen, STYLE_PLAIN, DTYPE_COLUMNS, "%s",
-             item->summarised && !summary->is_text ? dtype_name(summary->dtype) : "");
+             item->summarised && !summary->is_text ? summary->type.text : "");
     uint64_t size = summary->size ? summary->size : item->size;
     pen_cell(pen, STYLE_PLAIN, -SIZE_COLUMNS, "%s", size || item->summarised ? format_size(size).text : "");
     if (wide)

@@ -133,8 +133,8 @@ static bool read_sample(Task *task, Error *error)
     if (ok && count) {
         Program program = program_compile(sample->shared ? matched.nodes : own->nodes,
                                           sample->shared ? (size_t)data->count + 1 : 1, &graph.arena);
-        ok =
-            sampler_run(&sampler, &program, (SampleShape){runs, sample->count / runs}, sample->values, error);
+        ok = sampler_run(&sampler, &program, (SampleShape){runs, sample->count / runs, false}, sample->values,
+                         error);
     }
     sampler_free(&sampler);
     graph_free(&graph);

@@ -79,7 +79,7 @@ static ShapeLabel cell_text(const TensorRow *row, Column column)
         return tensor_shape_label(row->entry->tensor);
     if (column == COLUMN_DTYPE || isnan(value))
         append(label.text, sizeof label.text, "%s",
-               column == COLUMN_DTYPE ? dtype_name(row->entry->tensor->dtype) : "-");
+               column == COLUMN_DTYPE ? tensor_type_label(row->entry->tensor).text : "-");
     else if (column >= COLUMN_ZEROS && column <= COLUMN_INF)
         append(label.text, sizeof label.text, "%s", format_count((uint64_t)value).text);
     else if (column == COLUMN_APART || column == COLUMN_MOVED)

@@ -62,7 +62,7 @@ static bool passes(const TensorData *data, const OrderRequest *request, const Mo
         return true;
     char text[1024] = "";
     append(text, sizeof text, "%s %s %s %s", block == NO_BLOCK ? "" : data->blocks.items[block].name,
-           dtype_name(entry->tensor->dtype), tensor_shape_label(entry->tensor).text, entry->key);
+           tensor_type_label(entry->tensor).text, tensor_shape_label(entry->tensor).text, entry->key);
     return has_all_words(text, request->filter);
 }
 
