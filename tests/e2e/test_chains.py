@@ -122,7 +122,7 @@ def test_random_chains_whose_files_are_deleted(sdbench, files, seed):
         ("lora rescale {X} --current 0.6", "lora resize {0} --rank 2"),
         ("lora rescale {X} --current 0.6 --scale-target alpha", "lora apply {A} {0}"),
         ("lora normalize {X} --base {A}", "lora merge {0} {Y} {0}"),
-        ("lora prune {X} --ratio 0.3 --rescale", "lora convert {0} --naming comfyui"),
+        ("lora prune {X} --ratio 0.3 --rescale", "lora convert {0} --naming comfyui --family sd1"),
         ("lora prune {X} --ratio 0.3 --by random", "lora normalize {0} --max-norm 0.2"),
         ("lora sample {X} --hessian {H}", "lora apply {A} {0}"),
         ("lora sample {X} --hessian {H}", "convert {0}"),
