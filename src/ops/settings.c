@@ -140,7 +140,8 @@ bool settings_store(const Settings *settings, const Option *option)
 
 const Choice *settings_choice(const Settings *settings, const char *name)
 {
-    return option_find_choice(option_find(settings->tables, name), settings_text(settings, name));
+    const char *text = settings_text(settings, name);
+    return text ? option_find_choice(option_find(settings->tables, name), text) : NULL;
 }
 
 void settings_copy(Settings *copy, const Settings *settings)

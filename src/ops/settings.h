@@ -32,7 +32,7 @@ bool settings_given(const Settings *settings, const char *name);
 const char *settings_text(const Settings *settings, const char *name);
 int64_t settings_integer(const Settings *settings, const char *name);
 double settings_number(const Settings *settings, const char *name);
-const Choice *settings_choice(const Settings *settings, const char *name);
+const Choice *settings_choice(const Settings *settings, const char *name); /* NULL if there is none */
 
 /* Whether recipes and plans state the option. */
 bool settings_store(const Settings *settings, const Option *option);

@@ -102,3 +102,14 @@ def test_a_users_family(sdbench, window):
     sdbench.ok("presets", "save", "stages", "0.1,0.2,0.3,0.4")
     path.unlink()
     assert sdbench.json("presets", "show", "stages")["weights"] == stages
+
+
+def test_tools_steps_through_a_choice_that_has_no_default(window, abc):
+    window.open(models.A)
+    window.press("4", "[")
+    rows = window.expect("DIR", "family").splitlines()
+    first, wanted = (next(i for i, row in enumerate(rows) if re.search(word, row)) for word in ("DIR", "family"))
+    window.press("Home", *"j" * (wanted - first), "Right")
+    window.expect("family +sd1")
+    window.press("Right")
+    window.expect("family +sd2")

@@ -67,7 +67,7 @@ static void reset(Panel *panel, int unused)
 
 static const char *next_choice(const Settings *settings, const Option *option, int step)
 {
-    int count = 0, current = 0;
+    int count = 0, current = step > 0 ? -1 : 0; /* where nothing is chosen, either end comes first */
     for (; option_choice(option, (size_t)count); count++)
         if (option_choice(option, (size_t)count) == settings_choice(settings, option->name))
             current = count;
