@@ -248,7 +248,7 @@ FamilySet family_detect(const Tensor *tensors, size_t count)
     if (!count)
         return ONLY_UNKNOWN;
     TensorRange all = {tensors, tensors + count};
-    const char *prefixes[MAX_FAMILIES];
+    const char *prefixes[MAX_FAMILIES] = {0};
     size_t lengths[MAX_FAMILIES] = {0}, votes[CHECKPOINT_EVIDENCE_KINDS][MAX_FAMILIES] = {{0}};
     FamilySet candidates = 0;
     for (Family family = 0; family < family_count(); family++)
@@ -258,7 +258,8 @@ FamilySet family_detect(const Tensor *tensors, size_t count)
         return detect_without_denoiser(all);
     candidates = family_most_voted(lengths, candidates);
     for (Family family = 0; family < family_count(); family++) {
-        if (candidates & FAMILY_BIT(family) && !vote_on_denoiser(family, all, prefixes[family], votes))
+        if (prefixes[family] && candidates & FAMILY_BIT(family) &&
+            !vote_on_denoiser(family, all, prefixes[family], votes))
             candidates &= ~FAMILY_BIT(family);
         if (candidates & FAMILY_BIT(family))
             votes[BY_OTHER_PARTS][family] = count_text_encoders(family, all);

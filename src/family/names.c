@@ -31,8 +31,8 @@ Part name_part(const char *name)
     const char *inner = after_prefix(name, DENOISER_PREFIX);
     if (inner || starts_with(name, SECOND_DENOISER_PREFIX))
         return inner && name_is_denoiser_marker(inner) ? PART_MARKER : PART_DENOISER;
-    if (starts_with_any(name, LIST("cond_stage_model.", "conditioner.", "text_encoders.",
-                                   PIPELINE_PREFIX "text_encoder")))
+    if (starts_with_any(name, LIST("cond_stage_model.", "conditioner.", "text_encoders.")) ||
+        starts_with(name, PIPELINE_PREFIX "text_encoder"))
         return PART_TEXT_ENCODER;
     if (name_within_vae(name))
         return PART_VAE;

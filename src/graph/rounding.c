@@ -10,6 +10,7 @@
 #include "graph/splice.h"
 #include "tensor/encoding.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 /* Stored recipes say "auto", so a change to these changes what they give. */
@@ -206,6 +207,7 @@ static bool may_share_steps(const Instruction *origin, const Packing *output)
  * less, since a small change moves only a few of a sample's codes. */
 static RoundingLoss judge_quantised(const RoundingSample *sample, const Packing *output)
 {
+    assert(output);
     double step_error = output->encoding->typical_error;
     const Distances *nearest = NULL;
     for (size_t i = 0; i < sample->program->instruction_count; i++) {

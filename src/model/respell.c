@@ -8,6 +8,7 @@
 #include "model/rows.h"
 #include "model/spelling.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -214,6 +215,7 @@ static bool is_best_for(const Respeller *respeller, const Component *component, 
 {
     const FamilyTraits *traits = family_traits(respeller->family);
     const TensorFile *file = respeller->file;
+    assert(component->folder && component->prefix);
     bool applies = strcmp(prefix, component->folder) != 0 ||
                    family_component_applies(respeller->family, component, file->tensors, file->count);
     for (const Component *rival = traits->components; rival < traits->components + traits->component_count;

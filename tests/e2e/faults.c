@@ -34,7 +34,8 @@ static int refuse(int number)
 static void count_naming(void)
 {
     static _Atomic long count;
-    if (fault("killed:") && ++count == strtol(strrchr(getenv("FAULT"), ':') + 1, NULL, 10))
+    const char *faults = getenv("FAULT");
+    if (faults && fault("killed:") && ++count == strtol(strrchr(faults, ':') + 1, NULL, 10))
         raise(SIGKILL);
 }
 

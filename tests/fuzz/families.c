@@ -30,9 +30,10 @@ void fuzz_one(char mode, char *data, size_t size)
     FamilyFile file = {.json = json_parse(data, 5000, &error), .id = "fuzzed", .path = "fuzzed.json"};
     FamilyDescription description;
     FamilyReader reader = {&arena, &(FamilyFiles){&file, 1}, &error};
-    if (explained(file.json && family_read(&reader, &file, &description), &error))
-        for (const char *name; (name = strsep(&names, "\n"));)
-            look_up(&description, name);
+    bool ok = file.json && family_read(&reader, &file, &description);
+    explained(ok, &error);
+    for (const char *name; ok && (name = strsep(&names, "\n"));)
+        look_up(&description, name);
     cJSON_Delete(file.json);
     arena_free(&arena);
 }

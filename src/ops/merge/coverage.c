@@ -54,7 +54,7 @@ static Network network_of(const Model *model, const ModelTensor *entry)
 static bool same_network(Network a, Network b)
 {
     return a.part == b.part && a.length == b.length &&
-           (!a.length || memcmp(a.prefix, b.prefix, a.length) == 0);
+           (!a.prefix || !b.prefix || memcmp(a.prefix, b.prefix, a.length) == 0);
 }
 
 static bool has_network(const Model *model, Network network)

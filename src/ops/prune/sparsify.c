@@ -8,6 +8,7 @@
 #include "ops/prune/sparsity_schedule.h"
 #include "ops/step_blocks.h"
 
+#include <assert.h>
 #include <string.h>
 
 static const Choice patterns[] = {
@@ -189,6 +190,7 @@ static const Node *mask_parts(Sparsifier *sparsifier, const ModelTensor *entry, 
                                              choose_mask(sparsifier, &part, block, pst), entry->key, error)))
             return NULL;
     }
+    assert(count); /* a tensor that is not fused is its own part */
     return count > 1 ? node_spliced(step->graph, runs, count) : runs->source;
 }
 

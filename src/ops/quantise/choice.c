@@ -51,7 +51,7 @@ Quantisation quantisation_of(const Step *step, const char *choice, FileFormat fo
     for (size_t i = 0; is_keep && i < quant.like->count; i++)
         quant.keeps |= quant.like->tensors[i].packing != NULL;
     bool needs_gguf = quant.encoding ? ENCODING_IS_GGUF(quant.encoding->kind)
-                                     : quant.keeps && quant.like->format == FORMAT_GGUF;
+                                     : is_keep && quant.keeps && quant.like->format == FORMAT_GGUF;
     quant.is_gguf = format == FORMAT_NONE ? needs_gguf : format == FORMAT_GGUF;
     return quant;
 }
