@@ -325,9 +325,9 @@ static bool check_places(const char *output, size_t sweeps, Error *error)
     for (const char *place = output; (place = strstr(place, SWEEP_PLACE)); place++)
         count++;
     char *bare = path_without_slash(output);
-    bool in_name = count && strstr(bare, SWEEP_PLACE) >= path_name(bare);
+    size_t folder_length = strlen(bare) - strlen(path_name(bare));
     free(bare);
-    if (!in_name)
+    if (!count || strstr(output, SWEEP_PLACE) < output + folder_length)
         return fail_usage(error, "the output's name, and not its folder, needs " SWEEP_PLACE
                                  " where the value goes, as in mix-{}" SAFETENSORS_EXTENSION);
     return sweeps == 1 || count == sweeps ||

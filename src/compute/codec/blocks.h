@@ -60,7 +60,7 @@ SIMD void move_fields(BitField field, uint32_t count, uint32_t up, uint8_t *bloc
                 memcpy(to + i, &target, 8);
             }
             for (; i < field.run; i++)
-                to[i] = (uint8_t)(to[i] | (from[i] >> right & mask) << left);
+                to[i] = (uint8_t)(to[i] | ((uint64_t)from[i] >> right & mask) << left);
         }
     }
 }
