@@ -102,7 +102,8 @@ def test_a_lora_bakes_into_diffusers_form(sdbench, family):
     model = denoiser(family)
     factors = factors_for(family, model)
     layouts.save_pipeline("pipeline", layouts.in_diffusers(family, model))
-    got = layouts.bare(sdbench.lora("apply", "pipeline", save(X, lora_of(family, factors, "kohya"))))
+    written = sdbench.lora("apply", "pipeline", save(X, lora_of(family, factors, "kohya")))
+    got = {name.removeprefix(layouts.DENOISER): tensor for name, tensor in written.items()}
     wanted, changed = layouts.bare(with_change(model, factors)), layouts.bare(factors)
     assert_near({key: got[key] for key in changed}, {key: wanted[key] for key in changed}, 1e-5)
 
