@@ -334,6 +334,14 @@ def test_the_family_is_asked_for_only_if_the_result_depends_on_it(sdbench):
     assert sdbench.json("inspect", OUT)["possible_families"] == ["krea2"]
 
 
+def test_a_layer_that_every_unet_has_needs_no_family(sdbench):
+    path = "mid_block.attentions.0.transformer_blocks.0.attn1.to_q"
+    save(X, tensors_of({f"unet.{path}": pair(4, 4)}))
+    assert sdbench.json("inspect", X)["possible_families"] == ["sd1", "sd2", "sdxl"]
+    got = products(sdbench.lora("convert", X, "--naming", "kohya"))
+    assert_near(got, {"lora_unet_" + path.replace(".", "_"): np.dot(*pair(4, 4))})
+
+
 def test_weights_that_differ_by_family_ask_for_it(sdbench):
     save(X, tensors_of({ATTENTION: pair(4, 4), "transformer.proj_out": pair(4, 4)}))
     rule = "--rule", ":final_layer:0.5"

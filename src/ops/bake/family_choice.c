@@ -177,6 +177,8 @@ static bool digest_result(const Stack *stack, Family family, OutputNames names, 
         naming = naming_standard(*names.naming, family);
     else
         naming_learn(own.items->lora, own.count > 1, &naming);
+    /* kohya names some UNets' layers by diffusers' paths, but loaders find the same layer under either. */
+    naming.native |= naming.kind == NAMING_KOHYA && family_traits(family)->is_unet;
     bool ok = true, weighted = is_given(step, "blocks") || is_given(step, "rule");
     for (size_t i = 0; ok && i < own.count; i++) {
         const Lora *lora = own.items[i].lora;
