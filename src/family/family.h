@@ -69,6 +69,8 @@ typedef struct {
 
     FamilySet latents;        /* the families whose VAEs can stand in for its own */
     unsigned latent_channels; /* 0 if they vary */
+    const char *latent_layer; /* the key of a weight whose rows then tell them; NULL if none does */
+    unsigned rows_per_channel;
     const char *vae_prefix;
     const char *gguf_architecture; /* by which ComfyUI-GGUF knows it; NULL if there is none */
 

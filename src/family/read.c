@@ -399,12 +399,30 @@ static bool read_constants(const FamilyReader *reader, const cJSON *object, Fami
     return true;
 }
 
-static bool read_latents(const cJSON *json, FamilyDescription *description, Error *error)
+static bool read_latent_layer(const FamilyReader *reader, const cJSON *json, FamilyTraits *traits)
 {
+    const char *weight = NULL;
+    const cJSON *rows = json_get(json, "rows_each");
+    if (!family_check_keys(json, LIST("weight", "rows_each"), reader->error) ||
+        !read_text(json, "weight", 80, &weight, reader->error))
+        return fail_within(reader->error, "\"latent_channels\"");
+    if (!weight || !cJSON_IsNumber(rows) || rows->valueint < 1)
+        return fail(reader->error, "\"latent_channels\" needs \"weight\", and \"rows_each\" of at least 1");
+    traits->latent_layer = arena_printf(reader->arena, DENOISER_PREFIX "%s", weight);
+    traits->rows_per_channel = (unsigned)rows->valueint;
+    return true;
+}
+
+static bool read_latents(const FamilyReader *reader, const cJSON *json, FamilyDescription *description)
+{
+    Error *error = reader->error;
     const cJSON *channels = json_get(json, "latent_channels");
-    if (channels && (!cJSON_IsNumber(channels) || channels->valueint < 0))
-        return fail(error, "\"latent_channels\" must be a number");
-    description->traits.latent_channels = channels ? (unsigned)channels->valueint : 0;
+    if (cJSON_IsNumber(channels) && channels->valueint >= 0)
+        description->traits.latent_channels = (unsigned)channels->valueint;
+    else if (channels && !cJSON_IsObject(channels))
+        return fail(error, "\"latent_channels\" must be a number, or an object in { }");
+    else if (channels && !read_latent_layer(reader, channels, &description->traits))
+        return false;
     return read_text(json, "latents_of", 80, &description->latents, error);
 }
 
@@ -457,7 +475,7 @@ bool family_read(const FamilyReader *reader, const FamilyFile *file, FamilyDescr
            read_patterns(reader, json, "precise", &description->precise) &&
            read_patterns(reader, json, "f32", &description->f32) &&
            read_constants(reader, json_get(json, "constants"), traits) &&
-           read_latents(json, description, error) && read_trainers(reader, json, traits) &&
+           read_latents(reader, json, description) && read_trainers(reader, json, traits) &&
            (read_rising(json_get(json, "plain_inputs"), INT_MAX, description->plain_inputs) ||
             fail(error, "\"plain_inputs\" lists at most %d rising numbers", MAX_USUAL_COUNTS)) &&
            read_basis(reader, json_get(json, "basis"), traits) &&

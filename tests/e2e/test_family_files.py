@@ -105,6 +105,7 @@ MISTAKES = [
     ('"label": "Sketch",', '"label": "Sketch"', "line 6"),
     ('"version": 1', '"version": 2', "newer sdbench"),
     ('"id": "sketch"', '"id": "My Model"', '"id" must be'),
+    ('"first_layer"', '"latent_channels": {"weight": "w", "rows_each": 0}, "first_layer"', '"rows_each" of at least 1'),
     ('"first_layer"', '"frist_layer"', 'unknown key "frist_layer"'),
     ('"label": "Sketch"', '"label": "A", "label": "B"', '"label" is given twice'),
     ('"label": "Sketch"', '"extends": "sketch"', '"extends"'),

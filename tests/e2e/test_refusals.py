@@ -261,7 +261,7 @@ def test_a_vae_of_another_family_is_refused(sdbench, abc):
     save(B, vae, {"modelspec.architecture": "stable-diffusion-xl-v1-base/vae"})
     sdbench.fails("convert", A, "--vae", B, "-o", OUT, saying="for SDXL")
     save(C, without(model("flux", 0), "^(?!model)"))
-    sdbench.fails("convert", C, "--vae", save(B, vae), "-o", OUT, saying="4 channels, but Flux's have 16")
+    sdbench.fails("convert", C, "--vae", save(B, vae), "-o", OUT, saying="4 channels, but this Flux model's have 16")
     sdbench.fails("convert", A, "--vae", save(B, without(vae, "^encoder")), "-o", OUT, saying="lacks.*--allow partial")
     assert_same(sdbench.convert(A, "--vae", save(B, vae)), abc[0] | respelt(vae, "^", "first_stage_model."))
 

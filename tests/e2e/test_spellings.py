@@ -282,6 +282,23 @@ def test_a_vae_in_either_naming(sdbench):
     sdbench.fails("convert", save(A, denoiser("wan", 1)), "--vae", C, "-o", "x.safetensors", saying="other layers.*Wan")
 
 
+@pytest.mark.parametrize("channels", [16, 48])
+def test_a_vae_must_have_the_channels_that_the_denoiser_puts_out(sdbench, channels):
+    """Wan's variants differ in them, and its first layer does not tell: a control model reads three times 16."""
+    head = DENOISER + "head.head.weight"
+    a = denoiser("wan", 1)
+    save(A, a | {head: np.ones((4 * channels, a[head].shape[1]), np.float32)})
+    for own, table in (16, "wan_vae"), (48, "wan_5b_vae"):
+        vae = layouts.narrow(f"components/{table}", 2, shrink=None)
+        vae["vae.decoder.conv1.weight"] = np.ones((2, own, 3, 3, 3), np.float32)
+        save(C, renamed(vae, r"^vae\.", ""))
+        if own == channels:
+            assert_same(sdbench.convert(A, "--vae", C), load(A) | vae)
+        else:
+            saying = f"{own} channels, but this Wan model's have {channels}"
+            sdbench.fails("convert", A, "--vae", C, "-o", "x.safetensors", saying=saying)
+
+
 @pytest.mark.parametrize(
     ("family", "layer", "wide", "wider"), [("flux", "img_in", 128, 384), ("wan", "patch_embedding", 36, 48)]
 )

@@ -43,6 +43,15 @@ static bool is_laid_out_for(const Model *vae, Family family)
     return !described;
 }
 
+/* 0 if neither the family nor the model tells. */
+static uint64_t latent_channels(const Model *model, Family family)
+{
+    const FamilyTraits *traits = family_traits(family);
+    const ModelTensor *last = traits->latent_layer ? model_find(model, traits->latent_layer) : NULL;
+    return last && last->tensor->rank ? last->tensor->shape[0] / traits->rows_per_channel
+                                      : traits->latent_channels;
+}
+
 /* SD1's and SDXL's VAEs have the same tensors, as have SD3's and Flux's, so a stand-alone one is known only
  * by its metadata and its channels. */
 static bool check_latents(Step *step, const Model *vae, Error *error)
@@ -65,14 +74,13 @@ static bool check_latents(Step *step, const Model *vae, Error *error)
                            path_name(vae->file.path), family_label(family), family_label(family));
     const ModelTensor *first = model_find(vae, "decoder.conv_in.weight");
     first = first ? first : model_find(vae, "decoder.conv1.weight");
-    uint64_t channels = family_traits(family)->latent_channels;
+    uint64_t channels = latent_channels(step->inputs->model, family);
     if (!first || first->tensor->rank < 4 || !channels || first->tensor->shape[1] == channels)
         return true;
     return step_refuse(step, ALLOW_MISMATCH, error,
-                       "%s decodes latents of %" PRIu64 " channels, but %s's have %" PRIu64
-                       "; choose a VAE for %s",
-                       path_name(vae->file.path), first->tensor->shape[1], family_label(family), channels,
-                       family_label(family));
+                       "%s decodes latents of %" PRIu64 " channels, but this %s model's have %" PRIu64
+                       "; choose its own VAE",
+                       path_name(vae->file.path), first->tensor->shape[1], family_label(family), channels);
 }
 
 static bool check_vae_file(Step *step, const Model *model, Error *error)
